@@ -1,0 +1,40 @@
+// The C boundary that tests and benchmarks call where there is no Paddle. Not a public API.
+// tools/c_api.py mirrors these structs.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <vector>
+
+#include "core/op.h"
+
+extern "C" {
+
+struct PmoTensor {
+  void* data;
+  const int64_t* shape;
+  int32_t rank;
+  int32_t dtype;
+};
+
+struct PmoRuntime {
+  int32_t device;  // a CUDA device, or -1 for the CPU
+  int32_t force_portable;
+  void* stream;
+  // Each returns null when it cannot allocate. The caller keeps the outputs that it hands out.
+  void* (*allocate_output)(int32_t index, const PmoTensor* description);
+  void* (*allocate_scratch)(int64_t bytes);
+  char error[1024];
+};
+}
+
+#define PMO_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace pmo {
+
+// Returns 0, or an ErrorKind with its message in runtime->error. A null input is absent.
+int32_t CallFromC(const OpDef& op, PmoRuntime* runtime,
+                  std::initializer_list<const PmoTensor*> inputs,
+                  std::vector<Attribute> attributes) noexcept;
+
+}  // namespace pmo

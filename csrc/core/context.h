@@ -1,0 +1,82 @@
+// What a kernel gets from its caller: memory and, on a GPU, a stream.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "core/tensor.h"
+
+namespace pmo {
+
+// Implemented by each binding over its framework's allocator.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+  // `output` is one of the running call's outputs.
+  virtual void* AllocateOutput(const Tensor& output) = 0;
+  // Aligned to 16 bytes, uninitialised, and valid for all work that the running call enqueues.
+  virtual void* AllocateScratch(int64_t bytes) = 0;
+};
+
+class Context {
+ public:
+  explicit Context(Allocator& allocator) : allocator_(allocator) {}
+
+  // Kernels call this only for an output whose shape InferMeta left dynamic.
+  void Allocate(Tensor* output, Shape shape) const;
+
+  template <typename T>
+  T* Scratch(int64_t count) const {
+    return static_cast<T*>(allocator_.AllocateScratch(MultiplyDims(count, sizeof(T))));
+  }
+
+ private:
+  Allocator& allocator_;
+};
+
+class CpuContext : public Context {
+ public:
+  using Context::Context;
+  int64_t Read(const int64_t* value) const { return *value; }
+};
+
+// Makes a GPU current for its lifetime.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(int device);
+  ~DeviceGuard();
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+
+ private:
+  int previous_ = 0;
+};
+
+// Describes the current GPU. Holds no CUDA type, so that op kernels are plain C++.
+class GpuContext : public Context {
+ public:
+  GpuContext(Allocator& allocator, void* stream, bool force_portable = false);
+
+  void* stream() const { return stream_; }
+  int multiprocessors() const { return multiprocessors_; }
+  int max_shared_bytes() const { return max_shared_bytes_; }
+  // Whether both the GPU and the loaded code have the instructions that Hopper introduced.
+  bool hopper() const { return hopper_; }
+
+  // Waits for the stream.
+  int64_t Read(const int64_t* value) const;
+
+  // Notes what this call has just put on the stream, and returns whether a kernel of this call
+  // came directly before it.
+  bool Enqueue(bool kernel) const { return std::exchange(last_was_kernel_, kernel); }
+
+ private:
+  void* stream_;
+  int multiprocessors_ = 0;
+  int max_shared_bytes_ = 0;
+  bool hopper_ = false;
+  mutable bool last_was_kernel_ = false;
+};
+
+}  // namespace pmo

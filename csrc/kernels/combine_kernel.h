@@ -1,0 +1,65 @@
+// The combine ops and their gradients: the per-token sum, weighted or not.
+#pragma once
+
+#include <optional>
+
+#include "kernels/funcs/row_sum.h"
+
+namespace pmo {
+
+// With `epsilon`, weights only switch terms on and off.
+template <typename T>
+RowTerms<T> CombineTerms(const MetaTensor& x, const Tensor& weights, const Tensor& scatter_index,
+                         std::optional<float> epsilon = std::nullopt) {
+  RowTerms<T> terms{};
+  terms.pairs = PairsOf(weights);
+  terms.weights = weights.data<T>();
+  terms.unweighted = epsilon.has_value();
+  terms.off_up_to = epsilon.value_or(0);
+  terms.index = scatter_index.data<int32_t>();
+  terms.num_rows = static_cast<int32_t>(x.dim(0));
+  return terms;
+}
+
+template <typename T, typename Context>
+void MoeCombineKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
+                      const Tensor& scatter_index, Tensor* y) {
+  SumRows(ctx, RowSum<T, T>{CombineTerms<T>(x, combine_weights, scatter_index), x.data<T>(),
+                            x.dim(1), y->data<T>()});
+}
+
+template <typename T, typename Context>
+void MoeCombineNoWeightKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weight,
+                              const Tensor& scatter_index, float epsilon, Tensor* y) {
+  SumRows(ctx, RowSum<T, T>{CombineTerms<T>(x, combine_weight, scatter_index, epsilon), x.data<T>(),
+                            x.dim(1), y->data<T>()});
+}
+
+template <typename T, typename Context>
+void MoeCombineBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
+                              const Tensor& scatter_index, const Tensor& y_grad, Tensor* x_grad,
+                              Tensor* combine_weights_grad) {
+  SumRowsGrad(ctx, RowSumGrad<T>{CombineTerms<T>(x, combine_weights, scatter_index), x.data<T>(),
+                                 y_grad.data<T>(), x.dim(1), x_grad->data<T>(),
+                                 combine_weights_grad->data<T>()});
+}
+
+template <typename T, typename Context>
+void MoeCombineGradKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
+                          const Tensor& scatter_index, const Tensor& y_grad, Tensor* x_grad,
+                          Tensor* weight_terms) {
+  SumRowsGrad(ctx, RowSumGrad<T>{CombineTerms<T>(x, combine_weights, scatter_index), x.data<T>(),
+                                 y_grad.data<T>(), x.dim(1), x_grad->data<T>(),
+                                 /*weights_grad=*/nullptr, weight_terms->data<T>()});
+}
+
+template <typename T, typename Context>
+void MoeCombineNoWeightGradKernel(const Context& ctx, const Tensor& combine_weight,
+                                  const Tensor& scatter_index, const Tensor& y_grad, float epsilon,
+                                  Tensor* x_grad) {
+  SumRowsGrad(ctx,
+              RowSumGrad<T>{CombineTerms<T>(*x_grad, combine_weight, scatter_index, epsilon),
+                            /*rows=*/nullptr, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
+}
+
+}  // namespace pmo

@@ -1,0 +1,46 @@
+// Threads and vectors for CPU kernels. Neither changes a result's bits.
+#pragma once
+
+#include "kernels/funcs/common.h"
+
+// Compiles a function for AVX2 as well, chosen when the library loads.
+#if defined(__x86_64__) && !defined(__clang__)
+#define PMO_VECTORIZED __attribute__((target_clones("avx2", "default")))
+#else
+#define PMO_VECTORIZED
+#endif
+
+namespace pmo::cpu {
+
+// Calls body(i) for i in [0, count), on OMP_NUM_THREADS threads if the work is worth it. The body
+// must not throw.
+template <typename Body>
+void ParallelFor(int64_t count, int64_t elements_each, const Body& body) {
+  constexpr int64_t kMinParallelElements = 1 << 16;
+  const bool worth_threads = MultiplyDims(count, elements_each) >= kMinParallelElements;
+#pragma omp parallel for schedule(static) if (worth_threads)
+  for (int64_t i = 0; i < count; ++i) body(i);
+}
+
+// The sum of term(i) for i in [0, count). The compiler may not reorder a float sum, so the lanes
+// that let it vectorise are spelled out.
+template <typename Real, typename Term>
+__attribute__((always_inline)) inline Real LaneSum(int64_t count, const Term& term) {
+  constexpr int kLanes = 32;
+  Real lanes[kLanes] = {};
+  int64_t start = 0;
+  for (; start + kLanes <= count; start += kLanes) {
+#pragma omp simd
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += term(start + lane);
+  }
+  for (int lane = 0; lane < count - start; ++lane) lanes[lane] += term(start + lane);
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+    for (int lane = 0; lane < half; ++lane) lanes[lane] += lanes[lane + half];
+  }
+  return lanes[0];
+}
+
+// Row-wise sums keep this many columns on the stack at a time.
+inline constexpr int64_t kColumnTile = 4096;
+
+}  // namespace pmo::cpu

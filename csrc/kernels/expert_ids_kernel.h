@@ -1,0 +1,49 @@
+// The integer ops.
+#pragma once
+
+#include <type_traits>
+#include <vector>
+
+#include "kernels/funcs/expert_ids.h"
+
+namespace pmo {
+
+template <typename T, typename Context>
+void ExpandModalityExpertIdKernel(const Context& ctx, const Tensor& expert_id,
+                                  int64_t num_expert_per_modality, int64_t group_size,
+                                  int64_t modality_offset, bool is_group_expert,
+                                  Tensor* expert_id_out) {
+  ExpandModality(ctx,
+                 ModalityExpansion<T>{expert_id.data<T>(), expert_id.numel(), expert_id.dim(1),
+                                      is_group_expert ? group_size : 0, num_expert_per_modality,
+                                      modality_offset, expert_id_out->data<T>()});
+}
+
+template <typename T, typename Context>
+void BuildSrcRankAndLocalExpertIdKernel(const Context& ctx, const Tensor& expert_num_global_tensor,
+                                        const std::vector<int64_t>& expert_num_global,
+                                        int64_t num_local_experts, Tensor* src_rank,
+                                        Tensor* local_expert_id) {
+  const T* counts = expert_num_global_tensor.data<T>();
+  if constexpr (std::is_same_v<Context, CpuContext>) {
+    for (size_t g = 0; g < expert_num_global.size(); ++g) {
+      Require(counts[g] == expert_num_global[g], "expert_num_global must equal its tensor, but ",
+              "element ", g, " is ", expert_num_global[g], " and the tensor's is ", counts[g]);
+    }
+  }
+  ListRowOwners(ctx,
+                {counts, expert_num_global_tensor.numel(), static_cast<int32_t>(num_local_experts),
+                 static_cast<int32_t>(src_rank->numel()), src_rank->data<int32_t>(),
+                 local_expert_id->data<int32_t>()});
+}
+
+template <typename T, typename Context>
+void IntBincountKernel(const Context& ctx, const Tensor& x, int64_t low, Tensor* out) {
+  VisitDType<int32_t, int64_t>(out->dtype, [&](auto count_type) {
+    using Count = decltype(count_type);
+    CountValues(ctx, Histogram<T, Count>{x.data<T>(), x.numel(), low,
+                                         static_cast<int32_t>(out->numel()), out->data<Count>()});
+  });
+}
+
+}  // namespace pmo

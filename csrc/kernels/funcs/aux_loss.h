@@ -1,0 +1,66 @@
+// The load-balancing loss and its gradient; ops.yaml gives the formula.
+#pragma once
+
+#include "kernels/funcs/common.h"
+
+namespace pmo {
+
+template <typename T>
+struct AuxLoss {
+  const T* probs;  // [tokens, experts]
+  int64_t tokens;
+  int32_t experts;
+  const int64_t* counts;  // [count_rows, experts]
+  int64_t count_rows;
+  // An empty mask counts as given, so presence is apart from the pointers.
+  bool has_tokens_mask;
+  const T* tokens_mask;  // [tokens]
+  bool has_dispatch_tokens_mask;
+  const bool* dispatch_tokens_mask;
+  int64_t dispatch_tokens;
+  Acc<T> unmasked_length;
+  Acc<T> gain;  // g
+  Acc<T> clip_min;
+
+  T* loss;
+  T* length;
+  T* ce;  // [experts]
+
+  struct Scales {
+    Acc<T> length;  // n
+    Acc<T> loss;    // turns the sum of counts[e] * probs[s, e] into the loss, with one more 1 / n
+  };
+
+  PMO_HOST_DEVICE Scales ScalesFor(Acc<T> mask_sum, Acc<T> dispatch_mask_sum) const {
+    const Acc<T> raw = has_dispatch_tokens_mask ? dispatch_mask_sum
+                       : has_tokens_mask        ? mask_sum
+                                                : unmasked_length;
+    const bool rescaled = has_tokens_mask && has_dispatch_tokens_mask && dispatch_tokens != tokens;
+    const Acc<T> f = rescaled ? raw / Max(mask_sum, clip_min) : 1;
+    const Acc<T> n = Max(raw, clip_min);
+    return {n, f * gain / n};
+  }
+};
+
+template <typename T>
+struct AuxLossGrad {
+  const T* length;
+  const T* ce;
+  const T* loss_grad;
+  Acc<T> gain;
+  int64_t tokens;
+  int32_t experts;
+  T* probs_grad;
+};
+
+template <typename T>
+void ComputeAuxLoss(const CpuContext& ctx, const AuxLoss<T>& aux);
+template <typename T>
+void ComputeAuxLoss(const GpuContext& ctx, const AuxLoss<T>& aux);
+
+template <typename T>
+void ComputeAuxLossGrad(const CpuContext& ctx, const AuxLossGrad<T>& grad);
+template <typename T>
+void ComputeAuxLossGrad(const GpuContext& ctx, const AuxLossGrad<T>& grad);
+
+}  // namespace pmo

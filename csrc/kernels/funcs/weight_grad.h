@@ -1,0 +1,27 @@
+// Hands the gradient of each live pair's weight back to where the weight came from.
+#pragma once
+
+#include "kernels/funcs/common.h"
+
+namespace pmo {
+
+// out[s, c] = sum of weights_grad[s, j] over the j with weights[s, j] != 0 and column(s, j) = c.
+// The inputs are inputs of the op: on a GPU they are read while an earlier kernel still runs.
+struct WeightGrad {
+  PairCount pairs;
+  const float* weights;       // [tokens, k]
+  const float* weights_grad;  // [tokens, k]
+  const int32_t* expert_id;   // [tokens, k] columns; null means column j
+  int32_t columns;
+  float* out;  // [tokens, columns]
+
+  PMO_HOST_DEVICE bool IsLive(int32_t pair) const { return weights[pair] != 0; }
+  PMO_HOST_DEVICE int32_t Column(int32_t pair, int32_t choice) const {
+    return expert_id ? expert_id[pair] : choice;
+  }
+};
+
+void ScatterWeightGrad(const CpuContext& ctx, const WeightGrad& grad);
+void ScatterWeightGrad(const GpuContext& ctx, const WeightGrad& grad);
+
+}  // namespace pmo

@@ -1,0 +1,171 @@
+// The loss needs only the sum of counts[e] * probs[s, e], not the column sums of probs, so each
+// block reduces its rows to one number. A last block adds those; it handles the masks while it
+// waits.
+#include "kernels/funcs/aux_loss.h"
+#include "kernels/gpu/block.cuh"
+#include "kernels/gpu/launch.cuh"
+#include "kernels/gpu/pack.cuh"
+
+namespace pmo {
+namespace {
+
+using namespace gpu;
+
+constexpr int kThreads = 256;
+constexpr int kBlocksPerMultiprocessor = 8;
+
+// Lays a grid over a [rows, columns] table so that a thread stays in its column as it moves down.
+struct TableWalk {
+  int threads_across;  // a power of two
+
+  explicit TableWalk(int64_t columns) : threads_across(1) {
+    while (threads_across < Min<int64_t>(columns, kThreads)) threads_across *= 2;
+  }
+  int64_t Blocks(const GpuContext& ctx, int64_t rows, int rows_per_thread) const {
+    return Min<int64_t>(CeilDiv(rows, kThreads / threads_across * rows_per_thread),
+                        kBlocksPerMultiprocessor * ctx.multiprocessors());
+  }
+  PMO_DEVICE int FirstColumn() const { return threadIdx.x & (threads_across - 1); }
+  PMO_DEVICE int64_t FirstRow() const {
+    return (blockIdx.x * kThreads + threadIdx.x) / threads_across;
+  }
+  PMO_DEVICE int64_t RowStep() const { return gridDim.x * kThreads / threads_across; }
+};
+
+// Integer sums are exact, so atomics keep the result repeatable.
+__global__ void SumCountsKernel(const int64_t* counts, int64_t rows, int32_t experts,
+                                const TableWalk walk, int64_t* totals) {
+  WaitForPreviousKernel();
+  for (int64_t e = walk.FirstColumn(); e < experts; e += walk.threads_across) {
+    unsigned long long sum = 0;
+    for (int64_t row = walk.FirstRow(); row < rows; row += walk.RowStep())
+      sum += counts[row * experts + e];
+    if (sum != 0) atomicAdd(reinterpret_cast<unsigned long long*>(totals + e), sum);
+  }
+}
+
+template <typename T, int N, int kRows>
+__global__ void __launch_bounds__(kThreads, 1)
+    WeightedSumKernel(const AuxLoss<T> aux, const TableWalk walk, Acc<T>* partials) {
+  using P = Pack<T, N>;
+  __shared__ Acc<T> slots[kWarpSize];
+  // In this order, the next kernel can read the counts without waiting for this one.
+  WaitForPreviousKernel();
+  LetNextKernelStart();
+  Acc<T> total = 0;
+  for (int64_t column = walk.FirstColumn(); column < aux.experts / N;
+       column += walk.threads_across) {
+    int64_t counts[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) counts[i] = aux.counts[column * N + i];
+    typename P::Values sums = {};
+    for (int64_t first = walk.FirstRow(); first < aux.tokens; first += kRows * walk.RowStep()) {
+      P data[kRows] = {};
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        const int64_t row = first + r * walk.RowStep();
+        if (row < aux.tokens) data[r] = P::LoadOnce(aux.probs + row * aux.experts, column);
+      }
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        const auto values = data[r].Widen();
+#pragma unroll
+        for (int i = 0; i < N; ++i) sums[i] += values[i];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) total += sums[i] * counts[i];
+  }
+  total = BlockSum(total, slots);
+  if (threadIdx.x == 0) partials[blockIdx.x] = total;
+}
+
+template <typename T>
+__global__ void FinishKernel(const AuxLoss<T> aux, const Acc<T>* partials, int count) {
+  using Real = Acc<T>;
+  __shared__ Real slots[3][kWarpSize];
+  const auto sum = [&](int slot, int64_t size, const auto& term) {
+    Real total = 0;
+#pragma unroll 8
+    for (int64_t i = threadIdx.x; i < size; i += blockDim.x) total += term(i);
+    return BlockSum(total, slots[slot]);
+  };
+  const Real mask_sum = sum(0, aux.has_tokens_mask ? aux.tokens : 0,
+                            [&](int64_t s) { return Widen(aux.tokens_mask[s]); });
+  const auto scales = aux.ScalesFor(mask_sum, sum(1, aux.dispatch_tokens, [&](int64_t i) {
+                                      return aux.dispatch_tokens_mask[i];
+                                    }));
+  for (int64_t e = threadIdx.x; e < aux.experts; e += blockDim.x) {
+    aux.ce[e] = Narrow<T>(aux.counts[e] / scales.length);
+  }
+  WaitForPreviousKernel();
+  const Real total = sum(2, count, [&](int64_t i) { return partials[i]; });
+  if (threadIdx.x != 0) return;
+  *aux.loss = Narrow<T>(total / scales.length * scales.loss);
+  *aux.length = Narrow<T>(scales.length);
+}
+
+template <typename T, int N>
+__global__ void AuxLossGradKernel(const AuxLossGrad<T> grad, const TableWalk walk) {
+  WaitForPreviousKernel();
+  const Acc<T> factor = Widen(*grad.loss_grad) * grad.gain / Widen(*grad.length);
+  for (int64_t column = walk.FirstColumn(); column < grad.experts / N;
+       column += walk.threads_across) {
+    const auto pack =
+        Pack<T, N>::Of([&](int i) { return factor * Widen(grad.ce[column * N + i]); });
+    for (int64_t row = walk.FirstRow(); row < grad.tokens; row += walk.RowStep()) {
+      pack.Store(grad.probs_grad + row * grad.experts, column);
+    }
+  }
+}
+
+constexpr int kRowsPerThread = 8;
+
+const int64_t* SumCountRows(const GpuContext& ctx, const int64_t* counts, int64_t rows,
+                            int32_t experts) {
+  if (rows == 1) return counts;
+  int64_t* totals = ctx.Scratch<int64_t>(experts);
+  ClearWords(ctx, totals, experts * sizeof(int64_t));
+  const TableWalk walk(experts);
+  Launch(ctx, SumCountsKernel, {walk.Blocks(ctx, rows, kRowsPerThread), kThreads}, counts, rows,
+         experts, walk, totals);
+  return totals;
+}
+
+}  // namespace
+
+template <typename T>
+void ComputeAuxLoss(const GpuContext& ctx, const AuxLoss<T>& given) {
+  AuxLoss<T> aux = given;
+  aux.counts = SumCountRows(ctx, given.counts, given.count_rows, given.experts);
+  const auto launch = [&](auto pack_size) {
+    constexpr int N = decltype(pack_size)::value;
+    VisitAtLeast<4, 8, 16>(Tune("T_AUX_R", 8), [&](auto rows) {
+      constexpr int kRows = decltype(rows)::value;
+      const TableWalk walk(aux.experts / N);
+      const int blocks = Max<int64_t>(walk.Blocks(ctx, aux.tokens, kRows), 1);
+      Acc<T>* partials = ctx.Scratch<Acc<T>>(blocks);
+      Launch(ctx, WeightedSumKernel<T, N, kRows>, {blocks, kThreads}, aux, walk, partials);
+      Launch(ctx, FinishKernel<T>, {1, Tune("T_AUX_F", 512)}, aux, partials, blocks);
+    });
+  };
+  VisitPackSize(aux.experts, launch, aux.probs);
+}
+
+template <typename T>
+void ComputeAuxLossGrad(const GpuContext& ctx, const AuxLossGrad<T>& grad) {
+  const auto launch = [&](auto pack_size) {
+    constexpr int N = decltype(pack_size)::value;
+    const TableWalk walk(grad.experts / N);
+    Launch(ctx, AuxLossGradKernel<T, N>, {walk.Blocks(ctx, grad.tokens, kRowsPerThread), kThreads},
+           grad, walk);
+  };
+  VisitPackSize(grad.experts, launch, grad.probs_grad);
+}
+
+#define INSTANTIATE(T)                                                \
+  template void ComputeAuxLoss(const GpuContext&, const AuxLoss<T>&); \
+  template void ComputeAuxLossGrad(const GpuContext&, const AuxLossGrad<T>&);
+PMO_FOR_EACH_FLOAT(INSTANTIATE)
+
+}  // namespace pmo

@@ -1,0 +1,34 @@
+// A thread's place in a one-dimensional launch, and sums across threads in a fixed order.
+#pragma once
+
+#include "kernels/gpu/intrinsics.cuh"
+
+namespace pmo::gpu {
+
+PMO_DEVICE int Lane() { return threadIdx.x % kWarpSize; }
+PMO_DEVICE int Warp() { return threadIdx.x / kWarpSize; }
+PMO_DEVICE int WarpsPerBlock() { return blockDim.x / kWarpSize; }
+PMO_DEVICE int64_t GlobalThread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+PMO_DEVICE int64_t GlobalWarp() { return int64_t{blockIdx.x} * WarpsPerBlock() + Warp(); }
+PMO_DEVICE int64_t GridThreads() { return int64_t{gridDim.x} * blockDim.x; }
+
+template <typename Real>
+PMO_DEVICE Real WarpSum(Real value) {
+#pragma unroll
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+    value += FromPartnerLane(value, distance);
+  }
+  return value;
+}
+
+// Gives every thread the block's sum. It has one barrier, so two calls in a row need different
+// `slots`, each kWarpSize long in shared memory.
+template <typename Real>
+PMO_DEVICE Real BlockSum(Real value, Real* slots) {
+  value = WarpSum(value);
+  if (Lane() == 0) slots[Warp()] = value;
+  __syncthreads();
+  return WarpSum(Lane() < WarpsPerBlock() ? slots[Lane()] : Real{0});
+}
+
+}  // namespace pmo::gpu

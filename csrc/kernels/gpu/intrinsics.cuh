@@ -1,0 +1,207 @@
+// Every vendor intrinsic and line of PTX that the kernels use.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include "kernels/funcs/common.h"
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define PMO_HOPPER_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define PMO_HOPPER_ASM(...)
+#endif
+
+#define PMO_DEVICE __device__ __forceinline__
+
+namespace pmo::gpu {
+
+// ---- Warps. Every lane must take part.
+
+inline constexpr int kWarpSize = 32;
+using LaneMask = uint32_t;
+inline constexpr LaneMask kAllLanes = ~LaneMask{0};
+
+template <typename T>
+PMO_DEVICE T FromLane(T value, int lane) {
+  return __shfl_sync(kAllLanes, value, lane);
+}
+template <typename T>
+PMO_DEVICE T FromPartnerLane(T value, int lane_xor) {
+  return __shfl_xor_sync(kAllLanes, value, lane_xor);
+}
+PMO_DEVICE LaneMask LanesWhere(bool holds) { return __ballot_sync(kAllLanes, holds); }
+PMO_DEVICE LaneMask LanesWithSame(int32_t value) { return __match_any_sync(kAllLanes, value); }
+PMO_DEVICE int CountLanes(LaneMask lanes) { return __popc(lanes); }
+PMO_DEVICE int FirstLane(LaneMask lanes) { return __ffs(lanes) - 1; }
+PMO_DEVICE uint32_t WarpMax(uint32_t value) { return __reduce_max_sync(kAllLanes, value); }
+PMO_DEVICE uint32_t WarpMin(uint32_t value) { return __reduce_min_sync(kAllLanes, value); }
+PMO_DEVICE int32_t WarpSum(int32_t value) { return __reduce_add_sync(kAllLanes, value); }
+PMO_DEVICE void SyncWarp() { __syncwarp(); }
+
+// ---- Conversions
+
+PMO_DEVICE float Widen(float value) { return value; }
+PMO_DEVICE double Widen(double value) { return value; }
+PMO_DEVICE float Widen(Float16 value) { return __half2float(__ushort_as_half(value.bits)); }
+PMO_DEVICE float Widen(BFloat16 value) { return __uint_as_float(uint32_t{value.bits} << 16); }
+
+template <typename T>
+PMO_DEVICE T Narrow(Acc<T> value) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return {__half_as_ushort(__float2half_rn(value))};
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+  } else {
+    return value;
+  }
+}
+
+// Two 16-bit values in one register.
+template <typename T>
+PMO_DEVICE float2 WidenTwo(uint32_t bits) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return __half22float2(reinterpret_cast<const __half2&>(bits));
+  } else {
+    return {__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000)};
+  }
+}
+
+template <typename T>
+PMO_DEVICE uint32_t NarrowTwo(float low, float high) {
+  uint32_t bits;
+  if constexpr (std::is_same_v<T, Float16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
+
+// ---- Global memory
+
+#ifndef LD
+#define LD 0
+#endif
+#ifndef ST
+#define ST 0
+#endif
+
+// For data that is read once: it leaves the cache first, so that the output can stay.
+template <typename Word>
+PMO_DEVICE Word LoadOnce(const Word* source) {
+#if LD == 1
+  return __ldcs(source);
+#elif LD == 2
+  if constexpr (sizeof(Word) == 16) {
+    Word w;
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
+                 : "l"(source));
+    return w;
+  } else {
+    return *source;
+  }
+#else
+  return *source;
+#endif
+}
+
+template <typename Word>
+PMO_DEVICE void StoreOnce(Word* destination, Word word) {
+#if ST == 1
+  __stcs(destination, word);
+#else
+  *destination = word;
+#endif
+}
+
+PMO_DEVICE uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts a copy from global to shared memory that needs no registers.
+template <typename Word>
+PMO_DEVICE void StartCopy(Word* shared, const Word* source) {
+  if constexpr (sizeof(Word) == 16) {
+#if LD == 1
+    asm volatile(
+        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
+        "l"(source), "l"(0x12F0000000000000ull)
+        : "memory");
+#else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(SharedAddress(shared)),
+                 "l"(source)
+                 : "memory");
+#endif
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(SharedAddress(shared)),
+                 "l"(source), "n"(sizeof(Word))
+                 : "memory");
+  }
+}
+PMO_DEVICE void EndCopyGroup() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Waits until at most kPending of this thread's latest groups are unfinished.
+template <int kPending>
+PMO_DEVICE void WaitForCopies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// ---- Overlap between the kernels of one op; see Launch. Nothing before Hopper.
+
+PMO_DEVICE void LetNextKernelStart() { PMO_HOPPER_ASM("griddepcontrol.launch_dependents;"); }
+PMO_DEVICE void WaitForPreviousKernel() { PMO_HOPPER_ASM("griddepcontrol.wait;" :: : "memory"); }
+
+// ---- Clusters. Hopper only.
+
+PMO_DEVICE void ArriveInCluster() { PMO_HOPPER_ASM("barrier.cluster.arrive;" :: : "memory"); }
+PMO_DEVICE void WaitForCluster() { PMO_HOPPER_ASM("barrier.cluster.wait;" :: : "memory"); }
+
+// Adds to this shared variable as the cluster's first block holds it.
+PMO_DEVICE void AddInFirstBlock(uint32_t* shared, uint32_t value) {
+  PMO_HOPPER_ASM(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, 0;"
+      "  red.relaxed.cluster.shared::cluster.add.u32 [remote], %1; }" ::"r"(SharedAddress(shared)),
+      "r"(value) : "memory");
+}
+
+// ---- Bulk copies. Hopper only; addresses and sizes are multiples of 16.
+
+// One thread starts the block's only load; any thread may then wait for it, after a barrier.
+PMO_DEVICE void StartBulkLoad(void* shared, const void* source, uint32_t bytes, uint64_t* arrival) {
+  PMO_HOPPER_ASM(
+      "mbarrier.init.shared::cta.b64 [%3], 1;"
+      "fence.proxy.async.shared::cta;"
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;"
+#if LD == 1
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], "
+      "[%1], %2, [%3], 0x12F0000000000000;"
+#else
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+#endif
+      ::"r"(SharedAddress(shared)),
+      "l"(source), "r"(bytes), "r"(SharedAddress(arrival)) : "memory");
+}
+PMO_DEVICE void WaitForBulkLoad(uint64_t* arrival) {
+  PMO_HOPPER_ASM(
+      "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;"
+      "  @!done bra AGAIN; }" ::"r"(SharedAddress(arrival)) : "memory");
+}
+PMO_DEVICE void StartBulkStore(void* destination, const void* shared, uint32_t bytes) {
+#if ST == 1
+  PMO_HOPPER_ASM(
+      "cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, "
+      "0x12F0000000000000;" ::"l"(destination),
+      "r"(SharedAddress(shared)), "r"(bytes) : "memory");
+#else
+  PMO_HOPPER_ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(destination),
+                 "r"(SharedAddress(shared)), "r"(bytes) : "memory");
+#endif
+}
+// Waits until this thread's bulk stores have read their shared memory.
+PMO_DEVICE void WaitForBulkStores() {
+  PMO_HOPPER_ASM("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" :: : "memory");
+}
+
+}  // namespace pmo::gpu

@@ -1,0 +1,64 @@
+// Moving rows as plain words, for the scatter kernels.
+#pragma once
+
+#include "kernels/funcs/row_scatter.h"
+#include "kernels/gpu/block.cuh"
+#include "kernels/gpu/pack.cuh"
+
+namespace pmo::gpu {
+
+// Calls visit(W{}) with the widest word that the rows' size and addresses allow.
+template <typename Visitor>
+void VisitWord(const RowScatter& scatter, const Visitor& visit) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(scatter.source) |
+                         reinterpret_cast<uintptr_t>(scatter.destination) | scatter.row_bytes;
+  if (bits % 16 == 0) return visit(Word<16>{});
+  if (bits % 4 == 0) return visit(Word<4>{});
+  visit(Word<2>{});
+}
+
+// kWords words of a token's row, `stride` apart from word `first`, held in one thread's registers.
+template <typename W, int kWords>
+class RowPiece {
+ public:
+  PMO_DEVICE RowPiece(const RowScatter& scatter, int64_t token, int64_t first, int stride)
+      : row_words_(scatter.row_bytes / sizeof(W)), first_(first), stride_(stride) {
+    const W* source = static_cast<const W*>(scatter.source) + token * row_words_ + first;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      if (Holds(i)) words_[i] = LoadOnce(source + i * stride);
+    }
+  }
+
+  PMO_DEVICE void CopyTo(const RowScatter& scatter, int32_t row) const {
+    if (row == kNoRow) return;
+    W* destination = static_cast<W*>(scatter.destination) + row * row_words_ + first_;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      if (Holds(i)) StoreOnce(destination + i * stride_, words_[i]);
+    }
+  }
+
+ private:
+  PMO_DEVICE bool Holds(int i) const { return first_ + i * stride_ < row_words_; }
+
+  W words_[kWords];
+  int64_t row_words_;
+  int64_t first_;
+  int stride_;
+};
+
+// The warp zeroes rows first, first + step, ... below `end`.
+template <typename W>
+PMO_DEVICE void ZeroRows(const RowScatter& scatter, int64_t first, int32_t end, int64_t step) {
+  const int64_t row_words = scatter.row_bytes / sizeof(W);
+#pragma unroll 1
+  for (int64_t row = first; row < end; row += step) {
+    W* destination = static_cast<W*>(scatter.destination) + row * row_words;
+#pragma unroll 1
+    for (int64_t i = Lane(); i < row_words; i += kWarpSize) StoreOnce(destination + i, W{});
+    if (scatter.row_token && Lane() == 0) scatter.row_token[row] = scatter.pairs.tokens;
+  }
+}
+
+}  // namespace pmo::gpu

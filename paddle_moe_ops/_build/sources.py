@@ -1,0 +1,31 @@
+"""Where the C++ and CUDA sources are."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# An installed package carries its own copy, to compile for whichever Paddle it meets.
+PACKAGED_FOLDER = "_csrc"
+ROOT = next(path for path in (_PACKAGE / PACKAGED_FOLDER, _PACKAGE.parent / "csrc") if path.exists())
+
+
+def core(cuda: bool) -> list[Path]:
+    """What every binding links: InferMeta, dtype dispatch and the kernels."""
+    patterns = ["kernels/gpu/*.cu"] if cuda else []
+    patterns += ["generated/*.cc", "kernels/cpu/*.cc", "infermeta/*.cc", "core/*.cc"]
+    return [path for pattern in patterns for path in sorted(ROOT.glob(pattern))]
+
+
+def binding(folder: str) -> list[Path]:
+    return sorted((ROOT / folder).glob("*.cc"))
+
+
+def fingerprint() -> str:
+    """Changes with any source, header or compiler flag."""
+    paths = [path for path in sorted(ROOT.rglob("*")) if path.suffix in (".h", ".cc", ".cuh", ".cu")]
+    digest = hashlib.sha256()
+    for path in [*paths, *sorted(Path(__file__).parent.glob("*.py"))]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,14 @@
+"""How dtypes and absent attributes cross into C++; see csrc/core/dtype.h and op.h."""
+
+from __future__ import annotations
+
+DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+NO_INTEGER = -(2**63)
+
+
+def dtype_code(name: str | None) -> int:
+    return 0 if name is None else DTYPES.index(name) + 1
+
+
+def dtype_name(code: int) -> str:
+    return DTYPES[code - 1]

@@ -1,0 +1,117 @@
+"""Checks the Python types of an op's arguments and runs it. Shapes and values are checked in C++."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import reprlib
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NoReturn, TypeVar, Union
+
+import numpy as np
+import paddle
+
+from paddle_moe_ops._dtypes import DTYPES, NO_INTEGER, dtype_code
+
+DTypeLike = Union[paddle.dtype, "np.dtype[Any]", "type[np.generic]", str]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_core: Any = paddle.base.core
+_TENSOR_TYPES = (_core.eager.Tensor, _core.pir.Value)
+_PADDLE_DTYPES = (_core.DataType, _core.VarDesc.VarType)
+# Paddle 2.6 has only the eager one.
+_run_custom_op = getattr(paddle._C_ops, "_run_custom_op", None) or _core.eager._run_custom_op
+
+
+def traceable(function: _Function) -> _Function:
+    """Makes `to_static` record the function as one op, instead of rewriting its body."""
+    marker = getattr(paddle.jit, "marker", None)
+    mark = getattr(marker, "unified", None) or paddle.jit.not_to_static
+    mark(function)
+    return function
+
+
+def _as_integer(value: Any) -> int | None:
+    """Takes NumPy integers and eager one-element integer tensors too."""
+    if isinstance(value, _TENSOR_TYPES):
+        if not isinstance(value, _core.eager.Tensor) or value.size != 1:
+            return None
+        value = value.item()
+    if isinstance(value, (bool, np.bool_)) or not isinstance(value, numbers.Integral):
+        return None
+    return operator.index(value)
+
+
+class OpCall:
+    """Collects the arguments of one call, in order."""
+
+    def __init__(self, op: str) -> None:
+        self._op = op
+        self._arguments: list[Any] = []
+
+    def _refuse(
+        self, name: str, rule: str, value: Any, error: type[Exception] = TypeError
+    ) -> NoReturn:
+        if isinstance(value, _core.pir.Value):
+            received = "a value that is known only when the static graph runs"
+        elif isinstance(value, (np.ndarray, _core.eager.Tensor)):
+            received = f"a {type(value).__name__} of shape {list(value.shape)}"
+        else:
+            received = reprlib.repr(value)
+        raise error(f"{self._op}: {name} must {rule}, but received {received}")
+
+    def _int64(self, name: str, value: Any) -> int:
+        integer = value if type(value) is int else _as_integer(value)
+        if integer is None:
+            self._refuse(name, "be an int", value)
+        if not NO_INTEGER < integer < -NO_INTEGER:
+            self._refuse(name, "be smaller than 2^63 in magnitude", integer, ValueError)
+        return integer
+
+    def tensor(self, name: str, value: Any, optional: bool = False) -> None:
+        if not isinstance(value, _TENSOR_TYPES) and not (optional and value is None):
+            self._refuse(name, "be a Tensor or None" if optional else "be a Tensor", value)
+        self._arguments.append(value)
+
+    def boolean(self, name: str, value: Any) -> None:
+        if not isinstance(value, (numbers.Integral, np.bool_)) or value not in (0, 1):
+            self._refuse(name, "be a bool", value)
+        self._arguments.append(bool(value))
+
+    def integer(self, name: str, value: Any, optional: bool = False) -> None:
+        self._arguments.append(
+            NO_INTEGER if optional and value is None else self._int64(name, value)
+        )
+
+    def integers(self, name: str, values: Any) -> None:
+        if not isinstance(values, (Sequence, np.ndarray)) or getattr(values, "ndim", 1) != 1:
+            self._refuse(name, "be a list of ints", values)
+        self._arguments.append([self._int64(f"each element of {name}", value) for value in values])
+
+    def real(self, name: str, value: Any) -> None:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            self._refuse(name, "be a float", value)
+        self._arguments.append(float(value))
+
+    def dtype(self, name: str, value: Any, optional: bool = False) -> None:
+        if optional and value is None:
+            self._arguments.append(dtype_code(None))
+            return
+        if isinstance(value, _PADDLE_DTYPES):
+            spelling = str(value).removeprefix("paddle.")
+        else:
+            try:
+                spelling = np.dtype(value).name
+            except (TypeError, ValueError):
+                spelling = str(value)
+        if spelling not in DTYPES:
+            self._refuse(name, "be a dtype that this op has a kernel for", value)
+        self._arguments.append(dtype_code(spelling))
+
+    def run(self, registered_name: str, differentiable: Collection[int]) -> Sequence[paddle.Tensor]:
+        outputs: Sequence[paddle.Tensor] = _run_custom_op(registered_name, *self._arguments)
+        # Paddle would put every output in the autograd graph, integers included.
+        for index, output in enumerate(outputs):
+            if index not in differentiable:
+                output.stop_gradient = True
+        return outputs

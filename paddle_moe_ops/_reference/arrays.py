@@ -1,0 +1,40 @@
+"""Arrays of every kernel dtype, and how closely a result must match its reference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes  # also teaches NumPy the name "bfloat16"
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+
+
+def is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.name in FLOATS
+
+
+def assert_matches(actual: Array, expected: Array, what: str, roundings: int = 1) -> None:
+    """Integers must be equal. A float may be off by its rounding, plus the error of the sum behind it.
+
+    `roundings` is 2 when `expected` is itself a rounded result.
+    """
+    if actual.shape != expected.shape:
+        raise AssertionError(f"{what} has shape {actual.shape}, not {expected.shape}")
+    if not is_float(actual):
+        np.testing.assert_array_equal(actual, expected, err_msg=what)
+        return
+    expected = expected.astype(np.float64)
+    limits = ml_dtypes.finfo(actual.dtype)
+    sum_error = 16 * float(np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(
+        actual.astype(np.float64),
+        expected,
+        rtol=roundings * float(limits.eps) / 2,
+        atol=roundings * (sum_error * largest + float(limits.smallest_subnormal)),
+        err_msg=what,
+    )

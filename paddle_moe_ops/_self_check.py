@@ -1,0 +1,97 @@
+"""Runs every op, in every dtype, on one device."""
+
+from __future__ import annotations
+
+import functools
+import platform
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import paddle
+
+from paddle_moe_ops import __version__, _numpy_bridge, _reference
+from paddle_moe_ops._build import extension
+from paddle_moe_ops._loader import load_kernels
+from paddle_moe_ops._op_table import OPS
+from paddle_moe_ops._reference.arrays import Array, assert_matches
+from paddle_moe_ops._reference.gradients import expected_gradients, raw_gradient_arguments
+from paddle_moe_ops._reference.samples import Sampler
+
+# The first takes the kernels' general paths, and the second their vector and many-block ones.
+_SIZES = ({"tokens": 37, "hidden": 33}, {"tokens": 1500, "hidden": 64})
+
+
+def _compare(
+    run: Callable[[str], Mapping[str, Array]], expected: Mapping[str, Array], device: str
+) -> Mapping[str, Array]:
+    """Holds the CPU kernels to the reference, and a GPU's to the CPU's. Returns the CPU's results."""
+    on_cpu = run("cpu")
+    for name, array in on_cpu.items():
+        assert_matches(array, expected[name], f"{name} on cpu")
+    if device != "cpu":
+        for name, array in run(device).items():
+            assert_matches(array, on_cpu[name], f"{name} on {device}", roundings=2)
+    return on_cpu
+
+
+def _check_outputs(op: str, arguments: Mapping[str, Any], device: str) -> Mapping[str, Array]:
+    expected = dict(zip(OPS[op].outputs, _reference.compute(op, arguments)))
+    return _compare(functools.partial(_numpy_bridge.run, op, arguments), expected, device)
+
+
+def _check_op(op: str, sampler: Sampler, device: str) -> None:
+    arguments = getattr(sampler, op)()
+    outputs = _check_outputs(op, arguments, device)
+    grads = {
+        name: sampler.normal(10 + i, *outputs[name].shape, dtype=outputs[name].dtype)
+        for i, name in enumerate(OPS[op].differentiable)
+    }
+    if not grads:
+        return
+    forward = {**arguments, **outputs, **{f"{name}_grad": grad for name, grad in grads.items()}}
+    autograd = functools.partial(_numpy_bridge.run_autograd, op, arguments, grads)
+    _compare(autograd, expected_gradients(op, forward), device)
+    _check_outputs(f"{op}_grad", raw_gradient_arguments(op, forward), device)
+
+
+def _failures(op: str, device: str) -> Iterator[str]:
+    for dtype in OPS[op].dtypes:
+        for sizes in _SIZES:
+            try:
+                _check_op(op, Sampler(dtype, **sizes), device)
+            except Exception as error:  # whatever goes wrong, the other ops still get their turn
+                yield f"{dtype}, {sizes['tokens']} tokens: {error}"
+
+
+def _print_versions(device: str) -> None:
+    target, library = extension.running_target(), load_kernels()
+    print(f"paddle_moe_ops {__version__}, Python {platform.python_version()}")
+    print(
+        f"Paddle   {paddle.__version__}, "
+        + (f"CUDA {paddle.version.cuda()}" if target.cuda else "CPU only")
+    )
+    print(f"kernels  {library}")
+    print(f"targets  {', '.join(dict.fromkeys(['cpu', *library.stem.split('-')[-1].split('_')]))}")
+    if device.startswith("gpu"):
+        print(
+            f"device   {device}, {paddle.device.cuda.get_device_name(device)}, against the CPU kernels"
+        )
+    else:
+        print(f"device   {device}, against NumPy references")
+
+
+def check(device: str) -> bool:
+    _print_versions(device)
+    failed = 0
+    for op in (name for name in OPS if not name.endswith("_grad")):
+        failures = list(_failures(op, device))
+        gradients = ", with autograd and its raw gradient" if OPS[op].gradients else ""
+        print(
+            f"{'FAILED' if failures else 'ok':6} {op}{gradients}",
+            *failures[:1],
+            sep="\n",
+            flush=True,
+        )
+        failed += bool(failures)
+    print(f"{failed} of the operators failed" if failed else "All operators match.")
+    return not failed

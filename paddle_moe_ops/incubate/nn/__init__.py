@@ -1,0 +1,5 @@
+"""Mirrors `paddle.incubate.nn`."""
+
+from . import functional
+
+__all__ = ["functional"]

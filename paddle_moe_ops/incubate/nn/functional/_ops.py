@@ -1,0 +1,678 @@
+# Generated from ops.yaml by tools/generate.py. Do not edit.
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from paddle import Tensor
+
+from paddle_moe_ops._op_call import DTypeLike, OpCall, traceable
+
+
+@traceable
+def moe_gate_dispatch(
+    x: Tensor,
+    gate_logits: Tensor,
+    corr_bias: Tensor | None,
+    k: int,
+    capacity: int,
+    use_pad: bool,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Choose each token's k experts and copy its row to each of them.
+
+    A token takes its k best values of `gate_logits + corr_bias`, best first. Ties go to the lower
+    expert, and NaN ranks highest. There is no softmax and no renormalisation. Each expert queues
+    its pairs, by (choice, token) with padding and by (token, choice) without, and drops those
+    past `capacity`. Row 0 is a real row, so only a weight of 0 marks a dropped pair.
+
+    Gradients reach `x` and `gate_logits` through the pairs whose weight is not 0.
+
+    Args:
+        x: [S, H] token rows. Dtypes: float32, float64, float16, bfloat16.
+        gate_logits: [S, E] float32 scores, usually probabilities.
+        corr_bias: [E] float32, or None. It steers the choice, is not in the weights and gets no
+            gradient.
+        k: Choices per token, from 1 to E.
+        capacity: The most rows that an expert keeps, C.
+        use_pad: Whether every expert gets C rows. If not, it gets one for each pair, zero if
+            dropped.
+        name: Ignored.
+
+    Returns:
+        y: [E * C, H] with padding, else [S * k, H]. Unweighted copies of x; other rows are 0.
+        combine_weights: [S, k] float32, the chosen values of gate_logits; 0 if dropped.
+        scatter_index: [k, S] int32, each pair's row in y; 0 if dropped.
+        expert_offset: [E] int64, the inclusive running total of pairs per expert, before dropping.
+        expert_id: [S, k] int32, the chosen experts, also of dropped pairs.
+    """
+    call = OpCall("moe_gate_dispatch")
+    call.tensor("x", x)
+    call.tensor("gate_logits", gate_logits)
+    call.tensor("corr_bias", corr_bias, optional=True)
+    call.integer("k", k)
+    call.integer("capacity", capacity)
+    call.boolean("use_pad", use_pad)
+    outputs = call.run("pmo_moe_gate_dispatch", differentiable=[0, 1])
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+@traceable
+def moe_gate_dispatch_grad(
+    combine_weights: Tensor,
+    scatter_index: Tensor,
+    expert_id: Tensor,
+    y_grad: Tensor,
+    combine_weights_grad: Tensor | None,
+    k: int,
+    capacity: int,
+    use_pad: bool,
+    *,
+    num_experts: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `moe_gate_dispatch`, for use inside a `PyLayer`.
+
+    A pair is live if its weight is not 0. `x_grad` sums the rows of `y_grad` of each token's live
+    pairs, unweighted, and each live pair hands its weight's gradient to its expert's score.
+
+    Args:
+        combine_weights: The forward op's output.
+        scatter_index: The forward op's output.
+        expert_id: The forward op's output.
+        y_grad: The gradient of y, in y's shape. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights_grad: [S, k] float32, or None for zeros.
+        k: As in the forward op.
+        capacity: As in the forward op.
+        use_pad: As in the forward op.
+        num_experts: E. Needed when use_pad is False or capacity is 0; otherwise y_grad's shape
+            tells it.
+
+    Returns:
+        x_grad: [S, H], in y_grad's dtype.
+        gate_logits_grad: [S, E] float32.
+    """
+    call = OpCall("moe_gate_dispatch_grad")
+    call.tensor("combine_weights", combine_weights)
+    call.tensor("scatter_index", scatter_index)
+    call.tensor("expert_id", expert_id)
+    call.tensor("y_grad", y_grad)
+    call.tensor("combine_weights_grad", combine_weights_grad, optional=True)
+    call.integer("k", k)
+    call.integer("capacity", capacity)
+    call.boolean("use_pad", use_pad)
+    call.integer("num_experts", num_experts, optional=True)
+    outputs = call.run("pmo_moe_gate_dispatch_vjp", differentiable=[])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_gate_dispatch_permute(
+    x: Tensor,
+    gate_logits: Tensor,
+    corr_bias: Tensor | None,
+    k: int,
+    capacity: int,
+    world_size: int,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Padded `moe_gate_dispatch`, with y laid out for one all-to-all per local expert.
+
+    With L = E / world_size, expert e sits at `y[e % L, e // L]`. `scatter_index` is not permuted:
+    it suits the rows after the exchange has restored expert order, and does not index this y.
+
+    Args:
+        x: [S, H] token rows. Dtypes: float32, float64, float16, bfloat16.
+        gate_logits: [S, E] float32 scores, usually probabilities.
+        corr_bias: [E] float32, or None. It steers the choice, is not in the weights and gets no
+            gradient.
+        k: Choices per token, from 1 to E.
+        capacity: The most rows that an expert keeps, C.
+        world_size: The number of ranks, W. It must divide E.
+        name: Ignored.
+
+    Returns:
+        y: [L, W, C, H]. Unweighted copies of x; other rows are 0.
+        combine_weights: [S, k] float32, the chosen values of gate_logits; 0 if dropped.
+        scatter_index: [k, S] int32, e * C + slot; 0 if dropped.
+        expert_offset: [E] int64, the inclusive running total of pairs per expert, before dropping.
+        expert_id: [S, k] int32, the chosen experts, also of dropped pairs.
+    """
+    call = OpCall("moe_gate_dispatch_permute")
+    call.tensor("x", x)
+    call.tensor("gate_logits", gate_logits)
+    call.tensor("corr_bias", corr_bias, optional=True)
+    call.integer("k", k)
+    call.integer("capacity", capacity)
+    call.integer("world_size", world_size)
+    outputs = call.run("pmo_moe_gate_dispatch_permute", differentiable=[0, 1])
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+@traceable
+def moe_gate_dispatch_permute_grad(
+    combine_weights: Tensor,
+    scatter_index: Tensor,
+    expert_id: Tensor,
+    y_grad: Tensor,
+    combine_weights_grad: Tensor | None,
+    k: int,
+    capacity: int,
+    world_size: int,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `moe_gate_dispatch_permute`, for use inside a `PyLayer`.
+
+    Args:
+        combine_weights: The forward op's output.
+        scatter_index: The forward op's output.
+        expert_id: The forward op's output.
+        y_grad: The gradient of y, in y's shape. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights_grad: [S, k] float32, or None for zeros.
+        k: As in the forward op.
+        capacity: As in the forward op.
+        world_size: As in the forward op.
+
+    Returns:
+        x_grad: [S, H], in y_grad's dtype.
+        gate_logits_grad: [S, E] float32.
+    """
+    call = OpCall("moe_gate_dispatch_permute_grad")
+    call.tensor("combine_weights", combine_weights)
+    call.tensor("scatter_index", scatter_index)
+    call.tensor("expert_id", expert_id)
+    call.tensor("y_grad", y_grad)
+    call.tensor("combine_weights_grad", combine_weights_grad, optional=True)
+    call.integer("k", k)
+    call.integer("capacity", capacity)
+    call.integer("world_size", world_size)
+    outputs = call.run("pmo_moe_gate_dispatch_permute_vjp", differentiable=[])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_gate_dispatch_partial_nosoftmaxtopk(
+    x: Tensor,
+    combine_weights: Tensor,
+    expert_id: Tensor,
+    k: int,
+    capacity: int,
+    num_experts: int,
+    use_pad: bool,
+    expert_start_index: int,
+    expert_end_index: int,
+    reverse_token_drop: bool,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Copy token rows to the local experts among those that the caller has chosen.
+
+    Each local expert queues its pairs by (choice, token) and keeps `capacity` of them, which then
+    take its rows in token order. A token may name one expert several times.
+
+    Without padding the number of rows R depends on the data, so the op waits for the device once
+    and cannot be captured in a CUDA graph. If it then keeps nothing, y is one row of zeros and
+    `scatter_index_rev` is a 0-dimensional 0.
+
+    Gradients reach `x` and `combine_weights` through the pairs whose output weight is not 0.
+
+    Args:
+        x: [S, H] token rows. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights: [S, k] float32. Weights play no part in dropping.
+        expert_id: [S, k] int32. Ids outside [0, E) are neither served nor counted.
+        k: Choices per token, from 1 to E.
+        capacity: The most rows that an expert keeps, C.
+        num_experts: The number of experts on all ranks, E.
+        use_pad: Whether every local expert gets C rows. If not, kept rows are packed with no gaps.
+        expert_start_index: The first local expert.
+        expert_end_index: One past the last local expert, at most E.
+        reverse_token_drop: Keep the last C pairs of a queue instead of the first. Only without
+            padding.
+        name: Ignored.
+
+    Returns:
+        y: [R, H]. Unweighted copies of x; padding rows are 0.
+        combine_weights_out: [S, k] float32, the input weight; 0 if dropped or not local.
+        scatter_index: [k, S] int32, each pair's row in y; 0 if dropped or not local.
+        scatter_index_rev: [R] int32, each row's token; S on padding rows.
+        expert_offset: [E] int64, plain counts (no running total) for all experts, before dropping.
+        expert_nums_local: [E] int64, 0 if not local; else the count, capped at C only without
+            padding.
+    """
+    call = OpCall("moe_gate_dispatch_partial_nosoftmaxtopk")
+    call.tensor("x", x)
+    call.tensor("combine_weights", combine_weights)
+    call.tensor("expert_id", expert_id)
+    call.integer("k", k)
+    call.integer("capacity", capacity)
+    call.integer("num_experts", num_experts)
+    call.boolean("use_pad", use_pad)
+    call.integer("expert_start_index", expert_start_index)
+    call.integer("expert_end_index", expert_end_index)
+    call.boolean("reverse_token_drop", reverse_token_drop)
+    outputs = call.run("pmo_moe_gate_dispatch_partial_nosoftmaxtopk", differentiable=[0, 1])
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]
+
+
+@traceable
+def moe_gate_dispatch_partial_nosoftmaxtopk_grad(
+    combine_weights_out: Tensor,
+    scatter_index: Tensor,
+    scatter_index_rev: Tensor,
+    expert_offset: Tensor,
+    expert_nums_local: Tensor,
+    y_grad: Tensor,
+    combine_weights_out_grad: Tensor | None,
+    k: int,
+    capacity: int,
+    use_pad: bool,
+    expert_start_index: int,
+    expert_end_index: int,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `moe_gate_dispatch_partial_nosoftmaxtopk`, for use inside a `PyLayer`.
+
+    An index past the last row of `y_grad` adds nothing to `x_grad`.
+
+    Args:
+        combine_weights_out: The forward op's output.
+        scatter_index: The forward op's output.
+        scatter_index_rev: The forward op's output. Not read.
+        expert_offset: The forward op's output. Not read.
+        expert_nums_local: The forward op's output. Not read.
+        y_grad: The gradient of y, in y's shape. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights_out_grad: [S, k] float32, or None for zeros.
+        k: As in the forward op.
+        capacity: As in the forward op.
+        use_pad: As in the forward op.
+        expert_start_index: As in the forward op.
+        expert_end_index: As in the forward op.
+
+    Returns:
+        x_grad: [S, H], in y_grad's dtype.
+        combine_weights_grad: [S, k] float32; 0 where combine_weights_out is 0.
+    """
+    call = OpCall("moe_gate_dispatch_partial_nosoftmaxtopk_grad")
+    call.tensor("combine_weights_out", combine_weights_out)
+    call.tensor("scatter_index", scatter_index)
+    call.tensor("scatter_index_rev", scatter_index_rev)
+    call.tensor("expert_offset", expert_offset)
+    call.tensor("expert_nums_local", expert_nums_local)
+    call.tensor("y_grad", y_grad)
+    call.tensor("combine_weights_out_grad", combine_weights_out_grad, optional=True)
+    call.integer("k", k)
+    call.integer("capacity", capacity)
+    call.boolean("use_pad", use_pad)
+    call.integer("expert_start_index", expert_start_index)
+    call.integer("expert_end_index", expert_end_index)
+    outputs = call.run("pmo_moe_gate_dispatch_partial_nosoftmaxtopk_vjp", differentiable=[])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_combine(
+    x: Tensor,
+    combine_weights: Tensor,
+    scatter_index: Tensor,
+    name: str | None = None,
+) -> Tensor:
+    """Sum each token's expert rows, weighted.
+
+    `y[s]` is the sum over j of `combine_weights[s, j] * x[scatter_index[s, j]]`. A pair of weight 0
+    adds nothing, even if its row holds NaN. Any other pair whose index is outside x raises on CPU
+    and adds nothing on CUDA. Gradients reach `x` and `combine_weights`.
+
+    Args:
+        x: [R, H] expert outputs. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights: [S, k], in x's dtype.
+        scatter_index: [S, k] int32 rows of x: the transpose of what the dispatch ops return.
+        name: Ignored.
+
+    Returns:
+        y: [S, H], in x's dtype.
+    """
+    call = OpCall("moe_combine")
+    call.tensor("x", x)
+    call.tensor("combine_weights", combine_weights)
+    call.tensor("scatter_index", scatter_index)
+    outputs = call.run("pmo_moe_combine", differentiable=[0])
+    return outputs[0]
+
+
+@traceable
+def moe_combine_grad(
+    x: Tensor,
+    combine_weights: Tensor,
+    scatter_index: Tensor,
+    y_grad: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `moe_combine`, for use inside a `PyLayer`.
+
+    Like Paddle's, it leaves the weights' gradient unreduced. Autograd does not build that tensor,
+    so it is faster and needs less memory.
+
+    Args:
+        x: As in the forward op. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights: As in the forward op.
+        scatter_index: As in the forward op.
+        y_grad: The gradient of y, in y's shape.
+
+    Returns:
+        x_grad: [R, H]. Pairs that share a row add up; unused rows are 0.
+        weight_terms: [S, k, H], y_grad[s] * x[scatter_index[s, j]], also for weight 0. Sum its last
+            axis.
+    """
+    call = OpCall("moe_combine_grad")
+    call.tensor("x", x)
+    call.tensor("combine_weights", combine_weights)
+    call.tensor("scatter_index", scatter_index)
+    call.tensor("y_grad", y_grad)
+    outputs = call.run("pmo_moe_combine_vjp", differentiable=[])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_combine_no_weight(
+    x: Tensor,
+    combine_weight: Tensor,
+    scatter_index: Tensor,
+    epsilon: float = 1e-15,
+    name: str | None = None,
+) -> Tensor:
+    """Sum each token's expert rows, unweighted.
+
+    This is `moe_combine` with each weight replaced by 0 or 1. Only `x` gets a gradient.
+
+    Args:
+        x: [R, H] expert outputs. Dtypes: float32, float64, float16, bfloat16.
+        combine_weight: [S, k], in x's dtype.
+        scatter_index: [S, k] int32 rows of x: the transpose of what the dispatch ops return.
+        epsilon: A pair is left out if its weight's magnitude is at most this, compared in float32.
+        name: Ignored.
+
+    Returns:
+        y: [S, H], in x's dtype.
+    """
+    call = OpCall("moe_combine_no_weight")
+    call.tensor("x", x)
+    call.tensor("combine_weight", combine_weight)
+    call.tensor("scatter_index", scatter_index)
+    call.real("epsilon", epsilon)
+    outputs = call.run("pmo_moe_combine_no_weight", differentiable=[0])
+    return outputs[0]
+
+
+@traceable
+def moe_combine_no_weight_grad(
+    x: Tensor,
+    combine_weight: Tensor,
+    scatter_index: Tensor,
+    y_grad: Tensor,
+    epsilon: float,
+) -> Tensor:
+    """The gradient of `moe_combine_no_weight`, for use inside a `PyLayer`.
+
+    Args:
+        x: As in the forward op. Only its shape and dtype are used. Dtypes: float32, float64,
+            float16, bfloat16.
+        combine_weight: As in the forward op.
+        scatter_index: As in the forward op.
+        y_grad: The gradient of y, in y's shape.
+        epsilon: As in the forward op.
+
+    Returns:
+        x_grad: [R, H]. Pairs that share a row add up; unused rows are 0.
+    """
+    call = OpCall("moe_combine_no_weight_grad")
+    call.tensor("x", x)
+    call.tensor("combine_weight", combine_weight)
+    call.tensor("scatter_index", scatter_index)
+    call.tensor("y_grad", y_grad)
+    call.real("epsilon", epsilon)
+    outputs = call.run("pmo_moe_combine_no_weight_vjp", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def cal_aux_loss(
+    gate_prob: Tensor,
+    dispatch_mask: Tensor,
+    tokens_mask: Tensor | None,
+    dispatch_tokens_mask: Tensor | None,
+    num_experts: int,
+    use_group: bool,
+    moe_k: int,
+    clip_min: float,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Compute the load-balancing loss.
+
+        n0   = count of dispatch_tokens_mask, else sum of tokens_mask, else S * E / num_experts
+        n    = max(n0, clip_min)
+        f    = n0 / max(sum of tokens_mask, clip_min) if both masks are given and M != S, else 1
+        g    = num_experts / moe_k if use_group, else num_experts
+        ce   = dispatch_mask, summed over its rows, / n
+        loss = f * g * sum(ce * gate_prob.sum(0) / n)
+
+    Only the loss passes gradient, and only to `gate_prob`. As in Paddle, the gradient leaves out f.
+
+    Args:
+        gate_prob: [S, E] routing probabilities. The masks do not apply to it: zero unused rows
+            first. Dtypes: float32, float64, float16, bfloat16.
+        dispatch_mask: [E] or [N, E] int64 counts of pairs per expert.
+        tokens_mask: [S] in gate_prob's dtype, or None.
+        dispatch_tokens_mask: [M] bool, or None.
+        num_experts: Scales the loss; it need not equal E.
+        use_group: Whether to divide the loss by moe_k.
+        moe_k: Choices per token.
+        clip_min: The floor of the token counts.
+        name: Ignored.
+
+    Returns:
+        l_aux_loss: The 0-dimensional loss, in gate_prob's dtype like the other outputs.
+        seqlen_float: The 0-dimensional n.
+        ce: [E], each expert's pairs per token.
+    """
+    call = OpCall("cal_aux_loss")
+    call.tensor("gate_prob", gate_prob)
+    call.tensor("dispatch_mask", dispatch_mask)
+    call.tensor("tokens_mask", tokens_mask, optional=True)
+    call.tensor("dispatch_tokens_mask", dispatch_tokens_mask, optional=True)
+    call.integer("num_experts", num_experts)
+    call.boolean("use_group", use_group)
+    call.integer("moe_k", moe_k)
+    call.real("clip_min", clip_min)
+    outputs = call.run("pmo_cal_aux_loss", differentiable=[0])
+    return outputs[0], outputs[1], outputs[2]
+
+
+@traceable
+def cal_aux_loss_grad(
+    gate_prob: Tensor,
+    seqlen_float: Tensor,
+    ce: Tensor,
+    l_aux_loss_grad: Tensor,
+    num_experts: int,
+    use_group: bool,
+    moe_k: int,
+) -> Tensor:
+    """The gradient of `cal_aux_loss`, for use inside a `PyLayer`.
+
+    Args:
+        gate_prob: As in the forward op. Only its shape and dtype are used. Dtypes: float32,
+            float64, float16, bfloat16.
+        seqlen_float: The forward op's output.
+        ce: The forward op's output.
+        l_aux_loss_grad: The gradient of the loss, one element.
+        num_experts: As in the forward op.
+        use_group: As in the forward op.
+        moe_k: As in the forward op.
+
+    Returns:
+        gate_prob_grad: [S, E], with l_aux_loss_grad * g * ce / n in every row.
+    """
+    call = OpCall("cal_aux_loss_grad")
+    call.tensor("gate_prob", gate_prob)
+    call.tensor("seqlen_float", seqlen_float)
+    call.tensor("ce", ce)
+    call.tensor("l_aux_loss_grad", l_aux_loss_grad)
+    call.integer("num_experts", num_experts)
+    call.boolean("use_group", use_group)
+    call.integer("moe_k", moe_k)
+    outputs = call.run("pmo_cal_aux_loss_vjp", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fused_rms_norm_ext(
+    x: Tensor,
+    scale: Tensor,
+    epsilon: float = 1e-5,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Normalise the last axis by its root mean square, and scale it.
+
+    `x` and `scale` take any mix of float32, float16 and bfloat16, or float64 for both. Gradients
+    reach both, from y only.
+
+    Args:
+        x: [..., H], with H at least 1. Dtypes: float32, float64, float16, bfloat16.
+        scale: [H].
+        epsilon: Added to the mean square.
+        name: Ignored.
+
+    Returns:
+        y: scale * invvar * x, in x's shape and scale's dtype.
+        invvar: 1 / sqrt(mean(x * x) + epsilon) for each row, flat; float32, or float64 if x is.
+    """
+    call = OpCall("fused_rms_norm_ext")
+    call.tensor("x", x)
+    call.tensor("scale", scale)
+    call.real("epsilon", epsilon)
+    outputs = call.run("pmo_fused_rms_norm_ext", differentiable=[0])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def fused_rms_norm_ext_grad(
+    x: Tensor,
+    scale: Tensor,
+    invvar: Tensor,
+    y_grad: Tensor,
+    epsilon: float,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `fused_rms_norm_ext`, for use inside a `PyLayer`.
+
+    Args:
+        x: As in the forward op. Dtypes: float32, float64, float16, bfloat16.
+        scale: As in the forward op.
+        invvar: The forward op's output.
+        y_grad: The gradient of y, in y's shape and dtype.
+        epsilon: Not used, since invvar already holds it.
+
+    Returns:
+        x_grad: In x's shape and dtype.
+        scale_grad: [H], in scale's dtype.
+    """
+    call = OpCall("fused_rms_norm_ext_grad")
+    call.tensor("x", x)
+    call.tensor("scale", scale)
+    call.tensor("invvar", invvar)
+    call.tensor("y_grad", y_grad)
+    call.real("epsilon", epsilon)
+    outputs = call.run("pmo_fused_rms_norm_ext_vjp", differentiable=[])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def expand_modality_expert_id(
+    expert_id: Tensor,
+    num_expert_per_modality: int,
+    group_size: int,
+    modality_offset: int,
+    is_group_expert: bool,
+    name: str | None = None,
+) -> Tensor:
+    """Turn one modality's expert ids into ids among the experts of both modalities.
+
+    Each rank holds n text experts, then n vision experts. For the id e in column j:
+
+        e      = e + j * group_size if is_group_expert
+        result = e // n * 2 * n + modality_offset * n + e % n if n > 0, else e
+
+    An id that is negative, or whose result would reach 2^31, raises on CPU and gives -1 on CUDA.
+
+    Args:
+        expert_id: [S, k] ids. Dtypes: int32, int64.
+        num_expert_per_modality: One modality's experts per rank, n; 0 for a text-only model.
+        group_size: Experts per group.
+        modality_offset: 0 for text, 1 for vision.
+        is_group_expert: Whether column j holds ids within group j.
+        name: Ignored.
+
+    Returns:
+        expert_id_out: In expert_id's shape and dtype.
+    """
+    call = OpCall("expand_modality_expert_id")
+    call.tensor("expert_id", expert_id)
+    call.integer("num_expert_per_modality", num_expert_per_modality)
+    call.integer("group_size", group_size)
+    call.integer("modality_offset", modality_offset)
+    call.boolean("is_group_expert", is_group_expert)
+    outputs = call.run("pmo_expand_modality_expert_id", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def build_src_rank_and_local_expert_id(
+    expert_num_global_tensor: Tensor,
+    expert_num_global: Sequence[int],
+    num_local_experts: int,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Give each row of a buffer that is grouped by expert its rank and its local expert.
+
+    The counts come twice, so that the output length is known without waiting for the device. If
+    the two differ, CPU raises; CUDA follows the tensor, cut or filled with zeros to that length.
+
+    Args:
+        expert_num_global_tensor: Rows per expert over all ranks, read flat. Dtypes: int64.
+        expert_num_global: The same counts, on the host.
+        num_local_experts: Experts per rank.
+        name: Ignored.
+
+    Returns:
+        src_rank: [sum of counts] int32, g // num_local_experts for each row of expert g.
+        local_expert_id: [sum of counts] int32, g % num_local_experts.
+    """
+    call = OpCall("build_src_rank_and_local_expert_id")
+    call.tensor("expert_num_global_tensor", expert_num_global_tensor)
+    call.integers("expert_num_global", expert_num_global)
+    call.integer("num_local_experts", num_local_experts)
+    outputs = call.run("pmo_build_src_rank_and_local_expert_id", differentiable=[])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def int_bincount(
+    x: Tensor,
+    low: int,
+    high: int,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Count the elements equal to each integer in [low, high), ignoring all others.
+
+    Args:
+        x: Integers of any shape. Dtypes: int32, int64.
+        low: The first value counted. It may be negative.
+        high: One past the last value counted.
+        dtype: int32 or int64, as a Paddle dtype, NumPy dtype or string; None means x's.
+        name: Ignored.
+
+    Returns:
+        out: [high - low] counts.
+    """
+    call = OpCall("int_bincount")
+    call.tensor("x", x)
+    call.integer("low", low)
+    call.integer("high", high)
+    call.dtype("dtype", dtype, optional=True)
+    outputs = call.run("pmo_int_bincount", differentiable=[])
+    return outputs[0]

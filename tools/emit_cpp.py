@@ -1,0 +1,225 @@
+"""Writes the C++ that follows from the registry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tools.registry import TENSOR, Argument, Op, Registry, Step, names
+
+PREFIX = "pmo_"
+_BANNER = "// Generated from ops.yaml by tools/generate.py. Do not edit.\n// clang-format off\n"
+_ELEMENT_TYPES = {
+    "bool": "bool",
+    "int32": "int32_t",
+    "int64": "int64_t",
+    "float16": "Float16",
+    "bfloat16": "BFloat16",
+    "float32": "float",
+    "float64": "double",
+}
+# How each attribute type is held in a Call, and how Paddle and C pass it.
+_STORED_TYPES = {
+    "bool": "bool",
+    "int64_t": "int64_t",
+    "float": "float",
+    "int64_t[]": "std::vector<int64_t>",
+    "DataType": "int64_t",
+}
+
+
+def registered_name(op: Op) -> str:
+    """Paddle takes any op whose name contains "_grad" for another op's gradient."""
+    return PREFIX + op.name.replace("_grad", "_vjp")
+
+
+def _camel(name: str) -> str:
+    return "".join(word.capitalize() for word in name.split("_"))
+
+
+def _braces(items: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
+def _quoted(items: Iterable[str]) -> str:
+    return _braces(f'"{item}"' for item in items)
+
+
+def _call(head: str, arguments: Iterable[str], indent: int) -> str:
+    return head + "(" + ",".join(f"\n{' ' * (indent + 4)}{a}" for a in arguments) + ")"
+
+
+def _parameter_type(argument: Argument) -> str:
+    if argument.type == "int64_t" and argument.optional:
+        return "std::optional<int64_t>"
+    special = {
+        TENSOR: "const MetaTensor&",
+        "DataType": "DType",
+        "int64_t[]": "const std::vector<int64_t>&",
+    }
+    return special.get(argument.type, argument.type)
+
+
+def _step_arguments(op: Op, step: Step) -> list[str]:
+    values = {a.name: f"call.inputs[{i}]" for i, a in enumerate(op.inputs)}
+    for i, attribute in enumerate(op.attributes):
+        if attribute.type == "DataType":
+            getter = "GetDType"
+        else:
+            getter = (
+                "GetOptional" if attribute.optional else f"Get<{_STORED_TYPES[attribute.type]}>"
+            )
+        values[attribute.name] = f"call.{getter}({i})"
+    return [f"/*{name}=*/{values[name]}" for name in step.params] + [
+        f"/*{name}=*/&call.outputs[{i}]" for i, name in enumerate(op.outputs)
+    ]
+
+
+def infermeta_header(registry: Registry) -> str:
+    declarations: dict[str, str] = {}
+    for op in registry.values():
+        types = {argument.name: _parameter_type(argument) for argument in op.arguments}
+        parameters = [f"{types[name]} {name}" for name in op.infer_meta.params]
+        parameters += [f"MetaTensor* {name}" for name in op.outputs]
+        func = op.infer_meta.func
+        declarations.setdefault(func, _call(f"void {func}", parameters, 0) + ";\n")
+    body = "\n".join(declarations.values())
+    return f"""{_BANNER}#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace pmo {{
+
+{body}
+}}  // namespace pmo
+"""
+
+
+def ops_header(registry: Registry) -> str:
+    body = "".join(f"extern const OpDef k{_camel(name)};\n" for name in registry)
+    return f"""{_BANNER}#pragma once
+
+#include "core/op.h"
+
+namespace pmo {{
+
+{body}
+}}  // namespace pmo
+"""
+
+
+def _op_definition(op: Op) -> str:
+    name = _camel(op.name)
+    keyed_input = f"call.inputs[{names(op.inputs).index(op.data_type)}]"
+    types = [_ELEMENT_TYPES[dtype] for dtype in op.dtypes]
+    kernel = f"{_camel(op.kernel.func)}Kernel<decltype(element)>"
+    inputs = _braces(_braces([f'"{a.name}"', str(a.optional).lower()]) for a in op.inputs)
+    return f"""static void Infer{name}(Call& call) {{
+  RequireDType({keyed_input}, {_braces(f"kDTypeOf<{t}>" for t in types)});
+  {_call(op.infer_meta.func, _step_arguments(op, op.infer_meta), 2)};
+}}
+
+template <typename Context>
+static void Run{name}(const Context& ctx, Call& call) {{
+  VisitDType<{", ".join(types)}>({keyed_input}.dtype, [&](auto element) {{
+    {_call(kernel, ["ctx", *_step_arguments(op, op.kernel)], 4)};
+  }});
+}}
+
+const OpDef k{name} = {{
+    "{op.name}",
+    {inputs},
+    {_quoted(op.outputs)},
+    Infer{name},
+    Run{name}<CpuContext>,
+    PMO_IF_CUDA(Run{name}<GpuContext>)}};
+"""
+
+
+def ops_source(registry: Registry, kernel_headers: Sequence[str]) -> str:
+    includes = "".join(f'#include "{header}"\n' for header in kernel_headers)
+    body = "\n".join(_op_definition(op) for op in registry.values())
+    return f"""{_BANNER}#include "generated/ops.h"
+
+#include "generated/infermeta.h"
+#include "infermeta/checks.h"
+{includes}
+namespace pmo {{
+
+{body}
+}}  // namespace pmo
+"""
+
+
+def _entry_point(op: Op) -> str:
+    parameters = ["PmoRuntime* runtime", *(f"const PmoTensor* {a.name}" for a in op.inputs)]
+    values = []
+    for attribute in op.attributes:
+        name = attribute.name
+        if attribute.type == "int64_t[]":
+            parameters += [f"const int64_t* {name}", f"int64_t {name}_size"]
+            values.append(f"std::vector<int64_t>({name}, {name} + {name}_size)")
+        else:
+            parameters.append(f"{_STORED_TYPES[attribute.type]} {name}")
+            values.append(name)
+    arguments = [f"pmo::k{_camel(op.name)}", "runtime", _braces(names(op.inputs)), _braces(values)]
+    return f"""{_call(f"PMO_EXPORT int32_t {PREFIX}{op.name}", parameters, 0)} {{
+  return {_call("pmo::CallFromC", arguments, 2)};
+}}
+"""
+
+
+def entry_points(registry: Registry) -> str:
+    body = "\n".join(_entry_point(op) for op in registry.values())
+    return f'{_BANNER}#include "c_api/runtime.h"\n#include "generated/ops.h"\n\n{body}'
+
+
+def _input_names(op: Op) -> dict[str, str]:
+    return {a.name: f"{a.name}@OPTIONAL" if a.optional else a.name for a in op.inputs}
+
+
+def _registration(
+    op: Op, forward: Op, inputs: Iterable[str], outputs: Iterable[str], stand_ins: Sequence[str]
+) -> str:
+    """Registers `op` under the name of `forward`: as that op itself, or as its gradient."""
+    is_gradient = op is not forward
+    binding = f"k{_camel(forward.name)}{'Gradient' if is_gradient else 'Forward'}"
+    slots = _braces(names(forward.attributes).index(a.name) for a in op.attributes)
+    positions = _braces(names(op.inputs).index(name) for name in stand_ins)
+    emits, reads = ("{}", positions) if is_gradient else (positions, "{}")
+    attributes = _quoted(f"{a.name}: {_STORED_TYPES[a.type]}" for a in forward.attributes)
+    return f"""static const pmo::Binding {binding} = {{pmo::k{_camel(op.name)}, {slots}, {emits}, {reads}}};
+{"PD_BUILD_GRAD_OP" if is_gradient else "PD_BUILD_OP"}({registered_name(forward)})
+    .Inputs({_quoted(inputs)})
+    .Outputs({_quoted(outputs)})
+    .Attrs({attributes})
+    .PMO_SET_CALLBACKS({binding});
+"""
+
+
+def _registrations(op: Op, registry: Registry) -> list[str]:
+    inputs = _input_names(op)
+    if not op.backward:
+        return [_registration(op, op, inputs.values(), op.outputs, [])]
+    backward = registry[op.backward]
+    stand_ins = {name: f"{name}_stand_in" for name in backward.no_need_buffer}
+    available = {name: name for name in op.outputs} | inputs | stand_ins
+    available |= {f"{name}_grad": f"{name}@GRAD" for name in op.outputs}
+    return [
+        _registration(op, op, inputs.values(), [*op.outputs, *stand_ins.values()], [*stand_ins]),
+        _registration(
+            backward,
+            op,
+            [available[name] for name in names(backward.inputs)],
+            [inputs[name.removesuffix("_grad")] + "@GRAD" for name in backward.outputs],
+            [*stand_ins],
+        ),
+    ]
+
+
+def paddle_registrations(registry: Registry) -> str:
+    public = [op for op in registry.values() if op.is_public]
+    body = "\n".join(text for op in public for text in _registrations(op, registry))
+    return f'{_BANNER}#include "generated/ops.h"\n#include "paddle/adapter.h"\n\n{body}'

@@ -1,0 +1,59 @@
+"""Regenerates everything that follows from ops.yaml: `python -m tools.generate [--check]`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools import emit_cpp, emit_python
+from tools.registry import REGISTRY, ROOT, Registry, RegistryError, load_registry
+
+
+def generated_files(registry: Registry) -> dict[str, str]:
+    headers = sorted(f"kernels/{path.name}" for path in ROOT.glob("csrc/kernels/*_kernel.h"))
+    return {
+        "csrc/generated/infermeta.h": emit_cpp.infermeta_header(registry),
+        "csrc/generated/ops.h": emit_cpp.ops_header(registry),
+        "csrc/generated/ops.cc": emit_cpp.ops_source(registry, headers),
+        "csrc/c_api/entry_points.cc": emit_cpp.entry_points(registry),
+        "csrc/paddle/registrations.cc": emit_cpp.paddle_registrations(registry),
+        "paddle_moe_ops/incubate/nn/functional/__init__.py": emit_python.exports(registry),
+        "paddle_moe_ops/incubate/nn/functional/_ops.py": emit_python.functions(registry),
+        "paddle_moe_ops/_op_table.py": emit_python.table(registry),
+        "docs/api.md": emit_python.reference(registry),
+    }
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--check", action="store_true", help="write nothing; fail if a file is stale"
+    )
+    parser.add_argument("--registry", type=Path, default=REGISTRY, help="default: ops.yaml")
+    parser.add_argument("--output", type=Path, default=ROOT, help="default: the repository")
+    options = parser.parse_args(arguments)
+    try:
+        files = generated_files(load_registry(options.registry))
+    except (RegistryError, OSError) as error:
+        print(f"{options.registry.name}: {error}", file=sys.stderr)
+        return 1
+
+    stale = False
+    for name, text in files.items():
+        path = options.output / name
+        if path.exists() and path.read_text(encoding="utf-8") == text:
+            continue
+        if options.check:
+            print(f"{name} is stale; run `python -m tools.generate`", file=sys.stderr)
+            stale = True
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+            print(f"wrote {name}")
+    return int(stale)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
