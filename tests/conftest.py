@@ -1,0 +1,79 @@
+import functools
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from tests.runners import CRunner, CudaMemory, HostMemory, PaddleRunner
+from tools import c_api
+from tools.registry import ROOT
+
+HAS_PADDLE = importlib.util.find_spec("paddle") is not None
+RUNNERS = ["paddle-cpu", "paddle-gpu", "c-cpu", "c-cuda", "c-cuda-portable"]
+# Which runners each fixture stands for.
+FIXTURES = {"runner": "", "c_runner": "c-", "cuda_runner": "c-cuda"}
+
+collect_ignore = [] if HAS_PADDLE else ["binding", "tooling"]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--runner", action="append", choices=RUNNERS, help="default: all that can run here"
+    )
+    parser.addoption("--library", type=Path, help="a library from tools.c_api (default: build one)")
+    parser.addoption(
+        "--recording", type=Path, help="a step from train_lm.py --record (default: record one)"
+    )
+
+
+@functools.cache
+def available_runners():
+    runners = ["c-cpu"]
+    if HAS_PADDLE:
+        import paddle
+
+        runners.append("paddle-cpu")
+        if paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count():
+            runners.append("paddle-gpu")
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        if torch.cuda.is_available():
+            runners += ["c-cuda", "c-cuda-portable"]
+    return runners
+
+
+def pytest_generate_tests(metafunc):
+    chosen = metafunc.config.getoption("runner") or available_runners()
+    for fixture, prefix in FIXTURES.items():
+        if fixture in metafunc.fixturenames:
+            runners = [name for name in chosen if name.startswith(prefix)]
+            metafunc.parametrize(fixture, runners, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def make_runner(pytestconfig):
+    @functools.cache
+    def make(name):
+        if name.startswith("paddle"):
+            return PaddleRunner("cpu" if name == "paddle-cpu" else "gpu:0")
+        cuda = "cuda" in name
+        path = pytestconfig.getoption("library") or c_api.build(ROOT / "build", cuda)
+        return CRunner(path, CudaMemory() if cuda else HostMemory(), name.endswith("portable"))
+
+    return make
+
+
+@pytest.fixture
+def runner(request, make_runner):
+    return make_runner(request.param)
+
+
+@pytest.fixture
+def c_runner(request, make_runner):
+    return make_runner(request.param)
+
+
+@pytest.fixture
+def cuda_runner(request, make_runner):
+    return make_runner(request.param)

@@ -1,0 +1,101 @@
+"""Checks that follow from the registry, so that a new op gets them all."""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.op_test import FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
+
+each_op = pytest.mark.parametrize("op", FORWARD_OPS)
+each_op_and_dtype = pytest.mark.parametrize(
+    ("op", "dtype"), [(op, dtype) for op in FORWARD_OPS for dtype in REGISTRY[op].dtypes]
+)
+# What each output's dtype is, or the input whose dtype it takes.
+OUTPUT_DTYPES = {
+    "moe_gate_dispatch": ["x", "float32", "int32", "int64", "int32"],
+    "moe_gate_dispatch_permute": ["x", "float32", "int32", "int64", "int32"],
+    "moe_gate_dispatch_partial_nosoftmaxtopk": ["x", "float32", "int32", "int32", "int64", "int64"],
+    "moe_combine": ["x"],
+    "moe_combine_no_weight": ["x"],
+    "cal_aux_loss": ["gate_prob"] * 3,
+    "fused_rms_norm_ext": ["scale", "float32"],
+    "expand_modality_expert_id": ["expert_id"],
+    "build_src_rank_and_local_expert_id": ["int32", "int32"],
+    "int_bincount": ["x"],
+}
+
+
+@each_op_and_dtype
+@pytest.mark.parametrize("sizes", [{"hidden": 33}, {"tokens": 700, "hidden": 40}], ids=str)
+def test_matches_reference(runner, op, dtype, sizes):
+    OpTest.sample(op, dtype, **sizes).check(runner)
+
+
+@each_op
+def test_output_dtypes(runner, op):
+    case = OpTest.sample(op, REGISTRY[op].dtypes[-1])
+    expected = [case.inputs[n].dtype.name if n in case.inputs else n for n in OUTPUT_DTYPES[op]]
+    assert [array.dtype.name for array in runner.run(op, case.arguments).values()] == expected
+
+
+@each_op
+def test_no_tokens(runner, op):
+    OpTest.sample(op, tokens=0).check(runner)
+
+
+@each_op_and_dtype
+def test_misaligned_inputs(c_runner, op, dtype):
+    OpTest.sample(op, dtype, hidden=64).check(c_runner, shift=1)
+
+
+@each_op
+def test_inputs_are_not_modified(c_runner, op):
+    case = OpTest.sample(op)
+    inputs = {name: value for name, value in case.inputs.items() if value is not None}
+    tensors = c_runner.upload(inputs)
+    c_runner.library.call(op, **case.arguments | tensors)
+    assert_same_bits(c_runner.download(tensors), inputs)
+
+
+@each_op
+def test_same_bits_on_every_run(runner, op):
+    case = OpTest.sample(op, tokens=3000, hidden=64, k=4)
+    outputs = runner.run(op, case.arguments)
+    output_grads = case.output_grads(outputs)
+    grads = output_grads and runner.run_autograd(op, case.arguments, output_grads)
+    for _ in range(3):
+        assert_same_bits(runner.run(op, case.arguments), outputs)
+        if grads:
+            assert_same_bits(runner.run_autograd(op, case.arguments, output_grads), grads)
+
+
+@each_op
+def test_dtype_without_kernel(runner, op):
+    case = OpTest.sample(op)
+    name = REGISTRY[op].data_type
+    wrong = case.given(**{name: case.inputs[name].astype(np.float32).astype(bool)})
+    wrong.check_raises(runner, TypeError, f"{name} must have dtype")
+
+
+@each_op
+@settings(
+    max_examples=15,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(data=st.data())
+def test_random_sizes(runner, op, data):
+    experts = data.draw(st.integers(1, 70), "experts")
+    case = OpTest.sample(
+        op,
+        data.draw(st.sampled_from(REGISTRY[op].dtypes), "dtype"),
+        tokens=data.draw(st.integers(0, 400), "tokens"),
+        hidden=data.draw(st.integers(1, 40), "hidden") * data.draw(st.sampled_from([1, 8])),
+        experts=experts,
+        k=data.draw(st.integers(1, min(experts, 11)), "k"),
+        seed=data.draw(st.integers(0, 1000), "seed"),
+    )
+    case.check(runner)

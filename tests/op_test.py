@@ -1,0 +1,149 @@
+"""The base of every operator test: declare inputs and attributes, then check."""
+
+from dataclasses import dataclass, field, replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from paddle_moe_ops import _reference
+from paddle_moe_ops._reference.arrays import FLOATS, assert_matches, is_float
+from paddle_moe_ops._reference.gradients import expected_gradients, raw_gradient_arguments
+from paddle_moe_ops._reference.samples import Sampler
+from tools.registry import differentiable_outputs, load_registry, names
+
+REGISTRY = load_registry()
+FORWARD_OPS = [name for name, op in REGISTRY.items() if op.is_public and not name.endswith("_grad")]
+PARTIAL = "moe_gate_dispatch_partial_nosoftmaxtopk"
+DISPATCH_OPS = ["moe_gate_dispatch", "moe_gate_dispatch_permute", PARTIAL]
+COMBINE_OPS = ["moe_combine", "moe_combine_no_weight"]
+
+each_float = pytest.mark.parametrize("dtype", FLOATS)
+
+
+def f32(values):
+    return np.array(values, np.float32)
+
+
+def i32(values):
+    return np.array(values, np.int32)
+
+
+def i64(values):
+    return np.array(values, np.int64)
+
+
+def assert_same_bits(actual, expected):
+    assert list(actual) == list(expected)
+    for name, array in actual.items():
+        assert array.dtype == expected[name].dtype and array.shape == expected[name].shape, name
+        assert array.tobytes() == expected[name].tobytes(), name
+
+
+def assert_literal(actual, expected):
+    """Compares with values worked out by hand, which may be written flat."""
+    for name, values in expected.items():
+        np.testing.assert_allclose(
+            actual[name].astype(np.float64).ravel(),
+            np.ravel(values),
+            rtol=1e-6,
+            atol=1e-7,
+            err_msg=name,
+        )
+
+
+@dataclass(frozen=True)
+class OpTest:
+    op: str
+    inputs: dict
+    attrs: dict = field(default_factory=dict)
+
+    @classmethod
+    def sample(cls, op, dtype=None, **sizes):
+        """Seeded random arguments; `sizes` are the fields of Sampler."""
+        sampler = Sampler(dtype or REGISTRY[op].dtypes[0], **sizes)
+        return cls(op, {}).given(**getattr(sampler, op)())
+
+    def given(self, **changes):
+        is_input = names(REGISTRY[self.op].inputs).__contains__
+        inputs = self.inputs | {k: v for k, v in changes.items() if is_input(k)}
+        attrs = self.attrs | {k: v for k, v in changes.items() if not is_input(k)}
+        return replace(self, inputs=inputs, attrs=attrs)
+
+    @property
+    def arguments(self):
+        return self.inputs | self.attrs
+
+    def reference(self, **changes):
+        return dict(
+            zip(REGISTRY[self.op].outputs, _reference.compute(self.op, self.arguments | changes))
+        )
+
+    def check_output(self, runner, **options):
+        outputs, expected = runner.run(self.op, self.arguments, **options), self.reference()
+        assert list(outputs) == list(expected)
+        for name, array in outputs.items():
+            assert is_float(array) == is_float(expected[name]), name
+            assert_matches(array, expected[name], name)
+            if self.op in DISPATCH_OPS:  # these only move values, so they must be exact
+                np.testing.assert_array_equal(array.astype(np.float64), expected[name], name)
+        return outputs
+
+    def output_grads(self, outputs):
+        wanted = differentiable_outputs(REGISTRY[self.op], REGISTRY)
+        return {
+            name: Sampler().normal(100 + i, *outputs[name].shape, dtype=outputs[name].dtype)
+            for i, name in enumerate(wanted)
+        }
+
+    def raw_gradient(self, outputs, output_grads=None):
+        """The test of this op's *_grad function."""
+        forward = self._forward_values(outputs, output_grads or self.output_grads(outputs))
+        return OpTest(f"{self.op}_grad", {}).given(**raw_gradient_arguments(self.op, forward))
+
+    def check_grad(self, runner, output_grads=None, slope_factor=1.0, **options):
+        """Checks the outputs, autograd and the raw gradient function; returns autograd's result.
+
+        Finite differences must give `slope_factor` times the gradient; None leaves them out.
+        """
+        outputs = self.check_output(runner, **options)
+        output_grads = output_grads or self.output_grads(outputs)
+        grads = runner.run_autograd(self.op, self.arguments, output_grads, **options)
+        expected = expected_gradients(self.op, self._forward_values(outputs, output_grads))
+        assert list(grads) == list(expected)
+        for name, grad in grads.items():
+            assert grad.dtype == self.inputs[name].dtype, name
+            assert_matches(grad, expected[name], f"gradient of {name}")
+            if slope_factor is not None:
+                self._check_slope(name, grad, output_grads, slope_factor)
+        self.raw_gradient(outputs, output_grads).check_output(runner, **options)
+        return grads
+
+    def check(self, runner, **options):
+        if REGISTRY[self.op].backward:
+            return self.check_grad(runner, **options)
+        return self.check_output(runner, **options)
+
+    def check_raises(self, runner, error, message):
+        with pytest.raises(runner.type_error if error is TypeError else error) as raised:
+            runner.run(self.op, self.arguments)
+        assert f"{self.op}: " in str(raised.value)
+        assert message in str(raised.value)
+
+    def _forward_values(self, outputs, output_grads):
+        return self.arguments | outputs | {f"{name}_grad": g for name, g in output_grads.items()}
+
+    def _check_slope(self, name, grad, output_grads, factor):
+        """Central differences of the float64 forward reference, along one random direction."""
+        point = self.inputs[name].astype(np.float64)
+        # A weight of exactly 0 marks a dropped pair, so it stays. The step changes no ranking.
+        direction = Sampler("float64").normal(200, *point.shape) * (point != 0)
+        step = 1e-9 if name == "gate_logits" else 1e-6
+        ahead, behind = (self.reference(**{name: point + s * direction}) for s in (step, -step))
+        slope = sum(
+            ((ahead[output] - behind[output]) * g.astype(np.float64)).sum() / (2 * step)
+            for output, g in output_grads.items()
+        )
+        terms = factor * grad.astype(np.float64) * direction
+        precision = max(2 * float(ml_dtypes.finfo(grad.dtype).eps), 1e-5)
+        assert abs(terms.sum() - slope) <= precision * np.abs(terms).sum() + 1e-6, name
