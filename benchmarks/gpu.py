@@ -1,0 +1,113 @@
+"""Times our CUDA kernels beside their peers, and rewrites those rows of h100.json."""
+
+from __future__ import annotations
+
+import argparse
+import fnmatch
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from benchmarks import dispatch_workloads as dispatch
+from benchmarks import results_file, timing
+from benchmarks import sum_workloads as sums
+from benchmarks.workload import Workload
+from tools import c_api
+from tools.registry import ROOT
+
+_BOTH = ("dsv3", "ernie")
+_WIDTHS = ("2560", "7168", "8192")
+# Each op's shapes, and its target: the fastest peer's time over ours.
+ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], float]] = {
+    dispatch.gate_dispatch: (_BOTH, 1.25),
+    dispatch.gate_dispatch_small: (_BOTH, 1.5),
+    dispatch.gate_dispatch_grad: (_BOTH, 0.9),
+    dispatch.gate_dispatch_padded: (("ernie",), 0.8),
+    dispatch.gate_dispatch_permute: (("ernie",), 0.8),
+    dispatch.gate_dispatch_partial: (("ernie",), 0.7),
+    sums.combine: (_BOTH, 1.0),
+    sums.combine_grad: (_BOTH, 1.03),
+    sums.rms_norm: (_WIDTHS, 1.0),
+    sums.rms_norm_grad: (_WIDTHS, 1.05),
+    sums.aux_loss: (("dsv3",), 1.2),
+    sums.int_bincount: (("dsv3",), 1.5),
+}
+
+
+def _checked_replay(workload: Workload, work: timing.Work) -> timing.Work:
+    replay, outputs = timing.capture(work)
+    workload.check(*outputs)
+    return replay
+
+
+def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file.Row:
+    replays = {"ours": _checked_replay(workload, workload.ours)}
+    missing = {}
+    for name, work in workload.peers.items():
+        try:
+            replays[name] = _checked_replay(workload, work)
+        except Exception as error:  # a peer that is absent or wrong must not end the run
+            missing[name] = traceback.format_exception_only(type(error), error)[0].strip()[:200]
+            print(f"  {name} is missing: {missing[name]}", file=sys.stderr)
+    times = {name: round(us, 2) for name, us in timing.median_us(replays, repeats).items()}
+    ours = times.pop("ours")
+    if not workload.peers:
+        times["copy"] = round(workload.min_bytes / copy_rate, 2)
+    peer = min(times, key=times.__getitem__, default=None)
+    return {
+        "us": ours,
+        "peer": peer or "missing",
+        "peer_us": times[peer] if peer else None,
+        "peers_us": times,
+        "missing_peers": missing,
+        "bytes": workload.min_bytes,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "output", type=Path, help="folder for h100.json, usually benchmarks/results"
+    )
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="OP", help="such as 'combine*'")
+    parser.add_argument(
+        "--library", type=Path, help="a library from tools.c_api (default: build one)"
+    )
+    parser.add_argument("--commit", default=results_file.current_commit(), help="what was built")
+    parser.add_argument("--repeats", type=int, default=101)
+    options = parser.parse_args()
+    for pattern in options.only:
+        if not fnmatch.filter([op.__name__ for op in ROWS], pattern):
+            parser.error(f"{pattern!r} matches none of {', '.join(op.__name__ for op in ROWS)}")
+
+    path = options.library or c_api.build(ROOT / "build", cuda=True)
+    library = c_api.Library(path, c_api.TorchMemory())
+    copy_rate = timing.copy_bytes_per_us(options.repeats)
+    run = {
+        "card": torch.cuda.get_device_name(),
+        "commit": options.commit,
+        "torch": torch.__version__,
+        "copy_gb_per_s": round(copy_rate / 1000),
+        "launch_floor_us": round(timing.launch_floor_us(options.repeats), 2),
+    }
+    print(run)
+    for op, (shapes, target) in ROWS.items():
+        if not any(fnmatch.fnmatch(op.__name__, pattern) for pattern in options.only):
+            continue
+        for shape in shapes:
+            torch.manual_seed(0)
+            row = _measure(op(library, shape), copy_rate, options.repeats)
+            ratio = f"{row['peer_us'] / row['us']:.2f}" if row["peer_us"] else "-"
+            print(
+                f"{op.__name__} {shape}: {row['us']} us, {ratio} (target {target}), {row['peers_us']}",
+                flush=True,
+            )
+            row = {"op": op.__name__, "shape": shape, **row, "target": target, **run}
+            results_file.update("h100.json", [row], options.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""How GPU work is timed."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+Work = Callable[[], Any]
+
+_FLUSH_BYTES = 256 << 20
+_COPY_BYTES = 1 << 30
+
+
+def capture(work: Work) -> tuple[Work, Any]:
+    """Returns the replay of a CUDA graph of `work`, and the outputs of one replay."""
+    for _ in range(2):  # compiles and autotunes
+        work()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = work()
+    graph.replay()
+    return graph.replay, outputs
+
+
+def median_us(works: Mapping[str, Work], repeats: int) -> dict[str, float]:
+    """Times the works in turn, each from an L2 cache that has just been overwritten."""
+    flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    events: dict[str, list[Any]] = {name: [] for name in works}
+    for _ in range(repeats):
+        for name, work in works.items():
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            flush.fill_(1)
+            start.record()
+            work()
+            end.record()
+            events[name].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        name: 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs)
+        for name, pairs in events.items()
+    }
+
+
+def copy_bytes_per_us(repeats: int) -> float:
+    """Bytes read plus bytes written. Not in a graph, where the same copy is a fifth slower."""
+    source = torch.randint(0, 256, [_COPY_BYTES], dtype=torch.uint8, device="cuda")
+    destination = torch.empty_like(source)
+    return 2 * _COPY_BYTES / median_us({"copy": lambda: destination.copy_(source)}, repeats)["copy"]
+
+
+def launch_floor_us(repeats: int) -> float:
+    """What this method reports for a kernel that does nothing to speak of."""
+    element = torch.zeros(1, device="cuda")
+    return median_us({"floor": capture(element.zero_)[0]}, repeats)["floor"]

@@ -1,0 +1,73 @@
+"""What one row of the benchmark consists of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from benchmarks.timing import Work
+
+Tensor = Any
+
+
+class Model(NamedTuple):
+    tokens: int
+    hidden: int
+    experts: int
+    k: int
+
+
+MODELS = {"dsv3": Model(8192, 7168, 256, 8), "ernie": Model(8192, 2560, 64, 6)}
+
+
+@dataclass
+class Workload:
+    """Ours and each peer return the same tensors, which `check` must accept."""
+
+    ours: Work
+    check: Callable[..., None]
+    min_bytes: int
+    peers: dict[str, Work] = field(default_factory=dict)  # none: the peer is a plain copy
+
+
+def randn(*shape: int) -> Tensor:
+    return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
+
+
+def gate_probs(model: Model) -> Tensor:
+    return torch.randn(model.tokens, model.experts, device="cuda").softmax(-1)
+
+
+def size_of(*tensors: Tensor) -> int:
+    return sum(int(tensor.nbytes) for tensor in tensors)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    return torch.compile(function, dynamic=False, options={"coordinate_descent_tuning": True})
+
+
+def require(holds: Any, what: str) -> None:
+    if not holds:
+        raise AssertionError(what)
+
+
+def close_to(*expected: Tensor) -> Callable[..., None]:
+    """A check of every element against float32 results, to about one bfloat16 step."""
+
+    def check(*outputs: Tensor) -> None:
+        require(len(outputs) == len(expected), "the number of outputs differs")
+        for output, wanted in zip(outputs, expected):
+            tolerance = 2**-7 if output.dtype == torch.bfloat16 else 1e-4
+            typical = float(wanted.float().square().mean().sqrt())
+            torch.testing.assert_close(
+                output.float(), wanted.float(), rtol=tolerance, atol=tolerance * typical
+            )
+
+    return check
+
+
+def pick(outputs: dict[str, Tensor], names: Sequence[str]) -> tuple[Tensor, ...]:
+    return tuple(outputs[name] for name in names)
