@@ -62,10 +62,10 @@ int32_t CallFromC(const OpDef& op, PmoRuntime* runtime,
     call.attributes = std::move(attributes);
     Run(op, *runtime, call);
     return 0;
-  } catch (const std::exception& failure) {
-    std::snprintf(runtime->error, sizeof(runtime->error), "%s: %s", op.name, failure.what());
-    const auto* error = dynamic_cast<const Error*>(&failure);
-    return static_cast<int32_t>(error ? error->kind() : ErrorKind::kRuntime);
+  } catch (...) {
+    const auto [kind, message] = CurrentFailure(op.name);
+    std::snprintf(runtime->error, sizeof(runtime->error), "%s", message.c_str());
+    return static_cast<int32_t>(kind);
   }
 }
 

@@ -28,8 +28,6 @@ struct PmoRuntime {
 };
 }
 
-#define PMO_EXPORT extern "C" __attribute__((visibility("default")))
-
 namespace pmo {
 
 // Returns 0, or an ErrorKind with its message in runtime->error. A null input is absent.

@@ -7,7 +7,7 @@
 
 namespace pmo {
 
-enum class ErrorKind { kValue = 1, kType = 2, kRuntime = 3 };
+enum class ErrorKind { kNone, kValue, kType, kRuntime };
 
 class Error : public std::runtime_error {
  public:
@@ -17,6 +17,22 @@ class Error : public std::runtime_error {
  private:
   ErrorKind kind_;
 };
+
+struct Failure {
+  ErrorKind kind = ErrorKind::kNone;
+  std::string message;
+};
+
+// Describes the exception being handled.
+inline Failure CurrentFailure(const std::string& op) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return {error.kind(), op + ": " + error.what()};
+  } catch (const std::exception& error) {
+    return {ErrorKind::kRuntime, op + ": " + error.what()};
+  }
+}
 
 template <typename... Parts>
 [[noreturn]] void Fail(ErrorKind kind, const Parts&... parts) {

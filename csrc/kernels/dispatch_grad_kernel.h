@@ -12,6 +12,13 @@ template <typename T, typename Context>
 void DispatchGrad(const Context& ctx, RowTerms<float> terms, const Tensor& weights,
                   const Tensor& scatter_index, const int32_t* expert_id, const Tensor& y_grad,
                   const Tensor& weights_out_grad, Tensor* x_grad, Tensor* weights_grad) {
+  if (weights_out_grad.present) {
+    ScatterWeightGrad(
+        ctx, {PairsOf(weights), weights.data<float>(), weights_out_grad.data<float>(), expert_id,
+              static_cast<int32_t>(weights_grad->dim(1)), weights_grad->data<float>()});
+  } else {
+    FillZero(ctx, weights_grad);
+  }
   if (y_grad.present) {
     terms.pairs = PairsOf(weights);
     terms.weights = weights.data<float>();
@@ -22,13 +29,6 @@ void DispatchGrad(const Context& ctx, RowTerms<float> terms, const Tensor& weigh
     SumRows(ctx, RowSum<T, float>{terms, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
   } else {
     FillZero(ctx, x_grad);
-  }
-  if (weights_out_grad.present) {
-    ScatterWeightGrad(
-        ctx, {PairsOf(weights), weights.data<float>(), weights_out_grad.data<float>(), expert_id,
-              static_cast<int32_t>(weights_grad->dim(1)), weights_grad->data<float>()});
-  } else {
-    FillZero(ctx, weights_grad);
   }
 }
 

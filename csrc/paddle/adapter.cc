@@ -3,22 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "paddle/common/enforce.h"
+#include "paddle/errors.h"
 #include "paddle/phi/api/include/api.h"
-#include "paddle/phi/core/dense_tensor.h"
-#include "paddle/phi/core/enforce.h"
 
 namespace pmo {
 namespace {
-
-// Paddle 2 has no error that reaches Python as a TypeError.
-#if PMO_PADDLE_MAJOR >= 3
-using PaddleError = common::enforce::EnforceNotMet;
-#define PMO_TYPE_ERROR phi::errors::InvalidType
-#else
-using PaddleError = phi::enforce::EnforceNotMet;
-#define PMO_TYPE_ERROR phi::errors::InvalidArgument
-#endif
 
 constexpr std::pair<DType, paddle::DataType> kDataTypes[] = {
     {DType::kUnknown, paddle::DataType::UNDEFINED}, {DType::kBool, paddle::DataType::BOOL},
@@ -49,23 +38,6 @@ Attribute FromPaddle(const paddle::any& value) {
   return paddle::any_cast<std::vector<int64_t>>(value);
 }
 
-// Any exception but Paddle's own would abort the interpreter.
-template <typename Body>
-auto WithPaddleErrors(const OpDef& op, Body&& body) {
-  try {
-    return body();
-  } catch (const Error& error) {
-    const std::string message = std::string(op.name) + ": " + error.what();
-    if (error.kind() == ErrorKind::kRuntime) PADDLE_THROW(phi::errors::Unavailable("%s", message));
-    if (error.kind() == ErrorKind::kType) PADDLE_THROW(PMO_TYPE_ERROR("%s", message));
-    PADDLE_THROW(phi::errors::InvalidArgument("%s", message));
-  } catch (const PaddleError&) {
-    throw;
-  } catch (const std::exception& error) {
-    PADDLE_THROW(phi::errors::Unavailable("%s: %s", op.name, error.what()));
-  }
-}
-
 Call NewCall(const Binding& binding, const Attributes& attributes) {
   Call call;
   call.inputs.resize(binding.op.inputs.size());
@@ -79,6 +51,10 @@ void SetShape(const Binding& binding, int index, std::vector<int64_t> shape, Ten
   if (std::count(stand_ins.begin(), stand_ins.end(), index)) shape.erase(shape.begin());
   input->shape = Shape(std::move(shape));
   input->has_shape = true;
+}
+
+size_t OutputCount(const Binding& binding) {
+  return binding.op.outputs.size() + binding.emits_stand_in.size();
 }
 
 std::vector<int64_t> StandInShape(const Tensor& input) {
@@ -109,13 +85,12 @@ class PaddleAllocator : public Allocator {
 
  private:
   paddle::Tensor Empty(const std::vector<int64_t>& shape, paddle::DataType dtype) const {
-    if (!std::count(shape.begin(), shape.end(), 0)) {
+    if (PMO_PADDLE_MAJOR >= 3 || !std::count(shape.begin(), shape.end(), 0)) {
       return paddle::experimental::empty(shape, dtype, place_);
     }
-    // Paddle takes an output without memory for one that the op forgot to write.
-    paddle::Tensor tensor = paddle::experimental::empty({1}, dtype, place_);
-    static_cast<phi::DenseTensor*>(tensor.impl().get())->Resize(phi::make_ddim(shape));
-    return tensor;
+    // Paddle 2 takes an output without memory for one that the op forgot to write.
+    return paddle::experimental::as_strided(paddle::experimental::empty({1}, dtype, place_), shape,
+                                            std::vector<int64_t>(shape.size(), 1), 0);
   }
 
   paddle::Place place_;
@@ -165,50 +140,52 @@ void RunOnDevice(const OpDef& op, const paddle::Tensor& anchor, Allocator& alloc
 
 }  // namespace
 
-void RunKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx) {
-  WithPaddleErrors(binding.op, [&] {
-    Call call = NewCall(binding, ctx->Attrs());
-    const paddle::Tensor& anchor = ViewInputs(binding, *ctx, call);
-    PaddleAllocator allocator(anchor.place(), call, ctx);
-    RunOnDevice(binding.op, anchor, allocator, call);
-    size_t index = call.outputs.size();
-    for (int i : binding.emits_stand_in) {
-      allocator.SetOutput(index++, StandInShape(call.inputs[i]), call.inputs[i].dtype);
-    }
-  });
+void RunKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx) try {
+  Call call = NewCall(binding, ctx->Attrs());
+  const paddle::Tensor& anchor = ViewInputs(binding, *ctx, call);
+  PaddleAllocator allocator(anchor.place(), call, ctx);
+  RunOnDevice(binding.op, anchor, allocator, call);
+  size_t index = call.outputs.size();
+  for (int i : binding.emits_stand_in) {
+    allocator.SetOutput(index++, StandInShape(call.inputs[i]), call.inputs[i].dtype);
+  }
+} catch (...) {
+  RethrowAsPaddleError(binding.op.name);
 }
 
-Shapes InferShapes(const Binding& binding, const Shapes& inputs, const Attributes& attributes) {
-  return WithPaddleErrors(binding.op, [&] {
-    Call call = NewCall(binding, attributes);
-    for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
-      // None and a 0-D tensor look alike here.
-      call.inputs[i].present = !binding.op.inputs[i].optional || !inputs.at(i).empty();
-      if (call.inputs[i].present) SetShape(binding, i, inputs.at(i), &call.inputs[i]);
-    }
-    InferOutputs(binding.op, call);
-    Shapes shapes;
-    for (const Tensor& output : call.outputs) shapes.push_back(output.shape);
-    for (int i : binding.emits_stand_in) shapes.push_back(StandInShape(call.inputs[i]));
-    return shapes;
-  });
+Shapes InferShapes(const Binding& binding, const Shapes& inputs, const Attributes& attributes) try {
+  Call call = NewCall(binding, attributes);
+  for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
+    // None and a 0-D tensor look alike here.
+    call.inputs[i].present = !binding.op.inputs[i].optional || !inputs.at(i).empty();
+    if (call.inputs[i].present) SetShape(binding, i, inputs.at(i), &call.inputs[i]);
+  }
+  InferOutputs(binding.op, call);
+  Shapes shapes;
+  for (const Tensor& output : call.outputs) shapes.push_back(output.shape);
+  for (int i : binding.emits_stand_in) shapes.push_back(StandInShape(call.inputs[i]));
+  return shapes;
+} catch (...) {
+  KeepInferenceError(binding.op.name);
+  return Shapes(OutputCount(binding), {0});
 }
 
 DataTypes InferDataTypes(const Binding& binding, const DataTypes& inputs,
-                         const Attributes& attributes) {
-  return WithPaddleErrors(binding.op, [&] {
-    Call call = NewCall(binding, attributes);
-    for (size_t i = 0; i < call.inputs.size(); ++i) {
-      call.inputs[i].dtype = FromPaddle(inputs.at(i), binding.op.inputs[i].name);
-      call.inputs[i].present =
-          !binding.op.inputs[i].optional || call.inputs[i].dtype != DType::kUnknown;
-    }
-    InferOutputs(binding.op, call);
-    DataTypes dtypes;
-    for (const Tensor& output : call.outputs) dtypes.push_back(ToPaddle(output.dtype));
-    for (int i : binding.emits_stand_in) dtypes.push_back(inputs[i]);
-    return dtypes;
-  });
+                         const Attributes& attributes) try {
+  Call call = NewCall(binding, attributes);
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    Tensor& input = call.inputs[i];
+    input.dtype = FromPaddle(inputs.at(i), binding.op.inputs[i].name);
+    input.present = !binding.op.inputs[i].optional || input.dtype != DType::kUnknown;
+  }
+  InferOutputs(binding.op, call);
+  DataTypes dtypes;
+  for (const Tensor& output : call.outputs) dtypes.push_back(ToPaddle(output.dtype));
+  for (int i : binding.emits_stand_in) dtypes.push_back(inputs[i]);
+  return dtypes;
+} catch (...) {
+  KeepInferenceError(binding.op.name);
+  return DataTypes(OutputCount(binding), paddle::DataType::FLOAT32);
 }
 
 }  // namespace pmo

@@ -22,11 +22,14 @@ struct RowScatter {
 
 inline RowScatter ScatterByPlan(const RowPlan& plan, const Tensor& x, Tensor* y) {
   const int32_t local_experts = plan.layout.end_expert - plan.layout.first_expert;
+  // With even routing, a token then has fewer than two local pairs on average.
+  const bool sparse =
+      local_experts < plan.experts && int64_t{local_experts} * plan.pairs.k / 2 < plan.experts;
   return {plan.pairs,
           plan.rows,
           plan.gaps,
           plan.gaps ? local_experts : 0,
-          local_experts < plan.experts,
+          sparse,
           x.memory,
           y->memory,
           y->shape.Product(y->rank() - 1),

@@ -37,7 +37,7 @@ struct RowTerms {
 };
 
 // out[s] = sum over j of factor(s, j) * rows[row(s, j)], in ascending j. A term of factor 0 is not
-// read.
+// read. The inputs are inputs of the op: on a GPU they are read while an earlier kernel still runs.
 template <typename T, typename W>
 struct RowSum {
   RowTerms<W> terms;

@@ -6,7 +6,6 @@
 namespace pmo {
 
 // out[s, c] = sum of weights_grad[s, j] over the j with weights[s, j] != 0 and column(s, j) = c.
-// The inputs are inputs of the op: on a GPU they are read while an earlier kernel still runs.
 struct WeightGrad {
   PairCount pairs;
   const float* weights;       // [tokens, k]

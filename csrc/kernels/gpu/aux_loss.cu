@@ -12,6 +12,7 @@ namespace {
 using namespace gpu;
 
 constexpr int kThreads = 256;
+constexpr int kRows = 16;  // in flight for each thread
 constexpr int kBlocksPerMultiprocessor = 8;
 
 // Lays a grid over a [rows, columns] table so that a thread stays in its column as it moves down.
@@ -21,8 +22,8 @@ struct TableWalk {
   explicit TableWalk(int64_t columns) : threads_across(1) {
     while (threads_across < Min<int64_t>(columns, kThreads)) threads_across *= 2;
   }
-  int64_t Blocks(const GpuContext& ctx, int64_t rows, int rows_per_thread) const {
-    return Min<int64_t>(CeilDiv(rows, kThreads / threads_across * rows_per_thread),
+  int64_t Blocks(const GpuContext& ctx, int64_t rows) const {
+    return Min<int64_t>(CeilDiv(rows, kThreads / threads_across * kRows),
                         kBlocksPerMultiprocessor * ctx.multiprocessors());
   }
   PMO_DEVICE int FirstColumn() const { return threadIdx.x & (threads_across - 1); }
@@ -44,7 +45,7 @@ __global__ void SumCountsKernel(const int64_t* counts, int64_t rows, int32_t exp
   }
 }
 
-template <typename T, int N, int kRows>
+template <typename T, int N>
 __global__ void __launch_bounds__(kThreads, 1)
     WeightedSumKernel(const AuxLoss<T> aux, const TableWalk walk, Acc<T>* partials) {
   using P = Pack<T, N>;
@@ -64,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
         const int64_t row = first + r * walk.RowStep();
-        if (row < aux.tokens) data[r] = P::LoadOnce(aux.probs + row * aux.experts, column);
+        if (row < aux.tokens) data[r] = P::Load(aux.probs + row * aux.experts, column);
       }
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
@@ -119,16 +120,14 @@ __global__ void AuxLossGradKernel(const AuxLossGrad<T> grad, const TableWalk wal
   }
 }
 
-constexpr int kRowsPerThread = 8;
-
 const int64_t* SumCountRows(const GpuContext& ctx, const int64_t* counts, int64_t rows,
                             int32_t experts) {
   if (rows == 1) return counts;
   int64_t* totals = ctx.Scratch<int64_t>(experts);
   ClearWords(ctx, totals, experts * sizeof(int64_t));
   const TableWalk walk(experts);
-  Launch(ctx, SumCountsKernel, {walk.Blocks(ctx, rows, kRowsPerThread), kThreads}, counts, rows,
-         experts, walk, totals);
+  Launch(ctx, SumCountsKernel, {walk.Blocks(ctx, rows), kThreads}, counts, rows, experts, walk,
+         totals);
   return totals;
 }
 
@@ -140,14 +139,12 @@ void ComputeAuxLoss(const GpuContext& ctx, const AuxLoss<T>& given) {
   aux.counts = SumCountRows(ctx, given.counts, given.count_rows, given.experts);
   const auto launch = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
-    VisitAtLeast<4, 8, 16>(Tune("T_AUX_R", 8), [&](auto rows) {
-      constexpr int kRows = decltype(rows)::value;
-      const TableWalk walk(aux.experts / N);
-      const int blocks = Max<int64_t>(walk.Blocks(ctx, aux.tokens, kRows), 1);
-      Acc<T>* partials = ctx.Scratch<Acc<T>>(blocks);
-      Launch(ctx, WeightedSumKernel<T, N, kRows>, {blocks, kThreads}, aux, walk, partials);
-      Launch(ctx, FinishKernel<T>, {1, Tune("T_AUX_F", 512)}, aux, partials, blocks);
-    });
+    const TableWalk walk(aux.experts / N);
+    // At least one, since the last kernel relies on it to have waited for the counts.
+    const int blocks = Max<int64_t>(walk.Blocks(ctx, aux.tokens), 1);
+    Acc<T>* partials = ctx.Scratch<Acc<T>>(blocks);
+    Launch(ctx, WeightedSumKernel<T, N>, {blocks, kThreads}, aux, walk, partials);
+    Launch(ctx, FinishKernel<T>, {1, kThreads}, aux, partials, blocks);
   };
   VisitPackSize(aux.experts, launch, aux.probs);
 }
@@ -157,8 +154,7 @@ void ComputeAuxLossGrad(const GpuContext& ctx, const AuxLossGrad<T>& grad) {
   const auto launch = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
     const TableWalk walk(grad.experts / N);
-    Launch(ctx, AuxLossGradKernel<T, N>, {walk.Blocks(ctx, grad.tokens, kRowsPerThread), kThreads},
-           grad, walk);
+    Launch(ctx, AuxLossGradKernel<T, N>, {walk.Blocks(ctx, grad.tokens), kThreads}, grad, walk);
   };
   VisitPackSize(grad.experts, launch, grad.probs_grad);
 }

@@ -6,6 +6,7 @@
 namespace pmo::gpu {
 
 PMO_DEVICE int Lane() { return threadIdx.x % kWarpSize; }
+PMO_DEVICE LaneMask LowerLanes() { return (LaneMask{1} << Lane()) - 1; }
 PMO_DEVICE int Warp() { return threadIdx.x / kWarpSize; }
 PMO_DEVICE int WarpsPerBlock() { return blockDim.x / kWarpSize; }
 PMO_DEVICE int64_t GlobalThread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }

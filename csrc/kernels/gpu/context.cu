@@ -12,7 +12,7 @@ using namespace gpu;
 __global__ void ClearKernel(uint32_t* words, int64_t count) {
   LetNextKernelStart();
   WaitForPreviousKernel();
-  for (int64_t i = GlobalThread(); i < count; i += GridThreads()) words[i] = 0;
+  if (GlobalThread() < count) words[GlobalThread()] = 0;
 }
 
 }  // namespace
@@ -52,10 +52,10 @@ void FillZero(const GpuContext& ctx, void* memory, int64_t bytes) {
 }
 
 void gpu::ClearWords(const GpuContext& ctx, void* memory, int64_t bytes) {
-  constexpr int kThreads = 256, kWordsPerThread = 4;
+  constexpr int kThreads = 512;
   const int64_t count = bytes / sizeof(uint32_t);
-  Launch(ctx, ClearKernel, {CeilDiv(count, kThreads * kWordsPerThread), kThreads},
-         static_cast<uint32_t*>(memory), count);
+  Launch(ctx, ClearKernel, {CeilDiv(count, kThreads), kThreads}, static_cast<uint32_t*>(memory),
+         count);
 }
 
 }  // namespace pmo

@@ -12,6 +12,7 @@ using namespace gpu;
 
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
+constexpr int kWords = 2;
 constexpr int kMaxPairs = 2048;
 constexpr int kMaxChoices = 32;
 constexpr int kMaxExperts = 1024;
@@ -64,7 +65,7 @@ PMO_DEVICE void StageQueues(const RowPlan& plan, int32_t* queues) {
 
 // Token blocks come first, `pieces` for each row. Then each expert gets `stripes` warps, which
 // share the zeroing of its gap.
-template <typename W, int kWords>
+template <typename W>
 __global__ void __launch_bounds__(kThreads, 1)
     FewPairsKernel(const RowPlan plan, const RowScatter scatter, const Divisor pieces,
                    const Divisor stripes) {
@@ -105,25 +106,19 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace
 
 void PlanAndScatterRows(const GpuContext& ctx, const RowPlan& plan, const RowScatter& scatter) {
-  if (plan.pairs.total() > kMaxPairs || plan.pairs.k > kMaxChoices || plan.experts > kMaxExperts ||
-      !Tune("T_FEW", 1)) {
+  if (plan.pairs.total() > kMaxPairs || plan.pairs.k > kMaxChoices || plan.experts > kMaxExperts) {
     PlanRows(ctx, plan);
     return ScatterRows(ctx, scatter);
   }
-  constexpr int kZeroWarpsPerMultiprocessor = 16;
-  const int64_t most_stripes =
-      CeilDiv(kZeroWarpsPerMultiprocessor * ctx.multiprocessors(), plan.experts);
-  const int stripes = plan.gaps ? most_stripes : 1;
+  constexpr int kZeroWarpsPerMultiprocessor = 8;
+  const int stripes =
+      plan.gaps ? CeilDiv(kZeroWarpsPerMultiprocessor * ctx.multiprocessors(), plan.experts) : 1;
   VisitWord(scatter, [&](auto word) {
-    using W = decltype(word);
-    VisitAtLeast<1, 2, 4>(Tune("T_FEW_U", 4), [&](auto words) {
-      constexpr int kWords = decltype(words)::value;
-      const int64_t pieces =
-          Max<int64_t>(CeilDiv(scatter.row_bytes, sizeof(W) * kWords * kThreads), 1);
-      const int64_t blocks = plan.pairs.tokens * pieces + CeilDiv(plan.experts * stripes, kWarps);
-      Launch(ctx, FewPairsKernel<W, kWords>, {blocks, kThreads}, plan, scatter,
-             PiecesPerToken(plan.pairs.tokens, pieces), Divisor(stripes));
-    });
+    const int64_t pieces =
+        Max<int64_t>(CeilDiv(scatter.row_bytes, sizeof(word) * kWords * kThreads), 1);
+    const int64_t blocks = plan.pairs.tokens * pieces + CeilDiv(plan.experts * stripes, kWarps);
+    Launch(ctx, FewPairsKernel<decltype(word)>, {blocks, kThreads}, plan, scatter,
+           PiecesPerToken(plan.pairs.tokens, pieces), Divisor(stripes));
   });
 }
 

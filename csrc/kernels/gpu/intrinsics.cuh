@@ -81,42 +81,6 @@ PMO_DEVICE uint32_t NarrowTwo(float low, float high) {
 
 // ---- Global memory
 
-#ifndef LD
-#define LD 0
-#endif
-#ifndef ST
-#define ST 0
-#endif
-
-// For data that is read once: it leaves the cache first, so that the output can stay.
-template <typename Word>
-PMO_DEVICE Word LoadOnce(const Word* source) {
-#if LD == 1
-  return __ldcs(source);
-#elif LD == 2
-  if constexpr (sizeof(Word) == 16) {
-    Word w;
-    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
-                 : "l"(source));
-    return w;
-  } else {
-    return *source;
-  }
-#else
-  return *source;
-#endif
-}
-
-template <typename Word>
-PMO_DEVICE void StoreOnce(Word* destination, Word word) {
-#if ST == 1
-  __stcs(destination, word);
-#else
-  *destination = word;
-#endif
-}
-
 PMO_DEVICE uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
@@ -125,16 +89,9 @@ PMO_DEVICE uint32_t SharedAddress(const void* pointer) {
 template <typename Word>
 PMO_DEVICE void StartCopy(Word* shared, const Word* source) {
   if constexpr (sizeof(Word) == 16) {
-#if LD == 1
-    asm volatile(
-        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
-        "l"(source), "l"(0x12F0000000000000ull)
-        : "memory");
-#else
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(SharedAddress(shared)),
                  "l"(source)
                  : "memory");
-#endif
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(SharedAddress(shared)),
                  "l"(source), "n"(sizeof(Word))
@@ -153,19 +110,6 @@ PMO_DEVICE void WaitForCopies() {
 PMO_DEVICE void LetNextKernelStart() { PMO_HOPPER_ASM("griddepcontrol.launch_dependents;"); }
 PMO_DEVICE void WaitForPreviousKernel() { PMO_HOPPER_ASM("griddepcontrol.wait;" :: : "memory"); }
 
-// ---- Clusters. Hopper only.
-
-PMO_DEVICE void ArriveInCluster() { PMO_HOPPER_ASM("barrier.cluster.arrive;" :: : "memory"); }
-PMO_DEVICE void WaitForCluster() { PMO_HOPPER_ASM("barrier.cluster.wait;" :: : "memory"); }
-
-// Adds to this shared variable as the cluster's first block holds it.
-PMO_DEVICE void AddInFirstBlock(uint32_t* shared, uint32_t value) {
-  PMO_HOPPER_ASM(
-      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, 0;"
-      "  red.relaxed.cluster.shared::cluster.add.u32 [remote], %1; }" ::"r"(SharedAddress(shared)),
-      "r"(value) : "memory");
-}
-
 // ---- Bulk copies. Hopper only; addresses and sizes are multiples of 16.
 
 // One thread starts the block's only load; any thread may then wait for it, after a barrier.
@@ -174,14 +118,10 @@ PMO_DEVICE void StartBulkLoad(void* shared, const void* source, uint32_t bytes, 
       "mbarrier.init.shared::cta.b64 [%3], 1;"
       "fence.proxy.async.shared::cta;"
       "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;"
-#if LD == 1
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], "
-      "[%1], %2, [%3], 0x12F0000000000000;"
-#else
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-#endif
-      ::"r"(SharedAddress(shared)),
-      "l"(source), "r"(bytes), "r"(SharedAddress(arrival)) : "memory");
+      :
+      : "r"(SharedAddress(shared)), "l"(source), "r"(bytes), "r"(SharedAddress(arrival))
+      : "memory");
 }
 PMO_DEVICE void WaitForBulkLoad(uint64_t* arrival) {
   PMO_HOPPER_ASM(
@@ -189,15 +129,8 @@ PMO_DEVICE void WaitForBulkLoad(uint64_t* arrival) {
       "  @!done bra AGAIN; }" ::"r"(SharedAddress(arrival)) : "memory");
 }
 PMO_DEVICE void StartBulkStore(void* destination, const void* shared, uint32_t bytes) {
-#if ST == 1
-  PMO_HOPPER_ASM(
-      "cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, "
-      "0x12F0000000000000;" ::"l"(destination),
-      "r"(SharedAddress(shared)), "r"(bytes) : "memory");
-#else
-  PMO_HOPPER_ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(destination),
+  PMO_HOPPER_ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" : : "l"(destination),
                  "r"(SharedAddress(shared)), "r"(bytes) : "memory");
-#endif
 }
 // Waits until this thread's bulk stores have read their shared memory.
 PMO_DEVICE void WaitForBulkStores() {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kernels/gpu/intrinsics.cuh"
-#include "kernels/gpu/tune.h"
 
 namespace pmo::gpu {
 
@@ -56,7 +55,7 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters...), const LaunchSh
   config.stream = StreamOf(ctx);
   config.attrs = attributes;
   // CUDA graphs can hold this overlap from 12.3 on.
-  if (ctx.Enqueue(/*kernel=*/true) && ctx.hopper() && CUDART_VERSION >= 12030 && Tune("T_PDL", 1)) {
+  if (ctx.Enqueue(/*kernel=*/true) && ctx.hopper() && CUDART_VERSION >= 12030) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
   }

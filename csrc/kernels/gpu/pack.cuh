@@ -35,12 +35,7 @@ struct Pack {
     return reinterpret_cast<const Bits*>(row) + index;
   }
   PMO_DEVICE static Pack Load(const T* row, int64_t index) { return {*At(row, index)}; }
-  PMO_DEVICE static Pack LoadOnce(const T* row, int64_t index) {
-    return {gpu::LoadOnce(At(row, index))};
-  }
-  PMO_DEVICE void Store(T* row, int64_t index) const {
-    StoreOnce(reinterpret_cast<Bits*>(row) + index, bits);
-  }
+  PMO_DEVICE void Store(T* row, int64_t index) const { reinterpret_cast<Bits*>(row)[index] = bits; }
 
   PMO_DEVICE Values Widen() const {
     Values values;

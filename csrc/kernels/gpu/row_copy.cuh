@@ -26,7 +26,7 @@ class RowPiece {
     const W* source = static_cast<const W*>(scatter.source) + token * row_words_ + first;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      if (Holds(i)) words_[i] = LoadOnce(source + i * stride);
+      if (Holds(i)) words_[i] = source[i * stride];
     }
   }
 
@@ -35,7 +35,7 @@ class RowPiece {
     W* destination = static_cast<W*>(scatter.destination) + row * row_words_ + first_;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      if (Holds(i)) StoreOnce(destination + i * stride_, words_[i]);
+      if (Holds(i)) destination[i * stride_] = words_[i];
     }
   }
 
@@ -56,7 +56,7 @@ PMO_DEVICE void ZeroRows(const RowScatter& scatter, int64_t first, int32_t end, 
   for (int64_t row = first; row < end; row += step) {
     W* destination = static_cast<W*>(scatter.destination) + row * row_words;
 #pragma unroll 1
-    for (int64_t i = Lane(); i < row_words; i += kWarpSize) StoreOnce(destination + i, W{});
+    for (int64_t i = Lane(); i < row_words; i += kWarpSize) destination[i] = W{};
     if (scatter.row_token && Lane() == 0) scatter.row_token[row] = scatter.pairs.tokens;
   }
 }

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) {
     const int column = p * blockDim.x + threadIdx.x;
-    if (column < packs) held[p] = PackX::LoadOnce(x, column);
+    if (column < packs) held[p] = PackX::Load(x, column);
   }
   Real squares = 0;
   const auto add_squares = [&](const PackX& pack) {
@@ -71,12 +71,12 @@ template <typename X, typename Y>
 void NormalizeRows(const GpuContext& ctx, const RowNorm<X, Y>& norm) {
   const auto launch = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
-    VisitAtLeast<1, 2, 4>(Tune("T_N_U", 2), [&](auto packs) {
+    // Two packs a thread measure fastest; four only keep a wider row from being read twice.
+    VisitAtLeast<2, 4>(CeilDiv(norm.width / N, kMaxThreads), [&](auto packs) {
       constexpr int kPacks = decltype(packs)::value;
       Launch(ctx, RowNormKernel<X, Y, N, kPacks>,
-             {norm.rows, ThreadsFor(CeilDiv(norm.width / N, kPacks), kMaxThreads),
-              Tune("T_N_SMEM", 0)},
-             norm, Acc<X>{1} / norm.width);
+             {norm.rows, ThreadsFor(CeilDiv(norm.width / N, kPacks), kMaxThreads)}, norm,
+             Acc<X>{1} / norm.width);
     });
   };
   VisitPackSize(norm.width, launch, norm.x, norm.scale, norm.y);

@@ -14,22 +14,22 @@ namespace {
 using namespace gpu;
 
 constexpr int kMaxThreads = 512;
-constexpr int kMaxPacks = 4;
+constexpr int kStages = 2;
 
-// Each thread stages and reads only its own packs, so the stages need no barrier.
+// Each thread kStages and reads only its own packs, so the stages need no barrier.
 template <typename X, typename Y, int N, int kPacks>
 __global__ void __launch_bounds__(kMaxThreads)
-    StreamedGradKernel(const RowNormGrad<X, Y> grad, Acc<X>* shares, int stages) {
+    StreamedGradKernel(const RowNormGrad<X, Y> grad, Acc<X>* shares) {
   using Real = Acc<X>;
   using PackX = Pack<X, N>;
   using PackY = Pack<Y, N>;
   extern __shared__ __align__(16) char staging[];
-  __shared__ Real slots[2][kWarpSize];
+  __shared__ Real slots[kStages][kWarpSize];
   LetNextKernelStart();
   WaitForPreviousKernel();
   const int packs = grad.width / N, stage_packs = kPacks * blockDim.x;
   auto* staged_x = reinterpret_cast<typename PackX::Bits*>(staging);
-  auto* staged_y_grad = reinterpret_cast<typename PackY::Bits*>(staged_x + stages * stage_packs);
+  auto* staged_y_grad = reinterpret_cast<typename PackY::Bits*>(staged_x + kStages * stage_packs);
   const auto for_each_pack = [&](const auto& visit) {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
@@ -48,24 +48,17 @@ __global__ void __launch_bounds__(kMaxThreads)
     EndCopyGroup();
   };
 
-  for (int stage = 0; stage < stages; ++stage) start_row(blockIdx.x + stage * gridDim.x, stage);
+  for (int stage = 0; stage < kStages; ++stage) start_row(blockIdx.x + stage * gridDim.x, stage);
   PackY scale[kPacks];
   for_each_pack([&](int p, int column) { scale[p] = PackY::Load(grad.scale, column); });
   typename PackX::Values share[kPacks] = {};
   const Real per_width = Real{1} / grad.width;
   Real next_invvar = grad.invvar[blockIdx.x];
-  int stage = 0, parity = 0;
-  for (int64_t row = blockIdx.x; row < grad.rows; row += gridDim.x, parity ^= 1) {
+  int stage = 0;
+  for (int64_t row = blockIdx.x; row < grad.rows; row += gridDim.x, stage = (stage + 1) % kStages) {
     const Real invvar = next_invvar;
     if (row + gridDim.x < grad.rows) next_invvar = grad.invvar[row + gridDim.x];
-    if (stages == 1)
-      WaitForCopies<0>();
-    else if (stages == 2)
-      WaitForCopies<1>();
-    else if (stages == 3)
-      WaitForCopies<2>();
-    else
-      WaitForCopies<3>();
+    WaitForCopies<kStages - 1>();
     typename PackX::Values n[kPacks], u[kPacks];
     Real dot = 0;
     for_each_pack([&](int p, int column) {
@@ -80,9 +73,8 @@ __global__ void __launch_bounds__(kMaxThreads)
         dot += u[p][i] * n[p][i];
       }
     });
-    start_row(row + int64_t{stages} * gridDim.x, stage);
-    stage = stage + 1 == stages ? 0 : stage + 1;
-    const Real mean = BlockSum(dot, slots[parity]) * per_width;
+    start_row(row + int64_t{kStages} * gridDim.x, stage);
+    const Real mean = BlockSum(dot, slots[stage]) * per_width;
     for_each_pack([&](int p, int column) {
       PackX::Of([&](int i) {
         return NormInputGrad(u[p][i], n[p][i], mean, invvar);
@@ -156,14 +148,12 @@ __global__ void SumSharesKernel(const Acc<Y>* shares, int count, int64_t width, 
 }
 
 // Runs `kernel` on at most `resident` blocks per multiprocessor, then adds their shares.
-template <typename Kernel, typename X, typename Y, typename... Extra>
+template <typename Kernel, typename X, typename Y>
 void LaunchAndSum(const GpuContext& ctx, Kernel kernel, LaunchShape shape, int resident,
-                  const RowNormGrad<X, Y>& grad, Extra... extra) {
+                  const RowNormGrad<X, Y>& grad) {
   shape.blocks = Min<int64_t>(grad.rows, resident * ctx.multiprocessors());
-  if (Tune("T_NG_EVEN", 0) && grad.rows)
-    shape.blocks = CeilDiv(grad.rows, CeilDiv(grad.rows, shape.blocks));
   Acc<X>* shares = ctx.Scratch<Acc<X>>(shape.blocks * grad.width);
-  Launch(ctx, kernel, shape, grad, shares, extra...);
+  Launch(ctx, kernel, shape, grad, shares);
   Launch(ctx, SumSharesKernel<Y>, {CeilDiv(grad.width, kWarpSize), kSumWarps * kWarpSize}, shares,
          static_cast<int>(shape.blocks), grad.width, grad.scale_grad);
 }
@@ -173,17 +163,18 @@ template <int N, int kPacks, typename X, typename Y>
 bool TryStreamed(const GpuContext& ctx, const RowNormGrad<X, Y>& grad) {
   constexpr int kStaticSharedBytes = 1024;
   const auto kernel = StreamedGradKernel<X, Y, N, kPacks>;
-  const int stages = Tune("T_NG_S", 2);
   const int threads = ThreadsFor(CeilDiv(grad.width / N, kPacks), kMaxThreads);
-  const int shared_bytes = stages * kPacks * threads * N * (sizeof(X) + sizeof(Y));
+  const int shared_bytes = kStages * kPacks * threads * N * (sizeof(X) + sizeof(Y));
   const int most_shared_bytes = ctx.max_shared_bytes() - kStaticSharedBytes;
   if (grad.width > kPacks * threads * N || shared_bytes > most_shared_bytes) return false;
   Check(
       cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes));
   int resident = 0;
   Check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, threads, shared_bytes));
-  resident = Min(resident, Tune("T_NG_B", 32)) * Tune("T_NG_WAVES", 1);
-  LaunchAndSum(ctx, kernel, {0, threads, shared_bytes}, resident, grad, stages);
+  // More blocks than keep memory busy would only make more shares to add.
+  constexpr int kBusyBytes = 20 << 10;
+  resident = Min<int64_t>(resident, CeilDiv(kBusyBytes, grad.width * (sizeof(X) + sizeof(Y))));
+  LaunchAndSum(ctx, kernel, {0, threads, shared_bytes}, resident, grad);
   return true;
 }
 
@@ -195,9 +186,7 @@ void NormalizeRowsGrad(const GpuContext& ctx, const RowNormGrad<X, Y>& grad) {
   const auto try_streamed = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
     if constexpr (N > 1) {
-      VisitAtLeast<1, 2, kMaxPacks>(
-          Max<int64_t>(CeilDiv(grad.width / N, kMaxThreads), Tune("T_NG_U", 2)),
-          [&](auto packs) { done = TryStreamed<N, decltype(packs)::value>(ctx, grad); });
+      done = TryStreamed<N, 2>(ctx, grad) || TryStreamed<N, 4>(ctx, grad);
     }
   };
   VisitPackSize(grad.width, try_streamed, grad.x, grad.scale, grad.y_grad, grad.x_grad);

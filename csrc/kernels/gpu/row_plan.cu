@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kThreads) RankKernel(const RowPlan plan, const
         const LaneMask same = LanesWithSame(e);
         SyncWarp();
         const int32_t before = e < 0 ? 0 : warp_seen[e];
-        rank[i] = before + CountLanes(same & ((LaneMask{1} << Lane()) - 1));
+        rank[i] = before + CountLanes(same & LowerLanes());
         SyncWarp();
         if (e >= 0 && Lane() == FirstLane(same)) warp_seen[e] = before + CountLanes(same);
       }

@@ -60,59 +60,83 @@ __global__ void ScatterKernel(const RowScatter scatter, int zero_blocks, const D
 
 // Each block is one warp, and carries a piece through shared memory with bulk copies.
 __global__ void BulkScatterKernel(const RowScatter scatter, int zero_blocks, const Divisor pieces,
-                                  int piece_bytes) {
+                                  int piece_bytes, int32_t first_task) {
   extern __shared__ __align__(128) char staged[];
   __shared__ uint64_t arrival;
   LetNextKernelStart();
   if (blockIdx.x < zero_blocks) return ZeroGaps<Word<16>>(scatter, zero_blocks);
-  const auto [token, piece] = pieces.Divide(blockIdx.x - zero_blocks);
-  const int64_t offset = int64_t{piece} * piece_bytes;
+  const auto [token, piece] = pieces.Divide(first_task + blockIdx.x - zero_blocks);
+  if (first_task > 0) WaitForPreviousKernel();
   if (IsSkipped(scatter, token)) return;
+  const int64_t offset = int64_t{piece} * piece_bytes;
   const uint32_t bytes = Min<int64_t>(piece_bytes, scatter.row_bytes - offset);
-  if (Lane() == 0) {
-    StartBulkLoad(staged,
-                  static_cast<const char*>(scatter.source) + token * scatter.row_bytes + offset,
-                  bytes, &arrival);
-  }
+  const auto* source = static_cast<const char*>(scatter.source) + offset;
+  auto* destination = static_cast<char*>(scatter.destination) + offset;
+  if (Lane() == 0) StartBulkLoad(staged, source + token * scatter.row_bytes, bytes, &arrival);
   SyncWarp();
   WaitForPreviousKernel();
   for (int64_t first = 0; first < scatter.pairs.k; first += kWarpSize) {
     const int32_t row = RowOfLane(scatter, token, first);
     WaitForBulkLoad(&arrival);
     if (row == kNoRow) continue;
-    if (scatter.row_token && offset == 0) scatter.row_token[row] = token;
-    StartBulkStore(static_cast<char*>(scatter.destination) + row * scatter.row_bytes + offset,
-                   staged, bytes);
+    if (scatter.row_token && piece == 0) scatter.row_token[row] = token;
+    StartBulkStore(destination + row * scatter.row_bytes, staged, bytes);
   }
   WaitForBulkStores();
+}
+
+constexpr int kMinBulkBytes = 4096;  // shorter rows would leave too few bytes in flight
+constexpr int kMaxBulkBytes = 8192;
+
+// DRAM loses about a tenth of its speed turning between reads and writes. So each launch is one
+// wave of blocks that fills shared memory: all of them read, and then all of them write.
+void LaunchInWaves(const GpuContext& ctx, const RowScatter& scatter) {
+  constexpr int kAlignment = 128, kReservedPerBlock = 1024;
+  const int64_t even_share = CeilDiv(scatter.row_bytes, CeilDiv(scatter.row_bytes, kMaxBulkBytes));
+  const int piece_bytes = CeilDiv(even_share, kAlignment) * kAlignment;
+  const Divisor pieces =
+      PiecesPerToken(scatter.pairs.tokens, CeilDiv(scatter.row_bytes, piece_bytes));
+  const int sms = ctx.multiprocessors(), zero_blocks = scatter.num_gaps ? sms : 0;
+  const int64_t blocks = zero_blocks + int64_t{scatter.pairs.tokens} * pieces.value();
+  if (blocks == 0) return;
+
+  int resident = 0;
+  Check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, BulkScatterKernel, kWarpSize,
+                                                      piece_bytes));
+  const int64_t waves = CeilDiv(blocks, resident * sms);
+  const int per_sm = CeilDiv(blocks, waves * sms);
+  // A wave that left room would crowd onto the multiprocessors that finish the last one first, so
+  // its blocks ask for enough shared memory to leave none.
+  const int share = (ctx.max_shared_bytes() + kReservedPerBlock) / per_sm / kAlignment * kAlignment;
+  const bool leaves_room = waves > 1 && per_sm < resident;
+  const int shared_bytes =
+      leaves_room ? Max(piece_bytes, share - kReservedPerBlock - kAlignment) : piece_bytes;
+  for (int64_t first = 0; first < blocks; first += per_sm * sms) {
+    Launch(ctx, BulkScatterKernel,
+           {Min<int64_t>(per_sm * sms, blocks - first), kWarpSize, shared_bytes}, scatter,
+           first == 0 ? zero_blocks : 0, pieces, piece_bytes,
+           static_cast<int32_t>(first == 0 ? 0 : first - zero_blocks));
+  }
+}
+
+template <typename W>
+void LaunchPortable(const GpuContext& ctx, const RowScatter& scatter) {
+  constexpr int kWarps = 4, kWords = 4;
+  const int zero_blocks = scatter.num_gaps ? 2 * ctx.multiprocessors() : 0;
+  const int64_t pieces =
+      Max<int64_t>(CeilDiv(scatter.row_bytes, sizeof(W) * kWords * kWarpSize), 1);
+  Launch(ctx, ScatterKernel<W, kWords>,
+         {zero_blocks + CeilDiv(scatter.pairs.tokens * pieces, kWarps), kWarps * kWarpSize},
+         scatter, zero_blocks, PiecesPerToken(scatter.pairs.tokens, pieces));
 }
 
 }  // namespace
 
 void ScatterRows(const GpuContext& ctx, const RowScatter& scatter) {
-  const int zero_warps = scatter.num_gaps ? Tune("T_ZERO", 8) * ctx.multiprocessors() : 0;
   VisitWord(scatter, [&](auto word) {
-    using W = decltype(word);
-    if (sizeof(W) == 16 && ctx.hopper() && Tune("T_BULK", 0) && scatter.row_bytes > 0) {
-      const int64_t pieces = CeilDiv(scatter.row_bytes, Tune("T_BULK", 0));
-      const int bytes = CeilDiv(CeilDiv(scatter.row_bytes, pieces), 512) * 512;
-      const int64_t used = CeilDiv(scatter.row_bytes, bytes);
-      return Launch(
-          ctx, BulkScatterKernel,
-          {zero_warps + scatter.pairs.tokens * used, kWarpSize, Max(bytes, Tune("T_SC_SMEM", 0))},
-          scatter, zero_warps, PiecesPerToken(scatter.pairs.tokens, used), bytes);
-    }
-    VisitAtLeast<1, 2, 4>(Tune("T_SC_U", 2), [&](auto words) {
-      constexpr int kWords = decltype(words)::value;
-      const int warps = Tune("T_SC_W", 4);
-      const int zero_blocks = zero_warps / warps;
-      const int64_t pieces =
-          Max<int64_t>(CeilDiv(scatter.row_bytes, sizeof(W) * kWords * kWarpSize), 1);
-      Launch(ctx, ScatterKernel<W, kWords>,
-             {zero_blocks + CeilDiv(scatter.pairs.tokens * pieces, warps), warps * kWarpSize,
-              Tune("T_SC_SMEM", 0)},
-             scatter, zero_blocks, PiecesPerToken(scatter.pairs.tokens, pieces));
-    });
+    const bool bulk =
+        ctx.hopper() && sizeof(word) == kVectorBytes && scatter.row_bytes >= kMinBulkBytes;
+    bulk ? LaunchInWaves(ctx, scatter) : LaunchPortable<decltype(word)>(ctx, scatter);
   });
 }
 

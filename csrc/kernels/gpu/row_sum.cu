@@ -13,12 +13,14 @@ namespace {
 
 using namespace gpu;
 
+constexpr int kWarps = 2;
+
+// The 1 in the launch bounds stops the compiler from saving registers by serialising the loads.
 template <typename T, typename W, int N, int kChoices, int kPacks>
-__global__ void __launch_bounds__(256, 1)
+__global__ void __launch_bounds__(kWarps* kWarpSize, 1)
     SumRowsKernel(const RowSum<T, W> sum, const Divisor pieces) {
   using P = Pack<T, N>;
-  LetNextKernelStart();
-  WaitForPreviousKernel();
+  if (blockIdx.x == gridDim.x - 1) WaitForPreviousKernel();
   const RowTerms<W>& terms = sum.terms;
   const auto [token, piece] = pieces.Divide(GlobalWarp());
   const int64_t packs = sum.width / N;
@@ -43,7 +45,7 @@ __global__ void __launch_bounds__(256, 1)
 #pragma unroll
       for (int p = 0; p < kPacks; ++p) {
         if (offset >= 0 && column + p * kWarpSize < packs) {
-          data[c][p] = P::LoadOnce(sum.rows + offset, column + p * kWarpSize);
+          data[c][p] = P::Load(sum.rows + offset, column + p * kWarpSize);
         }
       }
     }
@@ -69,12 +71,10 @@ __global__ void __launch_bounds__(256, 1)
 
 template <int N, int kChoices, int kPacks, typename T, typename W>
 void LaunchSum(const GpuContext& ctx, const RowSum<T, W>& sum) {
-  const int warps = Tune("T_SUM_W", 4);
   const int64_t pieces = CeilDiv(sum.width / N, kPacks * kWarpSize);
-  Launch(
-      ctx, SumRowsKernel<T, W, N, kChoices, kPacks>,
-      {CeilDiv(sum.terms.pairs.tokens * pieces, warps), warps * kWarpSize, Tune("T_SUM_SMEM", 0)},
-      sum, PiecesPerToken(sum.terms.pairs.tokens, pieces));
+  Launch(ctx, SumRowsKernel<T, W, N, kChoices, kPacks>,
+         {CeilDiv(sum.terms.pairs.tokens * pieces, kWarps), kWarps * kWarpSize}, sum,
+         PiecesPerToken(sum.terms.pairs.tokens, pieces));
 }
 
 }  // namespace
@@ -83,13 +83,6 @@ template <typename T, typename W>
 void SumRows(const GpuContext& ctx, const RowSum<T, W>& sum) {
   const auto launch = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
-    if constexpr (N == 8 && std::is_same_v<T, BFloat16>) {
-      if (Tune("T_SUM", 0) == 1) return LaunchSum<N, 2, 2>(ctx, sum);
-      if (Tune("T_SUM", 0) == 2) return LaunchSum<N, 4, 2>(ctx, sum);
-      if (Tune("T_SUM", 0) == 3) return LaunchSum<N, 8, 2>(ctx, sum);
-      if (Tune("T_SUM", 0) == 4) return LaunchSum<N, 2, 1>(ctx, sum);
-      if (Tune("T_SUM", 0) == 5) return LaunchSum<N, 2, 4>(ctx, sum);
-    }
     if (sum.terms.pairs.k <= 2 || N == 1) return LaunchSum<N, 2, 4>(ctx, sum);
     if constexpr (N > 1) LaunchSum<N, 8, 1>(ctx, sum);
   };

@@ -14,7 +14,8 @@ namespace {
 
 using namespace gpu;
 
-constexpr int kMaxThreads = 512;
+constexpr int kMaxThreads = 128;
+constexpr int kPacks = 2;
 constexpr int kRowsPerExtraBlock = 16;
 constexpr int kLongestWalk = 32;
 
@@ -104,115 +105,79 @@ PMO_DEVICE void WriteOtherRows(const RowSumGrad<T>& grad, const ClaimLists& list
 
 enum WeightOutput { kNone, kDot, kTerms };
 
-// The block takes kChoices pairs of one token.
-template <typename T, int N, int kOutput, int kChoices, int kPacks>
-PMO_DEVICE void WritePairs(const RowSumGrad<T>& grad, const ClaimLists& lists, uint32_t task) {
+template <typename T, int N, int kOutput>
+PMO_DEVICE void WritePair(const RowSumGrad<T>& grad, const ClaimLists& lists, int32_t pair) {
   using P = Pack<T, N>;
-  const RowTerms<T>& terms = grad.terms;
-  const uint32_t groups = CeilDiv(terms.pairs.k, kChoices);
-  const int32_t token = task / groups, first = task % groups * kChoices;
-  const int choices = Min(kChoices, terms.pairs.k - first);
-  const int32_t first_pair = token * terms.pairs.k + first;
+  const auto [token, choice] = grad.terms.pairs.by_k.Divide(pair);
+  const Acc<T> factor = FactorOf(grad.terms, pair);
+  const int32_t row = grad.terms.Row(token, choice);
   const int64_t packs = grad.width / N;
-
-  int32_t rows[kChoices];
-  Acc<T> factors[kChoices], dots[kChoices] = {};
-  bool owned[kChoices];
-  const int mine = Min(Lane(), choices - 1);
-  const Acc<T> lane_factor = FactorOf(terms, first_pair + mine);
-  const int32_t lane_row = terms.Row(token, first + mine);
-#pragma unroll
-  for (int c = 0; c < kChoices; ++c) {
-    rows[c] = c < choices ? FromLane(lane_row, c) : kNoRow;
-    factors[c] = FromLane(lane_factor, c);
-  }
+  Acc<T> dot = 0;
+  bool owns_row = false;
 #pragma unroll 1
   for (int64_t start = threadIdx.x; start < packs; start += kPacks * blockDim.x) {
-    P out_grad[kPacks] = {}, data[kChoices][kPacks] = {};
+    // Both stay 0 for a pair without a row, so that its products are 0 whatever out_grad holds.
+    P out_grad[kPacks] = {}, data[kPacks] = {};
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       const int64_t column = start + p * blockDim.x;
-      if (column >= packs) break;
+      if (column >= packs || row == kNoRow) continue;
       out_grad[p] = P::Load(grad.out_grad + token * grad.width, column);
-#pragma unroll
-      for (int c = 0; c < kChoices; ++c) {
-        if (kOutput != kNone && rows[c] != kNoRow) {
-          data[c][p] = P::LoadOnce(grad.rows + rows[c] * grad.width, column);
-        }
-      }
+      if (kOutput != kNone) data[p] = P::Load(grad.rows + row * grad.width, column);
     }
     if (start == threadIdx.x) {
       WaitForPreviousKernel();
-#pragma unroll
-      for (int c = 0; c < kChoices; ++c) {
-        owned[c] = rows[c] != kNoRow && factors[c] != 0 && lists.of_row[rows[c]].count == 1;
-      }
+      owns_row = row != kNoRow && factor != 0 && lists.of_row[row].count == 1;
     }
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       const int64_t column = start + p * blockDim.x;
       if (column >= packs) break;
-      const auto g = out_grad[p].Widen();
+      const auto g = out_grad[p].Widen(), x = data[p].Widen();
+      if (owns_row) {
+        // Adding 0 turns -0 into 0, as the sum that a shared row gets would.
+        P::Of([&](int i) {
+          return factor * g[i] + 0;
+        }).Store(grad.rows_grad + row * grad.width, column);
+      }
+      if constexpr (kOutput == kDot) {
 #pragma unroll
-      for (int c = 0; c < kChoices; ++c) {
-        if (owned[c]) {
-          // Adding 0 turns -0 into 0, as the sum that a shared row gets would.
-          P::Of([&](int i) {
-            return factors[c] * g[i] + 0;
-          }).Store(grad.rows_grad + rows[c] * grad.width, column);
-        }
-        const auto x = data[c][p].Widen();
-        if constexpr (kOutput == kDot) {
-#pragma unroll
-          for (int i = 0; i < N; ++i) dots[c] += g[i] * x[i];
-        }
-        if (kOutput == kTerms && c < choices) {
-          P::Of([&](int i) {
-            return rows[c] == kNoRow ? 0 : g[i] * x[i];
-          }).Store(grad.weight_terms + (first_pair + c) * grad.width, column);
-        }
+        for (int i = 0; i < N; ++i) dot += g[i] * x[i];
+      } else if constexpr (kOutput == kTerms) {
+        P::Of([&](int i) {
+          return g[i] * x[i];
+        }).Store(grad.weight_terms + pair * grad.width, column);
       }
     }
   }
   if constexpr (kOutput == kDot) {
-    __shared__ Acc<T> warp_dots[kChoices][kMaxThreads / kWarpSize];
-#pragma unroll
-    for (int c = 0; c < kChoices; ++c) {
-      const Acc<T> dot = WarpSum(dots[c]);
-      if (Lane() == 0) warp_dots[c][Warp()] = rows[c] == kNoRow ? 0 : dot;
-    }
-    __syncthreads();
-    if (threadIdx.x >= choices) return;
-    Acc<T> dot = 0;
-#pragma unroll 1
-    for (int warp = 0; warp < WarpsPerBlock(); ++warp) dot += warp_dots[threadIdx.x][warp];
-    grad.weights_grad[first_pair + threadIdx.x] = Narrow<T>(dot);
+    __shared__ Acc<T> slots[kWarpSize];
+    dot = BlockSum(dot, slots);
+    if (threadIdx.x == 0) grad.weights_grad[pair] = Narrow<T>(dot);
   }
 }
 
-// The extra blocks sit in the middle of the grid: at its start they could only wait for the lists,
-// and at its end they would leave the GPU half idle.
-template <typename T, int N, int kOutput, int kChoices, int kPacks>
+// One block for each pair. The extra blocks sit in the middle of the grid: at its start they could
+// only wait for the lists, and at its end they would leave the GPU half idle.
+template <typename T, int N, int kOutput>
 __global__ void __launch_bounds__(kMaxThreads, 1)
     SumRowsGradKernel(const RowSumGrad<T> grad, const ClaimLists lists, uint32_t extra_blocks) {
-  const uint32_t leading = (gridDim.x - extra_blocks) / 2;
+  const uint32_t leading = grad.terms.pairs.total() / 2;
   if (blockIdx.x >= leading && blockIdx.x - leading < extra_blocks) {
     return WriteOtherRows<T, N>(grad, lists, int64_t{blockIdx.x - leading} * kRowsPerExtraBlock);
   }
-  WritePairs<T, N, kOutput, kChoices, kPacks>(
-      grad, lists, blockIdx.x < leading ? blockIdx.x : blockIdx.x - extra_blocks);
+  WritePair<T, N, kOutput>(grad, lists,
+                           blockIdx.x < leading ? blockIdx.x : blockIdx.x - extra_blocks);
 }
 
-template <int N, int kOutput, int kChoices, int kPacks, typename T>
+template <int N, int kOutput, typename T>
 void LaunchGrad(const GpuContext& ctx, const RowSumGrad<T>& grad, const ClaimLists& lists) {
-  const PairCount pairs = grad.terms.pairs;
-  const uint32_t extra_blocks = CeilDiv(grad.terms.num_rows, kRowsPerExtraBlock);
-  const int64_t work = CeilDiv(grad.width / N, kPacks);
-  const int64_t passes = Max<int64_t>(CeilDiv(work, Tune("T_SG_T", 256)), 1);
-  Launch(ctx, SumRowsGradKernel<T, N, kOutput, kChoices, kPacks>,
-         {pairs.tokens * CeilDiv(pairs.k, kChoices) + extra_blocks,
-          ThreadsFor(CeilDiv(work, passes), kMaxThreads)},
-         grad, lists, extra_blocks);
+  const int64_t extra_blocks = CeilDiv(grad.terms.num_rows, kRowsPerExtraBlock);
+  // Several passes over a row measure faster than one pass of more threads.
+  constexpr int kPasses = 3;
+  const int threads = ThreadsFor(CeilDiv(grad.width / N, kPacks * kPasses), kMaxThreads);
+  Launch(ctx, SumRowsGradKernel<T, N, kOutput>, {grad.terms.pairs.total() + extra_blocks, threads},
+         grad, lists, static_cast<uint32_t>(extra_blocks));
 }
 
 }  // namespace
@@ -230,20 +195,9 @@ void SumRowsGrad(const GpuContext& ctx, const RowSumGrad<T>& grad) {
   }
   const auto launch = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
-    VisitAtLeast<kNone, kDot, kTerms>(
-        grad.weights_grad   ? kDot
-        : grad.weight_terms ? kTerms
-                            : kNone,
-        [&](auto output) {
-          constexpr int kOutput = decltype(output)::value;
-          if constexpr (N == 8 && std::is_same_v<T, BFloat16> && kOutput == kDot) {
-            if (Tune("T_SG", 0) == 1) return LaunchGrad<N, kOutput, 1, 2>(ctx, grad, lists);
-            if (Tune("T_SG", 0) == 2) return LaunchGrad<N, kOutput, 1, 4>(ctx, grad, lists);
-            if (Tune("T_SG", 0) == 3) return LaunchGrad<N, kOutput, 8, 1>(ctx, grad, lists);
-            if (Tune("T_SG", 0) == 4) return LaunchGrad<N, kOutput, 2, 1>(ctx, grad, lists);
-          }
-          LaunchGrad<N, kOutput, 2, 2>(ctx, grad, lists);
-        });
+    if (grad.weights_grad) return LaunchGrad<N, kDot>(ctx, grad, lists);
+    if (grad.weight_terms) return LaunchGrad<N, kTerms>(ctx, grad, lists);
+    LaunchGrad<N, kNone>(ctx, grad, lists);
   };
   VisitPackSize(grad.width, launch, grad.rows, grad.out_grad, grad.rows_grad, grad.weight_terms);
 }

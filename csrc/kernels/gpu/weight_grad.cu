@@ -13,6 +13,8 @@ constexpr int kWarps = 8;
 constexpr int kColumnsPerLane = 8;
 
 __global__ void WeightGradKernel(const WeightGrad grad) {
+  WaitForPreviousKernel();
+  LetNextKernelStart();
   const int64_t token = GlobalWarp(), k = grad.pairs.k;
   const int64_t columns = token < grad.pairs.tokens ? grad.columns : 0;
   for (int64_t start = 0; start < columns; start += kColumnsPerLane * kWarpSize) {
@@ -41,7 +43,6 @@ __global__ void WeightGradKernel(const WeightGrad grad) {
       if (column < columns) grad.out[token * columns + column] = sums[i];
     }
   }
-  if (blockIdx.x == 0) WaitForPreviousKernel();
 }
 
 }  // namespace
