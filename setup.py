@@ -46,7 +46,7 @@ class BuildKernels(build_ext):
                 extension.build(target, ROOT / "build" / "objects", library)
         except BuildError as error:
             raise CompileError(str(error)) from None
-        for outdated in set(folder.glob("*.so")) - {library}:
+        for outdated in set(folder.glob(f"paddle{target.paddle_version}-*.so")) - {library}:
             outdated.unlink()
 
 

@@ -34,9 +34,7 @@ def _gather(x: Tensor, tokens: Tensor) -> Tensor:
 
 def _scatter(x: Tensor, rows: Tensor) -> Tensor:
     y = x.new_empty(rows.numel(), x.shape[1])
-    for choice in range(rows.shape[1]):
-        y[rows[:, choice]] = x
-    return y
+    return y.index_put_((rows,), x[:, None])
 
 
 def _mask(ids: Tensor, experts: Tensor) -> Tensor:

@@ -101,10 +101,8 @@ def main() -> None:
             torch.manual_seed(0)
             row = _measure(op(library, shape), copy_rate, options.repeats)
             ratio = f"{row['peer_us'] / row['us']:.2f}" if row["peer_us"] else "-"
-            print(
-                f"{op.__name__} {shape}: {row['us']} us, {ratio} (target {target}), {row['peers_us']}",
-                flush=True,
-            )
+            summary = f"{row['us']} us, {ratio} (target {target}), {row['peers_us']}"
+            print(f"{op.__name__} {shape}: {summary}", flush=True)
             row = {"op": op.__name__, "shape": shape, **row, "target": target, **run}
             results_file.update("h100.json", [row], options.output)
 

@@ -1,12 +1,13 @@
-"""Calls into the other libraries. Each imports on first use, so that a missing one is just reported."""
+"""The other libraries. Each is imported on first use, so that a missing one is only reported."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 import sys
+from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -14,23 +15,30 @@ import torch
 from benchmarks.workload import Tensor
 
 
-def _import_without_parents(name: str) -> Any:
-    """Skips the parent packages' __init__ files, which need parts that the benchmark does not."""
-    parts = name.split(".")
-    if parts[0] not in sys.modules:
-        spec = importlib.util.find_spec(parts[0])
-        if spec is None or not spec.submodule_search_locations:
-            raise ModuleNotFoundError(f"No module named {parts[0]!r}")
-        root = Path(spec.submodule_search_locations[0])
-        for depth in range(1, len(parts)):
-            parent = ModuleType(".".join(parts[:depth]))
-            parent.__path__ = [str(root.joinpath(*parts[1:depth]))]
-            sys.modules[parent.__name__] = parent
-    return importlib.import_module(name)
+def _skip_init_files(root: str, *subpackages: str) -> None:
+    """Registers these packages as empty ones, since they need parts that the benchmark does not."""
+    spec = importlib.util.find_spec(root)
+    if spec is None or not spec.submodule_search_locations:
+        raise ModuleNotFoundError(f"No module named {root!r}")
+    for name in (root, *(f"{root}.{subpackage}" for subpackage in subpackages)):
+        folder = Path(spec.submodule_search_locations[0], *name.split(".")[1:])
+        empty = ModuleSpec(name, None, is_package=True)
+        empty.submodule_search_locations = [str(folder)]
+        sys.modules[name] = importlib.util.module_from_spec(empty)
 
 
+@functools.cache
 def _transformer_engine() -> Any:
-    return _import_without_parents("transformer_engine.pytorch.triton.permutation")
+    _skip_init_files("transformer_engine", "common", "pytorch", "pytorch.triton")
+    return importlib.import_module("transformer_engine.pytorch.triton.permutation")
+
+
+@functools.cache
+def _liger() -> Any:
+    _skip_init_files("liger_kernel", "ops")
+    # Liger would import peft, which fails beside a Transformer Engine without its compiled core.
+    sys.modules["peft"] = None  # type: ignore[assignment]
+    return importlib.import_module("liger_kernel.ops.rms_norm")
 
 
 def _int32(*shape: int) -> Tensor:
@@ -70,7 +78,7 @@ def te_permute(x: Tensor, row_map: Tensor, rows: int) -> Tensor:
 
 
 def liger_rms_norm(x: Tensor, scale: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
-    forward = _import_without_parents("liger_kernel.ops.rms_norm").rms_norm_forward
+    forward = _liger().rms_norm_forward
     y, _, invvar, *_ = forward(x, scale, epsilon, 0.0, "gemma", None)
     return y, invvar
 

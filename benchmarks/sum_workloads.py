@@ -98,8 +98,9 @@ def combine_grad(library: Library, shape: str) -> Workload:
 
 
 def _norm(x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    invvar = (x.float().square().mean(1) + _EPSILON).rsqrt()
-    return (x * invvar[:, None] * scale).to(scale.dtype), invvar
+    wide = x.float()
+    invvar = ((wide * wide).mean(1, keepdim=True) + _EPSILON).rsqrt()
+    return (wide * invvar * scale.float()).to(scale.dtype), invvar.view(-1)
 
 
 def _norm_grad(x: Tensor, scale: Tensor, invvar: Tensor, y_grad: Tensor) -> tuple[Tensor, Tensor]:

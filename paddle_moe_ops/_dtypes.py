@@ -1,9 +1,10 @@
-"""How dtypes and absent attributes cross into C++; see csrc/core/dtype.h and op.h."""
+"""How dtypes, absent attributes and errors cross between Python and csrc/core."""
 
 from __future__ import annotations
 
 DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 NO_INTEGER = -(2**63)
+ERROR_TYPES = {1: ValueError, 2: TypeError, 3: RuntimeError}
 
 
 def dtype_code(name: str | None) -> int:

@@ -1,4 +1,4 @@
-"""Finds the kernels that suit the running Paddle, compiles them if there are none, and loads them."""
+"""Finds or compiles the kernels that suit the running Paddle, and loads them."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Checks the Python types of an op's arguments and runs it. Shapes and values are checked in C++."""
+"""Checks the Python types of an op's arguments and runs it. C++ checks shapes and values."""
 
 from __future__ import annotations
 
+import ctypes
 import numbers
 import operator
 import reprlib
@@ -11,7 +12,8 @@ from typing import Any, NoReturn, TypeVar, Union
 import numpy as np
 import paddle
 
-from paddle_moe_ops._dtypes import DTYPES, NO_INTEGER, dtype_code
+from paddle_moe_ops._dtypes import DTYPES, ERROR_TYPES, NO_INTEGER, dtype_code
+from paddle_moe_ops._loader import load_kernels
 
 DTypeLike = Union[paddle.dtype, "np.dtype[Any]", "type[np.generic]", str]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -31,6 +33,28 @@ def traceable(function: _Function) -> _Function:
     return function
 
 
+def _take_inference_error() -> Exception | None:
+    message = ctypes.c_char_p()
+    kind = ctypes.CDLL(str(load_kernels())).pmo_take_inference_error(ctypes.byref(message))
+    return ERROR_TYPES[kind]((message.value or b"").decode()) if kind else None
+
+
+def _add_to_graph(registered_name: str, *arguments: Any) -> Any:
+    """Paddle would abort on an error here, so the adapter keeps it for us."""
+    _take_inference_error()
+    outputs = _run_custom_op(registered_name, *arguments)
+    if error := _take_inference_error():
+        raise error
+    return outputs
+
+
+def _suits_a_graph(value: Any) -> bool:
+    """to_static turns the eager tensors that a function captures into parameters."""
+    if isinstance(value, _core.pir.Value):
+        return bool(value.is_dense_tensor_type())
+    return bool(paddle.base.dygraph.base.in_to_static_mode())
+
+
 def _as_integer(value: Any) -> int | None:
     """Takes NumPy integers and eager one-element integer tensors too."""
     if isinstance(value, _TENSOR_TYPES):
@@ -47,6 +71,7 @@ class OpCall:
 
     def __init__(self, op: str) -> None:
         self._op = op
+        self._eager = paddle.in_dynamic_mode()
         self._arguments: list[Any] = []
 
     def _refuse(
@@ -71,6 +96,8 @@ class OpCall:
     def tensor(self, name: str, value: Any, optional: bool = False) -> None:
         if not isinstance(value, _TENSOR_TYPES) and not (optional and value is None):
             self._refuse(name, "be a Tensor or None" if optional else "be a Tensor", value)
+        if not self._eager and value is not None and not _suits_a_graph(value):
+            self._refuse(name, "be a dense tensor of the static graph", value)
         self._arguments.append(value)
 
     def boolean(self, name: str, value: Any) -> None:
@@ -109,7 +136,8 @@ class OpCall:
         self._arguments.append(dtype_code(spelling))
 
     def run(self, registered_name: str, differentiable: Collection[int]) -> Sequence[paddle.Tensor]:
-        outputs: Sequence[paddle.Tensor] = _run_custom_op(registered_name, *self._arguments)
+        run = _run_custom_op if self._eager else _add_to_graph
+        outputs: Sequence[paddle.Tensor] = run(registered_name, *self._arguments)
         # Paddle would put every output in the autograd graph, integers included.
         for index, output in enumerate(outputs):
             if index not in differentiable:

@@ -24,7 +24,7 @@ _SIZES = ({"tokens": 37, "hidden": 33}, {"tokens": 1500, "hidden": 64})
 def _compare(
     run: Callable[[str], Mapping[str, Array]], expected: Mapping[str, Array], device: str
 ) -> Mapping[str, Array]:
-    """Holds the CPU kernels to the reference, and a GPU's to the CPU's. Returns the CPU's results."""
+    """Holds the CPU to the reference, and a GPU to the CPU. Returns the CPU's results."""
     on_cpu = run("cpu")
     for name, array in on_cpu.items():
         assert_matches(array, expected[name], f"{name} on cpu")
@@ -73,9 +73,8 @@ def _print_versions(device: str) -> None:
     print(f"kernels  {library}")
     print(f"targets  {', '.join(dict.fromkeys(['cpu', *library.stem.split('-')[-1].split('_')]))}")
     if device.startswith("gpu"):
-        print(
-            f"device   {device}, {paddle.device.cuda.get_device_name(device)}, against the CPU kernels"
-        )
+        name = paddle.device.cuda.get_device_name(device)
+        print(f"device   {device}, {name}, against the CPU kernels")
     else:
         print(f"device   {device}, against NumPy references")
 

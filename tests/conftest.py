@@ -1,9 +1,11 @@
 import functools
 import importlib.util
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from tests.processes import run_python
 from tests.runners import CRunner, CudaMemory, HostMemory, PaddleRunner
 from tools import c_api
 from tools.registry import ROOT
@@ -77,3 +79,13 @@ def c_runner(request, make_runner):
 @pytest.fixture
 def cuda_runner(request, make_runner):
     return make_runner(request.param)
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """A short run of the demo: what it printed, and its recorded step."""
+    if not HAS_PADDLE:
+        pytest.skip("without Paddle, pass --recording")
+    folder = tmp_path_factory.mktemp("demo")
+    printed = run_python(ROOT / "examples/train_lm.py", "--steps", "80", "--record", folder).stdout
+    return SimpleNamespace(printed=printed, recording=folder / "step.npz")

@@ -14,11 +14,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from paddle_moe_ops._build import compiler, sources, toolchain
-from paddle_moe_ops._dtypes import NO_INTEGER, dtype_code, dtype_name
+from paddle_moe_ops._dtypes import ERROR_TYPES, NO_INTEGER, dtype_code, dtype_name
 from tools.emit_cpp import PREFIX
 from tools.registry import ROOT, Argument, load_registry
-
-_ERRORS = {1: ValueError, 2: TypeError, 3: RuntimeError}
 
 
 class _Tensor(ctypes.Structure):
@@ -139,7 +137,7 @@ class Library:
         for attribute in op.attributes:
             values += _attribute(attribute, arguments)
         if status := getattr(self._library, PREFIX + name)(ctypes.byref(runtime), *values):
-            raise _ERRORS[status](runtime.error.decode())
+            raise ERROR_TYPES[status](runtime.error.decode())
         return {output: outputs[output] for output in op.outputs}
 
     def _tensor(self, array: Any) -> Any:

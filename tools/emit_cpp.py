@@ -190,7 +190,8 @@ def _registration(
     positions = _braces(names(op.inputs).index(name) for name in stand_ins)
     emits, reads = ("{}", positions) if is_gradient else (positions, "{}")
     attributes = _quoted(f"{a.name}: {_STORED_TYPES[a.type]}" for a in forward.attributes)
-    return f"""static const pmo::Binding {binding} = {{pmo::k{_camel(op.name)}, {slots}, {emits}, {reads}}};
+    fields = _braces([f"pmo::k{_camel(op.name)}", slots, emits, reads])
+    return f"""static const pmo::Binding {binding} = {fields};
 {"PD_BUILD_GRAD_OP" if is_gradient else "PD_BUILD_OP"}({registered_name(forward)})
     .Inputs({_quoted(inputs)})
     .Outputs({_quoted(outputs)})

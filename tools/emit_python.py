@@ -157,9 +157,9 @@ def reference(registry: Registry) -> str:
     return f"""<!-- {_NOTICE} -->
 # API reference
 
-Every function is in `paddle_moe_ops.incubate.nn.functional`. S is the number of tokens, H the hidden
-size, E the number of experts, k the choices per token and C the capacity. A pair (s, j) is choice j
-of token s. [Behaviour](behaviour.md) has the rules that all functions share.
+Every function is in `paddle_moe_ops.incubate.nn.functional`. S is the number of tokens, H the
+hidden size, E the number of experts, k the choices per token and C the capacity. A pair (s, j) is
+choice j of token s. [Behaviour](behaviour.md) has the rules that all functions share.
 
 {index}
 

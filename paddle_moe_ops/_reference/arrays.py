@@ -18,7 +18,7 @@ def is_float(value: Any) -> bool:
 
 
 def assert_matches(actual: Array, expected: Array, what: str, roundings: int = 1) -> None:
-    """Integers must be equal. A float may be off by its rounding, plus the error of the sum behind it.
+    """Integers must be equal. A float may be off by its rounding and the error of its sum.
 
     `roundings` is 2 when `expected` is itself a rounded result.
     """

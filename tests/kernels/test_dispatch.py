@@ -29,10 +29,16 @@ def test_capacities(runner, op, use_pad, tokens, share):
 
 @each_dispatch
 @few_and_many
-@pytest.mark.parametrize("hidden", [0, 1, 7, 769, 2050, 8200])
+@pytest.mark.parametrize("hidden", [0, 1, 7, 769, 2050, 4104])
 def test_hidden_sizes(runner, op, tokens, hidden):
     case = OpTest.sample(op, "bfloat16", tokens=tokens, hidden=hidden, k=2)
     case.check_grad(runner) if tokens * hidden < 1e6 else case.check_output(runner)
+
+
+@each_padding
+@pytest.mark.parametrize("op", ["moe_gate_dispatch", PARTIAL])
+def test_no_tokens_of_a_large_hidden_size(runner, op, use_pad):
+    OpTest.sample(op, tokens=0, hidden=2048).given(use_pad=use_pad, capacity=3).check(runner)
 
 
 @each_dispatch
@@ -51,14 +57,30 @@ def test_expert_counts(runner, op, tokens, experts):
 
 
 @each_dispatch
+@pytest.mark.parametrize("hidden", [24, 1024])
 @pytest.mark.parametrize(("experts", "k"), [(40, 32), (40, 33), (70, 70), (600, 40)])
-def test_many_choices(runner, op, experts, k):
-    OpTest.sample(op, tokens=30, experts=experts, k=k).check(runner)
+def test_many_choices(runner, op, hidden, experts, k):
+    OpTest.sample(op, tokens=12, hidden=hidden, experts=experts, k=k).check(runner)
+
+
+@pytest.mark.parametrize(("experts", "k"), [(64, 6), (256, 8), (512, 16)])
+def test_top_k_when_the_best_experts_are_32_apart_or_nearly_tied(runner, experts, k):
+    # A GPU lane holds every 32nd score.
+    scores = Sampler().integers(0, 0, 12, 60, experts).astype(np.float32)
+    scores[:30] = Sampler().normal(1, 30, experts)
+    scores[:20, 5::32] += 10
+    dispatch(scores, k).check_output(runner)
 
 
 @each_dispatch
 def test_more_pairs_than_one_pass_of_the_grid(runner, op):
     OpTest.sample(op, tokens=35000, hidden=1, experts=6, k=4).check_output(runner)
+
+
+@pytest.mark.parametrize(("op", "k"), [("moe_gate_dispatch", 2), (PARTIAL, 1), (PARTIAL, 4)])
+def test_more_rows_than_shared_memory_holds(runner, op, k):
+    case = OpTest.sample(op, tokens=2400, hidden=2056, experts=4, k=k)
+    case.given(use_pad=True, capacity=min(600 * k, 1200)).check_output(runner)
 
 
 @each_padding

@@ -1,0 +1,32 @@
+import re
+
+import pytest
+
+from tests.processes import run_python
+from tools.registry import ROOT
+
+DEMO = ROOT / "examples/train_lm.py"
+
+
+def test_the_model_learns(demo_run):
+    losses = [float(loss) for loss in re.findall(r"s  loss (\S+)  expert load", demo_run.printed)]
+    held_out, baseline = map(
+        float, re.search(r"held-out loss (\S+) .* give (\S+)", demo_run.printed).groups()
+    )
+    assert losses[0] > 5 > 3 > losses[-1]
+    assert held_out < baseline - 0.3
+
+
+def test_any_bytes_will_do(tmp_path):
+    text = tmp_path / "a text.txt"
+    text.write_bytes(("größer 专家\r\n" * 100).encode("utf-16")[:490])
+    assert "490 bytes of" in run_python(DEMO, "--text", text, "--steps", "2").stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(None, "cannot read --text"), (b"short", "but has 5")]
+)
+def test_an_unusable_text_is_refused(tmp_path, content, message):
+    if content:
+        (tmp_path / "text").write_bytes(content)
+    assert message in run_python(DEMO, "--text", tmp_path / "text", succeeds=False).stderr

@@ -1,0 +1,218 @@
+import numpy as np
+import paddle
+import pytest
+from paddle.jit.sot.utils.exceptions import InnerError
+from paddle.static import InputSpec
+
+from paddle_moe_ops import _numpy_bridge as bridge
+from paddle_moe_ops.incubate.nn import functional as ops
+from tests.op_test import FORWARD_OPS, PARTIAL, REGISTRY, OpTest, assert_same_bits
+
+DEVICE = paddle.get_device()
+
+
+def static_version(small, large):
+    """One graph for both cases: the dimensions in which they differ are dynamic."""
+    given = [name for name, value in small.inputs.items() if value is not None]
+    specs = [
+        InputSpec(
+            [
+                a if a == b else None
+                for a, b in zip(small.inputs[name].shape, large.inputs[name].shape)
+            ],
+            small.inputs[name].dtype.name,
+        )
+        for name in given
+    ]
+    function, others = (
+        getattr(ops, small.op),
+        {k: v for k, v in small.arguments.items() if k not in given},
+    )
+
+    def forward(tensors):
+        return function(**dict(zip(given, tensors)), **others)
+
+    static = paddle.jit.to_static(forward, input_spec=[specs], full_graph=True)
+
+    def run(case):
+        tensors = {name: bridge.to_paddle(case.inputs[name], DEVICE) for name in given}
+        for tensor in tensors.values():
+            tensor.stop_gradient = not tensor.is_floating_point()
+        result = static(list(tensors.values()))
+        outputs = result if isinstance(result, (tuple, list)) else [result]
+        return tensors, dict(zip(REGISTRY[case.op].outputs, outputs))
+
+    return static, run
+
+
+def check_like_eager(*cases):
+    static, run = static_version(*cases[:2])
+    for case in cases:
+        tensors, outputs = run(case)
+        eager = bridge.run(case.op, case.arguments, DEVICE)
+        assert_same_bits({name: bridge.to_numpy(t) for name, t in outputs.items()}, eager)
+        if REGISTRY[case.op].backward:
+            grads = case.output_grads(eager)
+            paddle.autograd.backward(
+                [outputs[n] for n in grads], [bridge.to_paddle(g, DEVICE) for g in grads.values()]
+            )
+            expected = bridge.run_autograd(case.op, case.arguments, grads, DEVICE)
+            assert_same_bits(
+                {name: bridge.to_numpy(tensors[name].grad) for name in expected}, expected
+            )
+    assert static.get_traced_count() == 1
+
+
+def cases_of(op, dtype=None, token_counts=(5, 9), **changes):
+    fixed = {"capacity": 2} if "capacity" in OpTest.sample(op).attrs else {}
+    if "expert_num_global" in OpTest.sample(op).attrs:
+        return [OpTest.sample(op)] * 2
+    return [
+        OpTest.sample(op, dtype, tokens=tokens).given(**fixed | changes) for tokens in token_counts
+    ]
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"), [(op, dtype) for op in FORWARD_OPS for dtype in REGISTRY[op].dtypes]
+)
+def test_dynamic_token_count(op, dtype):
+    check_like_eager(*cases_of(op, dtype))
+
+
+@pytest.mark.parametrize("op", FORWARD_OPS)
+def test_no_tokens(op):
+    check_like_eager(*cases_of(op, token_counts=(5, 9, 0)))
+
+
+@pytest.mark.parametrize("op", [op for op in FORWARD_OPS if REGISTRY[op].backward])
+def test_raw_gradients(op):
+    check_like_eager(
+        *(case.raw_gradient(bridge.run(op, case.arguments, DEVICE)) for case in cases_of(op))
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "changes"),
+    [
+        ("moe_gate_dispatch", {"use_pad": False, "corr_bias": None}),
+        (PARTIAL, {"use_pad": True}),
+        (PARTIAL, {"capacity": 0}),
+        ("cal_aux_loss", {"dispatch_tokens_mask": np.ones(4, bool)}),
+        ("int_bincount", {"dtype": "int64"}),
+    ],
+)
+def test_other_modes(op, changes):
+    check_like_eager(*cases_of(op, **changes))
+
+
+class Layer(paddle.nn.Layer):
+    def __init__(self, capacity=None):
+        super().__init__()
+        paddle.seed(0)
+        self.capacity = capacity
+        self.gate = paddle.nn.Linear(8, 4)
+        self.scale = self.create_parameter([8])
+
+    def forward(self, x):
+        x = ops.fused_rms_norm_ext(x, self.scale)[0]
+        probs = paddle.nn.functional.softmax(self.gate(x))
+        capacity = self.capacity or x.shape[0] // 2
+        rows, weights, index, _, ids = ops.moe_gate_dispatch(x, probs, None, 2, capacity, True)
+        load = ops.int_bincount(ids, 0, 4, paddle.int64)
+        aux_loss = ops.cal_aux_loss(probs, load, None, None, 4, False, 2, 1e-6)[0]
+        return (
+            ops.moe_combine(paddle.tanh(rows), weights, index.transpose([1, 0])).square().sum()
+            + aux_loss
+        )
+
+
+def assert_trains_alike(static, eager):
+    for tokens in (5, 9, 14, 3):
+        x = paddle.randn([tokens, 8])
+        losses = [layer(x) for layer in (static, eager)]
+        for layer, loss in zip((static, eager), losses):
+            layer.clear_gradients()
+            loss.backward()
+        np.testing.assert_allclose(*map(float, losses), rtol=1e-6)
+        for ours, expected in zip(static.parameters(), eager.parameters()):
+            np.testing.assert_allclose(
+                ours.grad.numpy(), expected.grad.numpy(), rtol=1e-4, atol=1e-6
+            )
+
+
+def to_full_graph(layer):
+    return paddle.jit.to_static(layer, input_spec=[InputSpec([None, 8])], full_graph=True)
+
+
+def test_layer_as_a_full_graph():
+    assert_trains_alike(to_full_graph(Layer(3)), Layer(3))
+
+
+@pytest.mark.parametrize("capacity", [3, None])
+def test_layer_in_the_default_mode(capacity):
+    assert_trains_alike(paddle.jit.to_static(Layer(capacity)), Layer(capacity))
+
+
+def test_a_full_graph_needs_a_fixed_capacity():
+    with pytest.raises(
+        TypeError, match=r"capacity must be an int, but received a value that is known only"
+    ):
+        to_full_graph(Layer())(paddle.randn([5, 8]))
+
+
+def test_saved_layer_loads(tmp_path):
+    layer, x = Layer(3), paddle.randn([7, 8])
+    expected = float(layer(x))
+    paddle.jit.save(to_full_graph(layer), str(tmp_path / "layer"))
+    assert float(paddle.jit.load(str(tmp_path / "layer"))(x)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("full_graph", [True, False])
+def test_a_captured_eager_tensor(full_graph):
+    x, scale = paddle.randn([3, 8]), paddle.randn([8])
+
+    def forward(x):
+        return ops.fused_rms_norm_ext(x, scale)[0]
+
+    static = paddle.jit.to_static(forward, full_graph=full_graph)
+    np.testing.assert_array_equal(static(x).numpy(), ops.fused_rms_norm_ext(x, scale)[0].numpy())
+
+
+def test_an_eager_tensor_outside_to_static_is_refused():
+    x = paddle.ones([2], "int32")
+    paddle.enable_static()
+    try:
+        with pytest.raises(TypeError, match="x must be a dense tensor of the static graph"):
+            ops.int_bincount(x, 0, 2)
+    finally:
+        paddle.disable_static()
+
+
+@pytest.mark.parametrize("mode", ["while tracing", "while running", "default mode"])
+@pytest.mark.parametrize(
+    ("width", "dtype", "error", "message"),
+    [
+        (7, "float32", ValueError, r"scale must have shape \[H\] = \[7\]"),
+        (8, "int32", TypeError, "x must have dtype float32"),
+        (8, "int8", TypeError, "but received int8"),
+    ],
+)
+def test_bad_input_raises_and_the_next_graph_works(mode, width, dtype, error, message):
+    def forward(x):
+        return ops.fused_rms_norm_ext(x, paddle.ones([8]), 0.0)[0]
+
+    spec = InputSpec([None, width if mode == "while tracing" else None], dtype)
+    options = {} if mode == "default mode" else {"input_spec": [spec], "full_graph": True}
+    # In its default mode to_static may wrap any op's error in one of its own.
+    with pytest.raises((error, InnerError), match=message):
+        paddle.jit.to_static(forward, **options)(paddle.ones([2, width], dtype))
+    assert paddle.jit.to_static(forward, full_graph=True)(paddle.ones([2, 8])).sum() == 16
+
+
+@pytest.mark.parametrize("op", FORWARD_OPS)
+def test_no_op_aborts_while_tracing(op):
+    case = OpTest.sample(op)
+    name = REGISTRY[op].data_type
+    wrong = case.given(**{name: case.inputs[name].astype(bool)})
+    with pytest.raises(TypeError, match=f"{op}: {name} must have dtype"):
+        static_version(wrong, wrong)[1](wrong)
