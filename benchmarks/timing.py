@@ -29,7 +29,8 @@ def median_us(works: Mapping[str, Work], repeats: int) -> dict[str, float]:
     """Times the works in turn, each from an L2 cache that has just been overwritten."""
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     events: dict[str, list[Any]] = {name: [] for name in works}
-    for _ in range(repeats):
+    # The first half only warms up: work runs slower for a while after memory has been freed.
+    for _ in range(2 * repeats):
         for name, work in works.items():
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             flush.fill_(1)
@@ -39,7 +40,7 @@ def median_us(works: Mapping[str, Work], repeats: int) -> dict[str, float]:
             events[name].append((start, end))
     torch.cuda.synchronize()
     return {
-        name: 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs)
+        name: 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs[repeats:])
         for name, pairs in events.items()
     }
 
