@@ -17,27 +17,26 @@ constexpr int kBlocksPerMultiprocessor = 8;
 
 // Lays a grid over a [rows, columns] table so that a thread stays in its column as it moves down.
 struct TableWalk {
-  int threads_across;  // a power of two
+  int across_bits = 0;  // a row takes 2^across_bits threads
 
-  explicit TableWalk(int64_t columns) : threads_across(1) {
-    while (threads_across < Min<int64_t>(columns, kThreads)) threads_across *= 2;
+  explicit TableWalk(int64_t columns) {
+    while (ColumnStep() < Min<int64_t>(columns, kThreads)) ++across_bits;
   }
   int64_t Blocks(const GpuContext& ctx, int64_t rows) const {
-    return Min<int64_t>(CeilDiv(rows, kThreads / threads_across * kRows),
+    return Min<int64_t>(CeilDiv(rows, (kThreads >> across_bits) * kRows),
                         kBlocksPerMultiprocessor * ctx.multiprocessors());
   }
-  PMO_DEVICE int FirstColumn() const { return threadIdx.x & (threads_across - 1); }
-  PMO_DEVICE int64_t FirstRow() const {
-    return (blockIdx.x * kThreads + threadIdx.x) / threads_across;
-  }
-  PMO_DEVICE int64_t RowStep() const { return gridDim.x * kThreads / threads_across; }
+  PMO_HOST_DEVICE int ColumnStep() const { return 1 << across_bits; }
+  PMO_DEVICE int FirstColumn() const { return threadIdx.x & (ColumnStep() - 1); }
+  PMO_DEVICE int FirstRow() const { return (blockIdx.x * kThreads + threadIdx.x) >> across_bits; }
+  PMO_DEVICE int RowStep() const { return gridDim.x * kThreads >> across_bits; }
 };
 
 // Integer sums are exact, so atomics keep the result repeatable.
 __global__ void SumCountsKernel(const int64_t* counts, int64_t rows, int32_t experts,
                                 const TableWalk walk, int64_t* totals) {
   WaitForPreviousKernel();
-  for (int64_t e = walk.FirstColumn(); e < experts; e += walk.threads_across) {
+  for (int64_t e = walk.FirstColumn(); e < experts; e += walk.ColumnStep()) {
     unsigned long long sum = 0;
     for (int64_t row = walk.FirstRow(); row < rows; row += walk.RowStep())
       sum += counts[row * experts + e];
@@ -54,18 +53,18 @@ __global__ void __launch_bounds__(kThreads, 1)
   WaitForPreviousKernel();
   LetNextKernelStart();
   Acc<T> total = 0;
-  for (int64_t column = walk.FirstColumn(); column < aux.experts / N;
-       column += walk.threads_across) {
+  for (int64_t column = walk.FirstColumn(); column < aux.experts / N; column += walk.ColumnStep()) {
     int64_t counts[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) counts[i] = aux.counts[column * N + i];
     typename P::Values sums = {};
     for (int64_t first = walk.FirstRow(); first < aux.tokens; first += kRows * walk.RowStep()) {
       P data[kRows] = {};
+      const int remaining = Min<int64_t>(aux.tokens - first, INT32_MAX);
+      const T* row = aux.probs + first * aux.experts;
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        const int64_t row = first + r * walk.RowStep();
-        if (row < aux.tokens) data[r] = P::Load(aux.probs + row * aux.experts, column);
+      for (int r = 0; r < kRows; ++r, row += int64_t{walk.RowStep()} * aux.experts) {
+        if (r * walk.RowStep() < remaining) data[r] = {LoadOnce(P::At(row, column))};
       }
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
@@ -84,7 +83,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 template <typename T>
 __global__ void FinishKernel(const AuxLoss<T> aux, const Acc<T>* partials, int count) {
   using Real = Acc<T>;
-  __shared__ Real slots[3][kWarpSize];
+  __shared__ Real slots[2][kWarpSize];
   const auto sum = [&](int slot, int64_t size, const auto& term) {
     Real total = 0;
 #pragma unroll 8
@@ -99,11 +98,18 @@ __global__ void FinishKernel(const AuxLoss<T> aux, const Acc<T>* partials, int c
   for (int64_t e = threadIdx.x; e < aux.experts; e += blockDim.x) {
     aux.ce[e] = Narrow<T>(aux.counts[e] / scales.length);
   }
+  if (Warp() != 0) return;
+  if (Lane() == 0) *aux.length = Narrow<T>(scales.length);
   WaitForPreviousKernel();
-  const Real total = sum(2, count, [&](int64_t i) { return partials[i]; });
-  if (threadIdx.x != 0) return;
-  *aux.loss = Narrow<T>(total / scales.length * scales.loss);
-  *aux.length = Narrow<T>(scales.length);
+  Real total = 0;
+#pragma unroll 1
+  for (int first = Lane(); first < count; first += 4 * kWarpSize) {
+#pragma unroll
+    for (int i = first; i < first + 4 * kWarpSize; i += kWarpSize)
+      total += i < count ? partials[i] : 0;
+  }
+  total = WarpSum(total);
+  if (Lane() == 0) *aux.loss = Narrow<T>(total / scales.length * scales.loss);
 }
 
 template <typename T, int N>
@@ -111,7 +117,7 @@ __global__ void AuxLossGradKernel(const AuxLossGrad<T> grad, const TableWalk wal
   WaitForPreviousKernel();
   const Acc<T> factor = Widen(*grad.loss_grad) * grad.gain / Widen(*grad.length);
   for (int64_t column = walk.FirstColumn(); column < grad.experts / N;
-       column += walk.threads_across) {
+       column += walk.ColumnStep()) {
     const auto pack =
         Pack<T, N>::Of([&](int i) { return factor * Widen(grad.ce[column * N + i]); });
     for (int64_t row = walk.FirstRow(); row < grad.tokens; row += walk.RowStep()) {

@@ -11,7 +11,6 @@ PMO_DEVICE int Warp() { return threadIdx.x / kWarpSize; }
 PMO_DEVICE int WarpsPerBlock() { return blockDim.x / kWarpSize; }
 PMO_DEVICE int64_t GlobalThread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 PMO_DEVICE int64_t GlobalWarp() { return int64_t{blockIdx.x} * WarpsPerBlock() + Warp(); }
-PMO_DEVICE int64_t GridThreads() { return int64_t{gridDim.x} * blockDim.x; }
 
 template <typename Real>
 PMO_DEVICE Real WarpSum(Real value) {

@@ -81,6 +81,12 @@ PMO_DEVICE uint32_t NarrowTwo(float low, float high) {
 
 // ---- Global memory
 
+// What is loaded this way leaves the cache first, so it pushes less else out.
+template <typename Word>
+PMO_DEVICE Word LoadOnce(const Word* source) {
+  return __ldcs(source);
+}
+
 PMO_DEVICE uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
