@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Workload:
     ours: Work
     check: Callable[..., None]
     min_bytes: int
-    peers: dict[str, Work] = field(default_factory=dict)  # none: the peer is a plain copy
+    peers: Mapping[str, Work] = field(default_factory=dict)  # none: the peer is a plain copy
 
 
 def randn(*shape: int) -> Tensor:

@@ -124,7 +124,7 @@ class OpCall:
         if optional and value is None:
             self._arguments.append(dtype_code(None))
             return
-        if isinstance(value, _PADDLE_DTYPES):
+        if isinstance(value, _PADDLE_DTYPES) or (isinstance(value, str) and value in DTYPES):
             spelling = str(value).removeprefix("paddle.")
         else:
             try:

@@ -22,9 +22,10 @@ class Allocator {
 class Context {
  public:
   explicit Context(Allocator& allocator) : allocator_(allocator) {}
+  virtual ~Context() = default;
 
   // Kernels call this only for an output whose shape InferMeta left dynamic.
-  void Allocate(Tensor* output, Shape shape) const;
+  virtual void Allocate(Tensor* output, Shape shape) const;
 
   template <typename T>
   T* Scratch(int64_t count) const {
@@ -38,6 +39,7 @@ class Context {
 class CpuContext : public Context {
  public:
   using Context::Context;
+  void Allocate(Tensor* output, Shape shape) const override;
   int64_t Read(const int64_t* value) const { return *value; }
 };
 

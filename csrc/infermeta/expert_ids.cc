@@ -8,8 +8,12 @@ void ExpandModalityExpertIdInferMeta(const MetaTensor& expert_id, int64_t num_ex
                                      int64_t group_size, int64_t modality_offset,
                                      bool is_group_expert, MetaTensor* expert_id_out) {
   RequireRank(expert_id, 2, "[S, k]");
+  RequireInt32Count("the number of pairs S * k", expert_id.numel());
   RequireInRange("num_expert_per_modality", num_expert_per_modality, INT32_MIN);
-  if (is_group_expert) RequireInRange("group_size", group_size, 0);
+  if (is_group_expert) {
+    RequireInRange("group_size", group_size, 0);
+    RequireInt32Count("k * group_size", MultiplyDims(expert_id.dim(1), group_size));
+  }
   if (num_expert_per_modality > 0) RequireInRange("modality_offset", modality_offset, 0, 1);
   expert_id_out->Set(expert_id.shape, expert_id.dtype);
 }

@@ -13,10 +13,11 @@ void ExpandModalityExpertIdKernel(const Context& ctx, const Tensor& expert_id,
                                   int64_t num_expert_per_modality, int64_t group_size,
                                   int64_t modality_offset, bool is_group_expert,
                                   Tensor* expert_id_out) {
-  ExpandModality(ctx,
-                 ModalityExpansion<T>{expert_id.data<T>(), expert_id.numel(), expert_id.dim(1),
-                                      is_group_expert ? group_size : 0, num_expert_per_modality,
-                                      modality_offset, expert_id_out->data<T>()});
+  const int32_t group = is_group_expert ? group_size : 0;
+  const int32_t per_modality = Max<int64_t>(num_expert_per_modality, 0);
+  const int32_t modality = per_modality > 0 ? modality_offset : 0;
+  ExpandModality(ctx, ModalityExpansion<T>{expert_id.data<T>(), PairsOf(expert_id), group,
+                                           per_modality, modality, expert_id_out->data<T>()});
 }
 
 template <typename T, typename Context>

@@ -99,6 +99,7 @@ def valid_case(runner, op):
         (NORM, {"x": zeros(3, 0), "scale": zeros(0)}, "with H at least 1, but received [3, 0]"),
         (NORM, {"epsilon": -1.0}, "epsilon must be at least 0, but received -1"),
         ("expand_modality_expert_id", {"modality_offset": 2}, "modality_offset must be at most 1"),
+        ("expand_modality_expert_id", {"group_size": 2**30}, "k * group_size must be below 2^31"),
         (OWNERS, {"expert_num_global": [1]}, "one count for each of the 8 elements"),
         (
             OWNERS,

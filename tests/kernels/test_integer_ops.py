@@ -18,13 +18,24 @@ def test_expand_modality(runner, per_modality, grouped, offset):
     ).check(runner)
 
 
-@pytest.mark.parametrize("bad", [-1, 2**30 + 5, 2**62])
+@pytest.mark.parametrize("bad", [-1, 2**30 + 5, 2**31 - 1, 2**32, 2**62])
 def test_expand_modality_with_a_bad_id(runner, bad):
     case = OpTest.sample(EXPAND).given(expert_id=i64([[0], [bad]]))
     if runner.on_cpu:
         case.check_raises(runner, ValueError, f"but is {bad} for choice 0 of token 1")
     else:
         assert runner.run(EXPAND, case.arguments)["expert_id_out"].tolist() == [[3], [-1]]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize(
+    ("per_modality", "largest"), [(0, 2**31 - 1), (1, 2**30 - 1), (2**31 - 1, 0)]
+)
+def test_expand_modality_up_to_the_largest_result(runner, dtype, per_modality, largest):
+    case = OpTest.sample(EXPAND).given(
+        expert_id=np.array([[largest]], dtype), num_expert_per_modality=per_modality
+    )
+    assert case.check_output(runner)["expert_id_out"].item() == 2**31 - 1
 
 
 def owners(tensor, counts):

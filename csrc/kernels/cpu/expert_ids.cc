@@ -1,3 +1,4 @@
+// Serial: a step's ids take about as long as waking a thread does.
 #include "kernels/funcs/expert_ids.h"
 
 #include <algorithm>
@@ -6,14 +7,43 @@
 
 namespace pmo {
 
+namespace {
+
+// Both work on a local copy, which cannot alias the output and so stays in registers.
+
+// Returns whether every id was valid.
+template <typename T>
+PMO_VECTORIZED bool ExpandAll(const ModalityExpansion<T>& given) {
+  const ModalityExpansion<T> expansion = given;
+  T any_negative = 0;
+  const int32_t total = expansion.pairs.total();
+#pragma omp simd reduction(| : any_negative)
+  for (int32_t pair = 0; pair < total; ++pair) {
+    any_negative |= expansion.out[pair] = expansion.Expand(pair);
+  }
+  return any_negative >= 0;
+}
+
+template <typename T, typename Count>
+void CountAll(const Histogram<T, Count>& given) {
+  const Histogram<T, Count> histogram = given;
+#pragma GCC unroll 8
+  for (int64_t i = 0; i < histogram.size; ++i) {
+    const int64_t bin = histogram.BinOf(histogram.values[i]);
+    if (bin >= 0) ++histogram.counts[bin];
+  }
+}
+
+}  // namespace
+
 template <typename T>
 void ExpandModality(const CpuContext&, const ModalityExpansion<T>& expansion) {
-  T* out = expansion.out;
-  cpu::ParallelFor(expansion.size, 1, [&](int64_t i) { out[i] = expansion.Expand(i); });
-  const int64_t bad = std::find(out, out + expansion.size, -1) - out;
-  if (bad == expansion.size) return;
+  if (ExpandAll(expansion)) return;
+  const int64_t bad =
+      std::find(expansion.out, expansion.out + expansion.pairs.total(), -1) - expansion.out;
+  const int32_t k = expansion.pairs.k;
   Fail(ErrorKind::kValue, "expert_id must be at least 0 and expand to less than 2^31, but is ",
-       expansion.ids[bad], " for choice ", bad % expansion.k, " of token ", bad / expansion.k);
+       expansion.ids[bad], " for choice ", bad % k, " of token ", bad / k);
 }
 
 void ListRowOwners(const CpuContext&, const RowOwners& owners) {
@@ -23,16 +53,10 @@ void ListRowOwners(const CpuContext&, const RowOwners& owners) {
   }
 }
 
-// Serial: about one cycle or two per id, so a step's ids take less time than waking threads.
 template <typename T, typename Count>
-void CountValues(const CpuContext&, const Histogram<T, Count>& shared) {
-  // A local copy cannot alias the counts, so its fields stay in registers.
-  const Histogram<T, Count> histogram = shared;
+void CountValues(const CpuContext&, const Histogram<T, Count>& histogram) {
   std::fill_n(histogram.counts, histogram.bins, 0);
-  for (int64_t i = 0; i < histogram.size; ++i) {
-    const int32_t bin = histogram.BinOf(histogram.values[i]);
-    if (bin >= 0) ++histogram.counts[bin];
-  }
+  CountAll(histogram);
 }
 
 template void ExpandModality(const CpuContext&, const ModalityExpansion<int32_t>&);

@@ -9,7 +9,7 @@
 #ifdef __CUDACC__
 #define PMO_HOST_DEVICE __host__ __device__ __forceinline__
 #else
-#define PMO_HOST_DEVICE inline
+#define PMO_HOST_DEVICE inline __attribute__((always_inline))
 #endif
 
 namespace pmo {

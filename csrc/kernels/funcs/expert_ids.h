@@ -8,21 +8,26 @@ namespace pmo {
 template <typename T>
 struct ModalityExpansion {
   const T* ids;
-  int64_t size;
-  int64_t k;
-  int64_t group_size;  // 0 if ids are not within groups
-  int64_t experts_per_modality;
-  int64_t modality;
+  PairCount pairs;
+  int32_t group_size;  // 0 if ids are not within groups; k * group_size fits int32
+  int32_t experts_per_modality;
+  int32_t modality;
   T* out;
+  Divisor by_modality{experts_per_modality};
 
-  // -1 if the id is negative or the result does not fit int32.
-  PMO_HOST_DEVICE T Expand(int64_t element) const {
-    if (ids[element] < 0 || ids[element] > INT32_MAX) return -1;
-    int64_t id = ids[element] + element % k * group_size;
-    if (id > INT32_MAX) return -1;
-    const int64_t n = experts_per_modality;
-    if (n > 0) id = (id / n * 2 + modality) * n + id % n;
-    return id > INT32_MAX ? -1 : static_cast<T>(id);
+  // -1 if the id is negative or the result does not fit int32. Branch-free, so that it vectorises.
+  PMO_HOST_DEVICE T Expand(int32_t pair) const {
+    const T given = ids[pair];
+    const uint32_t id =
+        static_cast<uint32_t>(given) + pairs.by_k.Divide(pair).remainder * group_size;
+    // id / n * 2n + modality * n + id % n is id plus this.
+    const uint32_t shift =
+        (static_cast<uint32_t>(by_modality.Divide(id & INT32_MAX).quotient) + modality) *
+        experts_per_modality;
+    // No sum here wraps unless one of its terms has reached 2^31.
+    const bool invalid =
+        (static_cast<std::make_unsigned_t<T>>(given) | id | shift | (id + shift)) >> 31;
+    return static_cast<int32_t>(id + shift) | -int32_t{invalid};
   }
 };
 

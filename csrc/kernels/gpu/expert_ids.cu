@@ -15,7 +15,7 @@ constexpr int kRowsPerThread = 4;
 template <typename T>
 __global__ void ExpandKernel(const ModalityExpansion<T> expansion) {
   WaitForPreviousKernel();
-  if (GlobalThread() < expansion.size)
+  if (GlobalThread() < expansion.pairs.total())
     expansion.out[GlobalThread()] = expansion.Expand(GlobalThread());
 }
 
@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(kThreads) RowOwnersKernel(const RowOwners owne
 
 template <typename T>
 void ExpandModality(const GpuContext& ctx, const ModalityExpansion<T>& expansion) {
-  Launch(ctx, ExpandKernel<T>, {CeilDiv(expansion.size, kThreads), kThreads}, expansion);
+  Launch(ctx, ExpandKernel<T>, {CeilDiv(expansion.pairs.total(), kThreads), kThreads}, expansion);
 }
 
 void ListRowOwners(const GpuContext& ctx, const RowOwners& owners) {
