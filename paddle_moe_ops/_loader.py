@@ -8,8 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from paddle_moe_ops._build import extension
 from paddle_moe_ops._build.toolchain import BuildError
 
@@ -28,6 +26,8 @@ def _say(message: str) -> None:
 
 def _compile_once(target: extension.Target, library: Path) -> None:
     """Of the processes that start together, one compiles and the others wait for it."""
+    from filelock import FileLock, Timeout
+
     library.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(library.with_suffix(".lock"))
     try:

@@ -73,7 +73,7 @@ def _print_versions(device: str) -> None:
     print(f"kernels  {library}")
     print(f"targets  {', '.join(dict.fromkeys(['cpu', *library.stem.split('-')[-1].split('_')]))}")
     if device.startswith("gpu"):
-        name = paddle.device.cuda.get_device_name(device)
+        name = paddle.device.cuda.get_device_name(int(device.split(":")[1]))
         print(f"device   {device}, {name}, against the CPU kernels")
     else:
         print(f"device   {device}, against NumPy references")

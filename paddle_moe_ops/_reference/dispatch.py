@@ -18,9 +18,9 @@ def _top_k(gate_logits: Array, corr_bias: Array | None, k: int) -> Array:
 def _queue(expert_id: Array, expert: int, by_choice: bool) -> tuple[Array, Array]:
     """The tokens and choices of the expert's pairs, in queue order."""
     if by_choice:
-        choices, tokens = np.nonzero(expert == expert_id.T)
+        choices, tokens = np.nonzero(np.equal(expert_id.T, expert))
     else:
-        tokens, choices = np.nonzero(expert == expert_id)
+        tokens, choices = np.nonzero(np.equal(expert_id, expert))
     return tokens, choices
 
 

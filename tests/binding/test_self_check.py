@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from paddle_moe_ops import __version__, _self_check
+from paddle_moe_ops import __version__, _numpy_bridge, _self_check
 from paddle_moe_ops.incubate.nn import functional
 from tests.op_test import FORWARD_OPS
 from tests.processes import run_python
@@ -20,6 +21,19 @@ def test_notices_a_wrong_result(monkeypatch, capsys, op):
     monkeypatch.setattr(functional, op, lambda **arguments: right(**arguments) * 1.001)
     assert not _self_check.check("cpu")
     assert f"FAILED {op.removesuffix('_grad')}," in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("error", "passes"), [(0, True), (1e-3, False)])
+def test_another_device_is_held_to_the_cpu(monkeypatch, capsys, error, passes):
+    to_paddle = _numpy_bridge.to_paddle
+
+    def to_drifting_device(value, device):
+        drifts = device != "cpu" and getattr(value, "dtype", None) == "float32"
+        return to_paddle(np.asarray(value * np.float32(1 + error)) if drifts else value, "cpu")
+
+    monkeypatch.setattr(_numpy_bridge, "to_paddle", to_drifting_device)
+    assert _self_check.check("other") == passes
+    assert (" on other" in capsys.readouterr().out) != passes
 
 
 def test_a_mismatch_sets_the_exit_status():

@@ -1,0 +1,158 @@
+"""Builds and installs copies of the project in subprocesses, and uses them from elsewhere."""
+
+import shutil
+import subprocess
+import venv
+import zipfile
+from pathlib import Path
+
+import paddle
+import pytest
+
+from tests.processes import finish, run_python, start_python
+from tools.registry import ROOT
+
+USE_AN_OP = """
+import paddle, paddle_moe_ops
+from paddle_moe_ops._loader import load_kernels
+counts = paddle_moe_ops.incubate.nn.functional.int_bincount(paddle.to_tensor([1, 1]), 0, 2)
+assert counts.tolist() == [0, 2]
+print(load_kernels())
+"""
+PRETEND_GPU_PADDLE = "import paddle; paddle.is_compiled_with_cuda = lambda: True\n"
+PIP = ["-m", "pip", "--quiet", "--disable-pip-version-check"]
+
+
+def copy_project(folder):
+    unwanted = shutil.ignore_patterns("__pycache__", "_lib")
+    for name in ("paddle_moe_ops", "csrc"):
+        shutil.copytree(ROOT / name, folder / name, ignore=unwanted)
+    for name in ("setup.py", "pyproject.toml", "MANIFEST.in", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path):
+    return copy_project(tmp_path / "project")
+
+
+@pytest.fixture(scope="module")
+def compiled_install(tmp_path_factory):
+    """A wheel that setup.py built with Paddle at hand, installed; its project is then deleted."""
+    folder = tmp_path_factory.mktemp("compiled")
+    project = copy_project(folder / "project")
+    run_python(*PIP, "wheel", "--no-build-isolation", "--no-deps", "-w", folder, project, path="")
+    (wheel,) = folder.glob("*.whl")
+    assert "linux" in wheel.name
+    assert "paddle_moe_ops/py.typed" in zipfile.ZipFile(wheel).namelist()
+    run_python(*PIP, "install", "--no-deps", "--target", folder / "site", wheel, path="")
+    shutil.rmtree(project)
+    return folder / "site"
+
+
+@pytest.fixture(scope="module")
+def isolated_install(tmp_path_factory):
+    """Installed from a git URL by pip's isolated build, which sees no Paddle."""
+    folder = tmp_path_factory.mktemp("isolated")
+    project = copy_project(folder / "a project")
+    git = ["git", "-C", project, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
+        subprocess.run([*git, *command], check=True)
+    run_python(
+        *PIP,
+        "install",
+        "--no-deps",
+        "--target",
+        folder / "a site",
+        f"git+{project.as_uri()}",
+        path="",
+    )
+    shutil.rmtree(project)
+    return folder / "a site"
+
+
+def use(site, cache, prelude="", **options):
+    return start_python(
+        "-c",
+        prelude + USE_AN_OP,
+        cwd=cache.parent,
+        path=site,
+        PADDLE_MOE_OPS_CACHE=cache,
+        **options,
+    )
+
+
+def test_kernels_compiled_at_install_time_need_no_compiler(compiled_install, tmp_path):
+    result = finish(use(compiled_install, tmp_path / "cache", CXX="absent"))
+    assert Path(result.stdout.strip()).parent == compiled_install / "paddle_moe_ops/_lib"
+    assert not (tmp_path / "cache").exists()
+
+
+def test_another_paddle_does_not_get_the_installed_kernels(compiled_install, tmp_path):
+    prelude = "import paddle; paddle.version.full_version = '9.9.9'\n"
+    message = finish(
+        use(compiled_install, tmp_path / "cache", prelude, CXX="absent"), succeeds=False
+    ).stderr
+    assert f"installed kernels (paddle{paddle.__version__}-" in message
+    assert "kernels for Paddle 9.9.9 once" in message
+    assert "needs a C++17 compiler, but 'absent' was not found. Install g++" in message
+
+
+def test_eight_ranks_compile_once(isolated_install, tmp_path):
+    assert not list(isolated_install.rglob("*.so"))
+    cache = tmp_path / "a cache"
+    results = [finish(rank) for rank in [use(isolated_install, cache) for _ in range(8)]]
+    assert sum("paddle_moe_ops: compiling the" in result.stderr for result in results) == 1
+    assert any("waiting for another process" in result.stderr for result in results)
+    assert {result.stdout.strip() for result in results} == set(map(str, cache.glob("*.so")))
+    assert "paddle_moe_ops:" not in finish(use(isolated_install, cache, CXX="absent")).stderr
+
+
+def test_installing_never_brings_a_paddle(isolated_install):
+    (metadata,) = isolated_install.glob("*.dist-info/METADATA")
+    required = [
+        line for line in metadata.read_text().splitlines() if line.startswith("Requires-Dist")
+    ]
+    assert required and not [line for line in required if "paddle" in line or "torch" in line]
+
+
+def test_gpu_paddle_without_nvcc_gets_no_cpu_build(isolated_install, tmp_path):
+    process = use(isolated_install, tmp_path / "cache", PRETEND_GPU_PADDLE, CUDA_HOME=tmp_path)
+    message = finish(process, succeeds=False).stderr
+    assert "needs nvcc" in message and "Install the CUDA Toolkit" in message
+    assert not list((tmp_path / "cache").glob("*.so"))
+
+
+def test_an_unwritable_cache_says_what_to_set(isolated_install, tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    message = finish(use(isolated_install, tmp_path / "cache"), succeeds=False).stderr
+    assert "Set PADDLE_MOE_OPS_CACHE" in message
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["-m", "paddle_moe_ops", "check"], ["-c", "import paddle_moe_ops.incubate.nn.functional"]],
+)
+def test_without_paddle_it_says_what_to_install(isolated_install, tmp_path, command):
+    venv.create(tmp_path / "venv", symlinks=True)
+    python = tmp_path / "venv/bin/python"
+    result = run_python(
+        *command, python=python, cwd=tmp_path, path=isolated_install, succeeds=False
+    )
+    assert "needs PaddlePaddle" in result.stderr and "pip install paddlepaddle" in result.stderr
+
+
+def test_a_failed_compile_fails_the_build(project):
+    (project / "csrc/generated/broken.cc").write_text("#error this does not compile\n")
+    result = run_python("setup.py", "build_ext", "--inplace", cwd=project, path="", succeeds=False)
+    assert "this does not compile" in result.stderr
+    assert not list(project.rglob("*.so"))
+
+
+def test_make_reuses_a_paddle_that_is_there(tmp_path):
+    run_python(ROOT / "tools/environment.py", tmp_path / "venv")
+    found = run_python(
+        "-c", "import paddle; print(paddle.__file__)", python=tmp_path / "venv/bin/python"
+    )
+    assert found.stdout.strip() == paddle.__file__
