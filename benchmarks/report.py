@@ -1,0 +1,119 @@
+"""Draws the tables and the chart of performance.md from the recorded results."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from benchmarks import results_file
+from benchmarks.results_file import Row
+
+# Runs repeat to about this much, so a ratio this near its target meets it.
+_TOLERANCE = 0.02
+
+
+def _ratio(row: Row) -> float:
+    return float(row["peer_us"] or "nan") / float(row["us"])
+
+
+def _meets_target(row: Row) -> bool:
+    return _ratio(row) >= float(row["target"]) * (1 - _TOLERANCE)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def _verdict(row: Row) -> list[str]:
+    return [f"{_ratio(row):.2f}", f"{row['target']}{'' if _meets_target(row) else ' **missed**'}"]
+
+
+def _runs(rows: Sequence[Row], template: str) -> str:
+    return "\n".join(dict.fromkeys(template.format(**row) for row in rows))
+
+
+def gpu_section(rows: Sequence[Row]) -> str:
+    headings = ["Op", "Shape", "Ours, µs", "Fastest peer", "Peer, µs", "Ratio", "Target"]
+    cells = [
+        [
+            f"`{r['op']}`",
+            r["shape"],
+            f"{r['us']:.1f}",
+            r["peer"],
+            f"{r['peer_us'] or float('nan'):.1f}",
+            *_verdict(r),
+        ]
+        for r in rows
+    ]
+    run = (
+        "{card}, torch {torch}, commit {commit}. A copy ran at {copy_gb_per_s} GB/s, and a trivial "
+        "kernel took {launch_floor_us} µs."
+    )
+    missing = sorted({name for row in rows for name in row["missing_peers"]})
+    notes = [f"Peers that did not run: {', '.join(missing)}."] if missing else []
+    return "\n\n".join([_table(headings, cells), _runs(rows, run), *notes])
+
+
+def cpu_section(rows: Sequence[Row]) -> str:
+    headings = ["Op", "Pass", "Ours, ms", "Plain Paddle, ms", "Ratio", "Target"]
+    cells = [
+        [
+            f"`{r['op']}`",
+            r["shape"],
+            f"{r['us'] / 1000:.3g}",
+            f"{r['peer_us'] / 1000:.3g}",
+            *_verdict(r),
+        ]
+        for r in rows
+    ]
+    run = "{cpu}, OMP_NUM_THREADS={threads}, Paddle {paddle}, commit {commit}."
+    return "\n\n".join([_table(headings, cells), _runs(rows, run)])
+
+
+def with_current_tables(page: str) -> str:
+    for name, section in (("h100.json", gpu_section), ("cpu.json", cpu_section)):
+        text = section(results_file.read(results_file.FOLDER / name))
+        page = re.sub(
+            rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\2", page, flags=re.DOTALL
+        )
+    return page
+
+
+def draw_chart(rows: Sequence[Row], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 0.28 * len(rows) + 1.3), layout="constrained")
+    axes = figure.subplots()
+    labels = [
+        f"{row['op']} {row['shape']}" + " (vs copy)" * (row["peer"] == "copy") for row in rows
+    ]
+    colours = ["#3b7dbf" if _meets_target(row) else "#e08a2e" for row in rows]
+    bars = axes.barh(labels, [_ratio(row) for row in rows], color=colours, height=0.7)
+    axes.bar_label(bars, fmt="%.2f", label_type="center", color="white", fontsize=8)
+    axes.scatter(
+        [row["target"] for row in rows],
+        labels,
+        marker="|",
+        s=160,
+        color="black",
+        label="target",
+        zorder=3,
+    )
+    axes.axvline(1, color="grey", linewidth=0.6, zorder=0)
+    axes.set(xlabel="fastest peer's time / ours (orange: target missed)", title=rows[0]["card"])
+    axes.margins(y=0.01)
+    axes.invert_yaxis()
+    axes.legend(loc="center right")
+    figure.savefig(path, dpi=110)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path, help="the folder that holds performance.md")
+    folder = parser.parse_args().output
+    page = folder / "performance.md"
+    page.write_text(with_current_tables(page.read_text(encoding="utf-8")), encoding="utf-8")
+    draw_chart(results_file.read(results_file.FOLDER / "h100.json"), folder / "h100.png")
