@@ -107,7 +107,7 @@ class PaddleRunner:
 
         self.bridge, self.device = _numpy_bridge, device
         self.on_cpu = device == "cpu"
-        self.type_error = ValueError if paddle.version.major == "2" else TypeError
+        self.type_error = (TypeError, ValueError) if paddle.version.major == "2" else TypeError
 
     def _after_dirtying(self, call):
         """Runs twice, so that the second run's outputs reuse memory that was just poisoned."""
