@@ -85,10 +85,10 @@ class PaddleAllocator : public Allocator {
 
  private:
   paddle::Tensor Empty(const std::vector<int64_t>& shape, paddle::DataType dtype) const {
-    if (PMO_PADDLE_MAJOR >= 3 || !std::count(shape.begin(), shape.end(), 0)) {
+    if (PMO_PADDLE_VERSION >= 303 || !std::count(shape.begin(), shape.end(), 0)) {
       return paddle::experimental::empty(shape, dtype, place_);
     }
-    // Paddle 2 takes an output without memory for one that the op forgot to write.
+    // Older Paddles take an output without memory for one that the op forgot to write.
     return paddle::experimental::as_strided(paddle::experimental::empty({1}, dtype, place_), shape,
                                             std::vector<int64_t>(shape.size(), 1), 0);
   }

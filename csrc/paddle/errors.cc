@@ -13,7 +13,7 @@ namespace pmo {
 namespace {
 
 // Paddle 2 has no error that reaches Python as a TypeError.
-#if PMO_PADDLE_MAJOR >= 3
+#if PMO_PADDLE_VERSION >= 300
 using PaddleError = common::enforce::EnforceNotMet;
 #define PMO_TYPE_ERROR phi::errors::InvalidType
 #else

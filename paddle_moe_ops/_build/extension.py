@@ -81,8 +81,9 @@ def describe(tools: toolchain.Toolchain) -> Any:
     from paddle.utils import cpp_extension
 
     paths = [str(path) for path in sources.core(bool(tools.cuda)) + sources.binding("paddle")]
-    # A development build calls itself 0.0.0.
-    macros = [("PMO_PADDLE_MAJOR", "2" if paddle.version.major == "2" else "3")]
+    # 303 for Paddle 3.3. A development build calls itself 0.0.0, and is newer than any.
+    version = 100 * int(paddle.version.major) + int(paddle.version.minor)
+    macros = [("PMO_PADDLE_VERSION", str(version or 9999))]
     if tools.cuda is None:
         return cpp_extension.CppExtension(paths, define_macros=macros)
     # The targets are ours to pass: Paddle's parser refuses "9.0a" and "+PTX".
