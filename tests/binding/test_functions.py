@@ -16,6 +16,10 @@ each_op = pytest.mark.parametrize("op", FORWARD_OPS)
 each_differentiable_op = pytest.mark.parametrize(
     "op", [op for op in FORWARD_OPS if REGISTRY[op].backward]
 )
+needs_paddles_own = pytest.mark.skipif(
+    not hasattr(paddle.incubate.nn.functional, "moe_combine_no_weight"),
+    reason="this Paddle predates these operators",
+)
 
 
 def tensors_of(case, trainable=False):
@@ -37,6 +41,7 @@ def arrays_of(tensors):
     return {name: bridge.to_numpy(tensor) for name, tensor in tensors.items()}
 
 
+@needs_paddles_own
 @each_op
 def test_signature_is_paddles(op):
     def parameters(function):
@@ -77,6 +82,7 @@ def test_raw_gradients_take_paddles_positional_arguments(op, arguments):
     assert [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY] == arguments.split()
 
 
+@needs_paddles_own
 @pytest.mark.skipif(paddle.is_compiled_with_cuda(), reason="Paddle has its own kernel for a GPU")
 def test_paddles_own_operator_is_not_overridden():
     with pytest.raises(RuntimeError, match=r"kernel.*not registered"):
