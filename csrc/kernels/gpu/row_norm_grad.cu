@@ -16,7 +16,7 @@ using namespace gpu;
 constexpr int kMaxThreads = 512;
 constexpr int kStages = 2;
 
-// Each thread kStages and reads only its own packs, so the stages need no barrier.
+// Each thread copies and reads only its own packs, so the stages need no barrier.
 template <typename X, typename Y, int N, int kPacks>
 __global__ void __launch_bounds__(kMaxThreads)
     StreamedGradKernel(const RowNormGrad<X, Y> grad, Acc<X>* shares) {
