@@ -1,4 +1,4 @@
-// Serial: a step's ids take about as long as waking a thread does.
+// Serial: a step's ids take only tens of microseconds.
 #include "kernels/funcs/expert_ids.h"
 
 #include <algorithm>
