@@ -26,13 +26,13 @@ def to_numpy(tensor: paddle.Tensor) -> Array:
     return array.view("bfloat16") if array.dtype == np.uint16 else array
 
 
-def _call(op: str, tensors: Mapping[str, Any]) -> dict[str, paddle.Tensor]:
+def call(op: str, tensors: Mapping[str, Any]) -> dict[str, paddle.Tensor]:
     result = getattr(functional, op)(**tensors)
     return dict(zip(OPS[op].outputs, result if isinstance(result, tuple) else [result]))
 
 
 def run(op: str, arguments: Mapping[str, Any], device: str) -> dict[str, Array]:
-    outputs = _call(op, {name: to_paddle(value, device) for name, value in arguments.items()})
+    outputs = call(op, {name: to_paddle(value, device) for name, value in arguments.items()})
     return {name: to_numpy(tensor) for name, tensor in outputs.items()}
 
 
@@ -43,7 +43,7 @@ def run_autograd(
     tensors = {name: to_paddle(value, device) for name, value in arguments.items()}
     for name in OPS[op].gradients:
         tensors[name].stop_gradient = False
-    outputs = _call(op, tensors)
+    outputs = call(op, tensors)
     paddle.autograd.backward(
         [outputs[name] for name in output_grads],
         [to_paddle(grad, device) for grad in output_grads.values()],

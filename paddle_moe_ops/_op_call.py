@@ -21,6 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _core: Any = paddle.base.core
 _TENSOR_TYPES = (_core.eager.Tensor, _core.pir.Value)
 _PADDLE_DTYPES = (_core.DataType, _core.VarDesc.VarType)
+_adapter = ctypes.CDLL(str(load_kernels()))
 # Paddle 2.6 has only the eager one.
 _run_custom_op = getattr(paddle._C_ops, "_run_custom_op", None) or _core.eager._run_custom_op
 
@@ -35,7 +36,7 @@ def traceable(function: _Function) -> _Function:
 
 def _take_inference_error() -> Exception | None:
     message = ctypes.c_char_p()
-    kind = ctypes.CDLL(str(load_kernels())).pmo_take_inference_error(ctypes.byref(message))
+    kind = _adapter.pmo_take_inference_error(ctypes.byref(message))
     return ERROR_TYPES[kind]((message.value or b"").decode()) if kind else None
 
 

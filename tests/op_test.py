@@ -14,6 +14,8 @@ from tools.registry import differentiable_outputs, load_registry, names
 
 REGISTRY = load_registry()
 FORWARD_OPS = [name for name, op in REGISTRY.items() if op.is_public and not name.endswith("_grad")]
+DIFFERENTIABLE_OPS = [op for op in FORWARD_OPS if REGISTRY[op].backward]
+GRAD_OPS = [f"{op}_grad" for op in DIFFERENTIABLE_OPS]
 PARTIAL = "moe_gate_dispatch_partial_nosoftmaxtopk"
 DISPATCH_OPS = ["moe_gate_dispatch", "moe_gate_dispatch_permute", PARTIAL]
 COMBINE_OPS = ["moe_combine", "moe_combine_no_weight"]

@@ -8,14 +8,13 @@ import pytest
 from paddle.distributed.fleet.utils import recompute
 
 from paddle_moe_ops import _numpy_bridge as bridge
+from paddle_moe_ops._numpy_bridge import call
 from paddle_moe_ops.incubate.nn import functional as ops
-from tests.op_test import FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
+from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
 from tools.registry import differentiable_outputs
 
 each_op = pytest.mark.parametrize("op", FORWARD_OPS)
-each_differentiable_op = pytest.mark.parametrize(
-    "op", [op for op in FORWARD_OPS if REGISTRY[op].backward]
-)
+each_differentiable_op = pytest.mark.parametrize("op", DIFFERENTIABLE_OPS)
 needs_paddles_own = pytest.mark.skipif(
     not hasattr(paddle.incubate.nn.functional, "moe_combine_no_weight"),
     reason="this Paddle predates these operators",
@@ -30,11 +29,6 @@ def tensors_of(case, trainable=False):
         if trainable and isinstance(value, paddle.Tensor) and value.is_floating_point():
             value.stop_gradient = False
     return tensors
-
-
-def call(op, tensors):
-    result = getattr(ops, op)(**tensors)
-    return dict(zip(REGISTRY[op].outputs, result if isinstance(result, tuple) else [result]))
 
 
 def arrays_of(tensors):

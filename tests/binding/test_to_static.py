@@ -6,7 +6,14 @@ from paddle.static import InputSpec
 
 from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops.incubate.nn import functional as ops
-from tests.op_test import FORWARD_OPS, PARTIAL, REGISTRY, OpTest, assert_same_bits
+from tests.op_test import (
+    DIFFERENTIABLE_OPS,
+    FORWARD_OPS,
+    PARTIAL,
+    REGISTRY,
+    OpTest,
+    assert_same_bits,
+)
 
 DEVICE = paddle.get_device()
 
@@ -84,7 +91,7 @@ def test_no_tokens(op):
     check_like_eager(*cases_of(op, token_counts=(5, 9, 0)))
 
 
-@pytest.mark.parametrize("op", [op for op in FORWARD_OPS if REGISTRY[op].backward])
+@pytest.mark.parametrize("op", DIFFERENTIABLE_OPS)
 def test_raw_gradients(op):
     check_like_eager(
         *(case.raw_gradient(bridge.run(op, case.arguments, DEVICE)) for case in cases_of(op))

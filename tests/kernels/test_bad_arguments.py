@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from tests.op_test import FORWARD_OPS, PARTIAL, REGISTRY, OpTest
+from tests.op_test import FORWARD_OPS, GRAD_OPS, PARTIAL, OpTest
 
 GATE, PERMUTE = "moe_gate_dispatch", "moe_gate_dispatch_permute"
 AUX, NORM = "cal_aux_loss", "fused_rms_norm_ext"
 OWNERS = "build_src_rank_and_local_expert_id"
-GRAD_OPS = [f"{op}_grad" for op in FORWARD_OPS if REGISTRY[op].backward]
 # Inputs that may have any shape, or that are not read.
 UNCHECKED = {"scatter_index_rev", "expert_offset", "expert_nums_local", "expert_num_global_tensor"}
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from paddle_moe_ops._reference.arrays import assert_matches
-from tests.op_test import FORWARD_OPS, PARTIAL, REGISTRY, OpTest, assert_same_bits
+from tests.op_test import FORWARD_OPS, GRAD_OPS, PARTIAL, OpTest, assert_same_bits
 
-OPS = FORWARD_OPS + [f"{op}_grad" for op in FORWARD_OPS if REGISTRY[op].backward]
+OPS = FORWARD_OPS + GRAD_OPS
 
 
 def sync_free_case(runner, op, tokens, seed):
