@@ -492,3 +492,702 @@
     high : One past the last value counted.
     dtype : int32 or int64, as a Paddle dtype, NumPy dtype or string; None means x's.
     out : "[high - low] counts."
+
+# ------------------------------------------------------------------------------------------ router
+
+- op : moe_route
+  args : (Tensor logits, Tensor bias, int64_t k, str score_function = "softmax", bool normalize = true, float norm_min = 1.1920929e-7, float scaling_factor = 1.0, int64_t num_groups = 1, int64_t group_topk = None, int64_t group_score_k = 2)
+  output : Tensor(expert_ids), Tensor(weights), Tensor(counts)
+  infer_meta :
+    func : MoeRouteInferMeta
+  kernel :
+    func : moe_route
+    data_type : logits
+    dtypes : &narrow_floats [float32, float16, bfloat16]
+  optional : bias
+  keyword_only : bias, score_function, normalize, norm_min, scaling_factor, num_groups, group_topk, group_score_k
+  name_argument : false
+  backward : moe_route_backward
+  doc : |
+    Choose each token's k experts from its logits, weight them, and count each expert's tokens.
+
+        s       = score_function(logits), in float32
+        c       = s + bias
+        ids     = the k largest c within the group_topk best groups, best first
+        weights = scaling_factor * s[ids] / (max(sum of s[ids], norm_min) if normalize else 1)
+
+    Ties go to the lower expert or group, and NaN ranks highest. A softmax with no bias and no groups
+    ranks by the logits, which gives the same order and is exact where s underflows. The gradient
+    reaches `logits` through the weights, with the choice held fixed.
+
+        ERNIE 4.5    moe_route(logits, k, bias=correction_bias, norm_min=1e-12)
+        DeepSeek-V3  moe_route(logits, 8, bias=bias, score_function="sigmoid", num_groups=8,
+                               group_topk=4, scaling_factor=2.5)
+  describe :
+    logits : "[..., E]."
+    bias : *corr_bias
+    k : *k
+    score_function : "'softmax', 'sigmoid', or 'sqrtsoftplus', which is sqrt(log(1 + exp(z)))."
+    normalize : Whether to divide the weights by their sum.
+    norm_min : The floor of that sum. The default is 2^-23.
+    scaling_factor : Multiplies the weights.
+    num_groups : The number of equal groups of adjacent experts. It must divide E.
+    group_topk : How many groups a token may choose from. Needed if there are several.
+    group_score_k : A group's score is the sum of its largest group_score_k values of c, or of all if it has fewer.
+    expert_ids : "[..., k] int32."
+    weights : "[..., k] float32."
+    counts : "[E] int64, the tokens that chose each expert."
+
+- backward_op : moe_route_backward
+  args : (Tensor logits, Tensor expert_ids, Tensor weights_grad, str score_function, bool normalize, float norm_min, float scaling_factor)
+  output : Tensor(logits_grad)
+  infer_meta :
+    func : ChosenWeightsGradInferMeta
+    param : [logits, expert_ids, weights_grad]
+  kernel :
+    func : moe_route_backward
+    data_type : logits
+
+- op : moe_sequence_aux_loss
+  wrapped : true
+  args : (Tensor logits, int64_t k, str score_function, float coeff)
+  output : Tensor(loss), Tensor(counts)
+  infer_meta :
+    func : MoeSequenceAuxLossInferMeta
+  kernel :
+    func : moe_sequence_aux_loss
+    data_type : logits
+    dtypes : *narrow_floats
+  backward : moe_sequence_aux_loss_backward
+
+- backward_op : moe_sequence_aux_loss_backward
+  args : (Tensor logits, Tensor counts, Tensor loss_grad, int64_t k, str score_function, float coeff)
+  output : Tensor(logits_grad)
+  infer_meta :
+    func : MoeSequenceAuxLossBackwardInferMeta
+    param : [logits, loss_grad]
+  kernel :
+    func : moe_sequence_aux_loss_backward
+    data_type : logits
+
+- op : moe_update_bias
+  args : (Tensor bias, Tensor load, float rate = 0.001)
+  output : Tensor(new_bias)
+  infer_meta :
+    func : MoeUpdateBiasInferMeta
+  kernel :
+    func : moe_update_bias
+    data_type : bias
+    dtypes : [float32]
+  name_argument : false
+  doc : |
+    Step a router's bias towards balance, with no auxiliary loss.
+
+    Call it once for each optimizer step, store the result with `bias.set_value`, and start the next
+    load from zero.
+  describe :
+    bias : "[E]."
+    load : "[E] int32, int64, float32 or float64: the counts of moe_route, summed over the step's micro-batches and all data-parallel ranks."
+    rate : The size of the step.
+    new_bias : bias + rate * sign(mean(load) - load).
+
+# --------------------------------------------------------------------------- permute and unpermute
+
+- op : moe_permute
+  wrapped : true
+  args : (Tensor hidden_states, Tensor scale, Tensor expert_routemap_topk, Tensor expert_prob_topk, int64_t num_experts, int64_t[] tokens_per_expert, int64_t padding_alignment, bool do_gather, bool using_ue8m0_scale, bool return_expert_indices, int64_t override_buffer_size)
+  output : Tensor(rows), Tensor(rowmap), Tensor(row_probs), Tensor(row_scales), Tensor(row_experts)
+  infer_meta :
+    func : MoePermuteInferMeta
+  kernel :
+    func : moe_permute
+    param : [hidden_states, scale, expert_routemap_topk, expert_prob_topk, tokens_per_expert, padding_alignment, override_buffer_size]
+    data_type : hidden_states
+    dtypes : &movable [float32, float16, bfloat16, float8_e4m3fn, float8_e5m2]
+  optional : scale
+  backward : moe_permute_backward
+
+- backward_op : moe_permute_backward
+  args : (Tensor hidden_states, Tensor expert_routemap_topk, Tensor expert_prob_topk, Tensor rowmap, Tensor rows_grad, Tensor row_probs_grad)
+  output : Tensor(hidden_states_grad), Tensor(expert_prob_topk_grad)
+  infer_meta :
+    func : CopiedRowsAndProbsGradInferMeta
+    param : [hidden_states, expert_prob_topk, rows_grad, row_probs_grad]
+  kernel :
+    func : moe_permute_backward
+    param : [expert_routemap_topk, rowmap, rows_grad, row_probs_grad]
+    data_type : hidden_states
+  optional : rows_grad, row_probs_grad
+  no_need_buffer : hidden_states, expert_prob_topk
+
+# Two entries, so that autograd keeps the rows only where the gradient needs them.
+- op : moe_unpermute
+  wrapped : true
+  args : &unpermute_args (Tensor hidden_states_unzipped, Tensor zipped_expertwise_rowmap, Tensor expert_routemap_topk, Tensor token_prob_unzipped, int64_t total_zipped_tokens, int64_t num_experts)
+  output : Tensor(tokens), Tensor(probs)
+  infer_meta :
+    func : MoeUnpermuteInferMeta
+  kernel :
+    func : moe_unpermute
+    param : &unpermute_param [hidden_states_unzipped, zipped_expertwise_rowmap, expert_routemap_topk, token_prob_unzipped]
+    data_type : hidden_states_unzipped
+    dtypes : *narrow_floats
+  backward : moe_unpermute_backward
+
+- backward_op : moe_unpermute_backward
+  args : &unpermute_grad_args (Tensor hidden_states_unzipped, Tensor zipped_expertwise_rowmap, Tensor expert_routemap_topk, Tensor token_prob_unzipped, Tensor tokens_grad, Tensor probs_grad)
+  output : Tensor(hidden_states_unzipped_grad), Tensor(token_prob_unzipped_grad)
+  infer_meta : &unpermute_grad_meta
+    func : MoeUnpermuteBackwardInferMeta
+    param : [hidden_states_unzipped, expert_routemap_topk, token_prob_unzipped, tokens_grad, probs_grad]
+  kernel :
+    func : moe_unpermute_backward
+    param : [zipped_expertwise_rowmap, expert_routemap_topk, tokens_grad, probs_grad]
+    data_type : hidden_states_unzipped
+  optional : tokens_grad, probs_grad
+  no_need_buffer : hidden_states_unzipped, token_prob_unzipped
+
+- op : moe_unpermute_weighted
+  wrapped : true
+  args : *unpermute_args
+  output : Tensor(tokens), Tensor(probs)
+  infer_meta :
+    func : MoeUnpermuteInferMeta
+  kernel :
+    func : moe_unpermute_weighted
+    param : *unpermute_param
+    data_type : hidden_states_unzipped
+    dtypes : *narrow_floats
+  backward : moe_unpermute_weighted_backward
+
+- backward_op : moe_unpermute_weighted_backward
+  args : *unpermute_grad_args
+  output : Tensor(hidden_states_unzipped_grad), Tensor(token_prob_unzipped_grad)
+  infer_meta : *unpermute_grad_meta
+  kernel :
+    func : moe_unpermute_weighted_backward
+    data_type : hidden_states_unzipped
+  optional : tokens_grad, probs_grad
+
+# ---------------------------------------------------------------------------- TokenDispatcherUtils
+
+- op : tokens_unzip_stable
+  namespace : &dispatcher compat.TokenDispatcherUtils
+  args : (Tensor x, Tensor xscale, Tensor expert_routemap_topk, Tensor expert_prob_topk, int64_t topk, int64_t num_experts, int64_t[] tokens_per_expert, int64_t padding_multiplex, bool fill_output = true)
+  output : Tensor(rows), Tensor(rowmap), Tensor(row_probs), Tensor(row_scales)
+  infer_meta :
+    func : TokensUnzipStableInferMeta
+  kernel :
+    func : tokens_unzip_stable
+    param : [x, xscale, expert_routemap_topk, expert_prob_topk, tokens_per_expert, padding_multiplex]
+    data_type : x
+    dtypes : &dispatched [bfloat16, float8_e4m3fn]
+  optional : xscale
+  doc : Copy each token to its experts' rows. This is `moe_permute` without autograd.
+  describe :
+    x : &tokens "[T, H] token rows."
+    xscale : &scales "[T or more, ceil(H / 128)] float32 for float8 rows, else None."
+    expert_routemap_topk : &route "[T, K] int32 experts, each at most once in a row; -1 for an unused slot."
+    expert_prob_topk : &slot_probs "[T, K] float32 or bfloat16. An unused slot's value is ignored."
+    topk : Ignored.
+    num_experts : &local_experts The experts on this rank, E.
+    tokens_per_expert : &counts E counts without padding. One above the real count only makes more pads.
+    padding_multiplex : &multiplex Each expert's rows are padded to a multiple of this many.
+    fill_output : Whether to copy the rows and their scales.
+    rows : "[U, H], by expert and then by token; pads are 0. [0, H] without fill_output."
+    rowmap : &rowmap "[T, E] int32, the row of each (token, expert), or -1."
+    row_probs : &row_probs "[U], each row's probability; 0 on pads."
+    row_scales : "[U, ceil(H / 128)], 0 on pads; [0] without xscale or fill_output."
+
+- op : tokens_unzip
+  namespace : *dispatcher
+  args : (Tensor x, Tensor expert_routemap_topk, Tensor expert_prob_topk, int64_t total_unzipped_tokens_num, int64_t topk, int64_t num_experts)
+  output : Tensor(rows), Tensor(rowmap), Tensor(row_probs), Tensor(row_experts)
+  infer_meta :
+    func : TokensUnzipInferMeta
+  kernel :
+    func : tokens_unzip
+    param : [x, expert_routemap_topk, expert_prob_topk]
+    data_type : x
+    dtypes : *dispatched
+  doc : |
+    Copy each token once for each of its experts, without grouping the rows by expert.
+
+    Row t is token t, for its first used slot. Further slots take the rows from T on, by token and
+    then by slot. A token with no used slot keeps row t, with probability 0 and expert -1.
+  describe :
+    x : *tokens
+    expert_routemap_topk : *route
+    expert_prob_topk : *slot_probs
+    total_unzipped_tokens_num : &row_count The number of rows, U.
+    topk : &topk K.
+    num_experts : *local_experts
+    rows : "[U, H]; spare rows are 0."
+    rowmap : *rowmap
+    row_probs : *row_probs
+    row_experts : "[U] int32, each row's expert, or -1."
+
+- op : tokens_guided_unzip
+  namespace : *dispatcher
+  args : (Tensor x, Tensor zipped_expertwise_rowmap, int64_t total_unzipped_token_num, int64_t num_experts)
+  output : Tensor(rows)
+  infer_meta :
+    func : TokensGuidedUnzipInferMeta
+  kernel :
+    func : tokens_guided_unzip
+    param : [x, zipped_expertwise_rowmap]
+    data_type : x
+    dtypes : [bfloat16, float32, float8_e4m3fn]
+  doc : Copy each token to the rows that a rowmap gives it.
+  describe :
+    x : *tokens
+    zipped_expertwise_rowmap : *rowmap
+    total_unzipped_token_num : *row_count
+    num_experts : *local_experts
+    rows : "[U, H]; other rows are 0."
+
+- op : probs_topk_guided_unzip
+  namespace : *dispatcher
+  args : (Tensor probs_topk, Tensor expert_routemap_topk, Tensor zipped_expertwise_rowmap, int64_t total_unzipped_token_num, int64_t num_experts, int64_t topk)
+  output : Tensor(row_probs)
+  infer_meta :
+    func : ProbsTopkGuidedUnzipInferMeta
+  kernel :
+    func : probs_topk_guided_unzip
+    param : [probs_topk, expert_routemap_topk, zipped_expertwise_rowmap]
+    data_type : probs_topk
+    dtypes : &summed [bfloat16, float32]
+  doc : Copy each used slot's probability to the row that a rowmap gives it.
+  describe :
+    probs_topk : "[T, K]."
+    expert_routemap_topk : *route
+    zipped_expertwise_rowmap : *rowmap
+    total_unzipped_token_num : *row_count
+    num_experts : *local_experts
+    topk : *topk
+    row_probs : *row_probs
+
+- op : tokens_unzip_gather
+  namespace : *dispatcher
+  args : (Tensor x, Tensor x_scale, Tensor zipped_expertwise_rowmap, int64_t expert_id, int64_t[] tokens_per_expert, int64_t padding_multiplex)
+  output : Tensor(rows), Tensor(row_scales), Tensor(row_tokens)
+  infer_meta :
+    func : TokensUnzipGatherInferMeta
+  kernel :
+    func : tokens_unzip_gather
+    data_type : x
+    dtypes : *dispatched
+  optional : x_scale
+  doc : |
+    Build one expert's rows alone, to save memory.
+
+    It follows `tokens_unzip_stable(fill_output=False)`, with the same counts and padding.
+  describe :
+    x : *tokens
+    x_scale : *scales
+    zipped_expertwise_rowmap : *rowmap
+    expert_id : The expert.
+    tokens_per_expert : *counts
+    padding_multiplex : *multiplex
+    rows : "[P, H], where P is the expert's padded count; pads are 0."
+    row_scales : "[P, ceil(H / 128)] float32, with no rows if x_scale is None."
+    row_tokens : "[count] int64, not padded: each row's token, or -1."
+
+- op : regroup_tokens
+  namespace : *dispatcher
+  args : (Tensor x, Tensor dout, Tensor expert_idx, int64_t expert_num, int64_t token_max_per_expert)
+  output : Tensor(x_grouped), Tensor(dout_grouped)
+  infer_meta :
+    func : RegroupTokensInferMeta
+  kernel :
+    func : regroup_tokens
+    data_type : x
+    dtypes : [bfloat16]
+  doc : Group the rows of two tensors by expert, keeping their order, with m rows for every expert.
+  describe :
+    x : "[R, H1]."
+    dout : "[R, H2], in x's dtype."
+    expert_idx : "[R] int32, each row's expert; -1 leaves the row out."
+    expert_num : *local_experts
+    token_max_per_expert : m, which is not rounded.
+    x_grouped : "[E * m, H1]; other rows are 0."
+    dout_grouped : "[E * m, H2]; other rows are 0."
+
+- op : tokens_zip
+  namespace : *dispatcher
+  args : (Tensor unzipped_tokens, Tensor zipped_expertwise_rowmap, Tensor expert_routemap_topk, Tensor unzipped_token_probs, int64_t total_zipped_tokens, int64_t num_experts)
+  output : Tensor(tokens), Tensor(probs)
+  infer_meta :
+    func : TokensZipInferMeta
+  kernel :
+    func : moe_unpermute
+    param : [unzipped_tokens, zipped_expertwise_rowmap, expert_routemap_topk, unzipped_token_probs]
+    data_type : unzipped_tokens
+    dtypes : *summed
+  doc : Sum each token's rows, unweighted. This is `moe_unpermute` without autograd.
+  describe :
+    unzipped_tokens : &unzipped "[U, H]. Pads are never read."
+    zipped_expertwise_rowmap : *rowmap
+    expert_routemap_topk : *route
+    unzipped_token_probs : &row_values "[U] or [U, 1], float32 or bfloat16."
+    total_zipped_tokens : &token_count The number of tokens, T.
+    num_experts : *local_experts
+    tokens : &zipped "[T, H]; 0 for a token with no row."
+    probs : &zipped_probs "[T, K], the value of each slot's row, or 0."
+
+- op : tokens_weighted_zip
+  namespace : *dispatcher
+  args : (Tensor unzipped_tokens, Tensor unzipped_token_probs, Tensor zipped_expertwise_rowmap, int64_t total_zipped_tokens, int64_t num_experts)
+  output : Tensor(tokens)
+  infer_meta :
+    func : TokensWeightedZipInferMeta
+  kernel :
+    func : tokens_weighted_zip
+    param : [unzipped_tokens, unzipped_token_probs, zipped_expertwise_rowmap]
+    data_type : unzipped_tokens
+    dtypes : [bfloat16]
+  doc : Sum each token's rows, each times its probability.
+  describe :
+    unzipped_tokens : *unzipped
+    unzipped_token_probs : *row_values
+    zipped_expertwise_rowmap : *rowmap
+    total_zipped_tokens : *token_count
+    num_experts : *local_experts
+    tokens : *zipped
+
+- op : tokens_zip_unique_add
+  namespace : *dispatcher
+  wrapped : true
+  args : (Tensor[] x_zipped, Tensor x_unzipped, Tensor idx_unzipped, int64_t zipped_rows, int64_t subbatch_rows)
+  output : Tensor[](totals)
+  inplace : (x_zipped -> totals)
+  infer_meta :
+    func : TokensZipUniqueAddInferMeta
+  kernel :
+    func : tokens_zip_unique_add
+    param : [x_zipped, x_unzipped, idx_unzipped, zipped_rows]
+    data_type : x_zipped
+    dtypes : *summed
+
+- op : tokens_zip_prob
+  namespace : *dispatcher
+  args : (Tensor[] unzipped_prob, Tensor zipped_expertwise_rowmap, Tensor dispatched_indices)
+  output : Tensor(probs)
+  infer_meta :
+    func : TokensZipProbInferMeta
+  kernel :
+    func : tokens_zip_prob
+    data_type : unzipped_prob
+    dtypes : *summed
+  doc : Give each slot the value of its row, from one tensor of values for each expert.
+  describe :
+    unzipped_prob : E tensors, each of its expert's padded length.
+    zipped_expertwise_rowmap : *rowmap
+    dispatched_indices : *route
+    probs : *zipped_probs
+
+- op : tokens_zip_prob_seq_subbatch
+  namespace : *dispatcher
+  wrapped : true
+  args : (Tensor[] unzipped_prob, Tensor zipped_expertwise_rowmap, Tensor dispatched_indices, int64_t subbatch_rows)
+  output : Tensor(probs)
+  infer_meta :
+    func : TokensZipProbSeqSubbatchInferMeta
+  kernel :
+    func : tokens_zip_prob
+    param : [unzipped_prob, zipped_expertwise_rowmap, dispatched_indices]
+    data_type : unzipped_prob
+    dtypes : *summed
+
+- op : tokens_unzip_slice
+  namespace : *dispatcher
+  wrapped : true
+  args : (Tensor zipped_expertwise_rowmap, int64_t num_experts, int64_t total_unzipped_rows, int64_t start_idx, int64_t end_idx, int64_t num_tokens = None)
+  output : Tensor(row_tokens)
+  infer_meta :
+    func : TokensUnzipSliceInferMeta
+  kernel :
+    func : tokens_unzip_slice
+    param : [zipped_expertwise_rowmap, start_idx, end_idx]
+    data_type : zipped_expertwise_rowmap
+    dtypes : [int32]
+
+- op : merge_subbatch_cast
+  namespace : *dispatcher
+  args : (Tensor[] x, DataType dtype)
+  output : Tensor(out)
+  infer_meta :
+    func : MergeSubbatchCastInferMeta
+  kernel :
+    func : merge_subbatch_cast
+    param : [x]
+    data_type : x
+    dtypes : *summed
+  doc : Concatenate tensors along axis 0 into a new one, and cast it.
+  describe :
+    x : One or more tensors of one dtype and trailing shape.
+    dtype : float32 or bfloat16, as a dtype or as its number in Paddle, 10 or 16.
+    out : The pieces in order.
+
+- op : fused_topk_to_multihot
+  namespace : *dispatcher
+  wrapped : true
+  args : (Tensor expert_routemap_topk, Tensor expert_probability_topk, int64_t seqlen, int64_t topk, int64_t num_experts)
+  output : Tensor(hot), Tensor(hot_probs)
+  infer_meta :
+    func : FusedTopkToMultihotInferMeta
+  kernel :
+    func : fused_topk_to_multihot
+    param : [expert_routemap_topk, expert_probability_topk]
+    data_type : expert_routemap_topk
+    dtypes : [int32]
+  optional : expert_probability_topk
+
+- op : fused_multihot_prob_backto_topk
+  namespace : *dispatcher
+  args : (Tensor expert_routemap_topk, Tensor expert_probability_multihot, int64_t seqlen, int64_t topk, int64_t num_experts)
+  output : Tensor(probs)
+  infer_meta :
+    func : FusedMultihotProbBacktoTopkInferMeta
+  kernel :
+    func : fused_multihot_prob_backto_topk
+    param : [expert_routemap_topk, expert_probability_multihot]
+    data_type : expert_probability_multihot
+    dtypes : [float32]
+  doc : Give each slot its expert's value. This is the gradient of `fused_topk_to_multihot`.
+  describe :
+    expert_routemap_topk : "[T, K] int32. An id outside [0, E) is unused, and so is one that a later slot repeats."
+    expert_probability_multihot : "[T, E]."
+    seqlen : *token_count
+    topk : *topk
+    num_experts : *local_experts
+    probs : "[T, K]; 0 for an unused slot."
+
+# ------------------------------------------------------------------------------ Transformer Engine
+
+- op : te_permute_by_index
+  namespace : &te compat.te
+  wrapped : true
+  args : (Tensor inp, Tensor routing_map, int64_t num_out_tokens)
+  output : Tensor(rows), Tensor(row_id_map)
+  infer_meta :
+    func : TePermuteByIndexInferMeta
+  kernel :
+    func : te_permute_by_index
+    param : [inp, routing_map]
+    data_type : inp
+    dtypes : *narrow_floats
+  backward : te_permute_by_index_backward
+
+- backward_op : te_permute_by_index_backward
+  args : (Tensor inp, Tensor row_id_map, Tensor rows_grad)
+  output : Tensor(inp_grad)
+  infer_meta :
+    func : CopiedRowsGradInferMeta
+    param : [inp, rows_grad]
+  kernel :
+    func : te_permute_by_index_backward
+    param : [row_id_map, rows_grad]
+    data_type : inp
+  no_need_buffer : inp
+
+# Without num_out_tokens, each expert gets its declared count of rows, padded.
+- op : te_permute_by_mask
+  namespace : *te
+  wrapped : true
+  args : (Tensor inp, Tensor routing_map, Tensor probs, Tensor scale_inv, int64_t[] tokens_per_expert, int64_t align_size, int64_t num_out_tokens = None)
+  output : Tensor(rows), Tensor(row_probs), Tensor(row_id_map), Tensor(row_scales), Tensor(pad_offsets), Tensor(padded_counts)
+  infer_meta :
+    func : TePermuteByMaskInferMeta
+  kernel :
+    func : te_permute_by_mask
+    param : [inp, routing_map, probs, scale_inv, tokens_per_expert, align_size]
+    data_type : inp
+    dtypes : *movable
+  optional : probs, scale_inv
+  backward : te_permute_by_mask_backward
+
+- backward_op : te_permute_by_mask_backward
+  args : (Tensor inp, Tensor probs, Tensor row_id_map, Tensor pad_offsets, Tensor rows_grad, Tensor row_probs_grad)
+  output : Tensor(inp_grad), Tensor(probs_grad)
+  infer_meta :
+    func : CopiedRowsAndProbsGradInferMeta
+    param : [inp, probs, rows_grad, row_probs_grad]
+  kernel :
+    func : te_permute_by_mask_backward
+    param : [row_id_map, pad_offsets, rows_grad, row_probs_grad]
+    data_type : inp
+  optional : probs, rows_grad, row_probs_grad
+  no_need_buffer : inp
+
+- op : te_permute_by_map
+  namespace : *te
+  wrapped : true
+  args : (Tensor out_grad, Tensor row_id_map, Tensor pad_offsets, Tensor scale_inv, int64_t num_out_tokens)
+  output : Tensor(rows), Tensor(row_scales)
+  infer_meta :
+    func : TePermuteByMapInferMeta
+  kernel :
+    func : te_permute_by_map
+    param : [out_grad, row_id_map, pad_offsets, scale_inv]
+    data_type : out_grad
+    dtypes : *movable
+  optional : pad_offsets, scale_inv
+
+# Two entries, so that autograd keeps the rows only where the gradient needs them.
+- op : te_unpermute
+  namespace : *te
+  wrapped : true
+  args : (Tensor inp, Tensor row_id_map, Tensor pad_offsets, int64_t[] restore_shape, bool by_index)
+  output : Tensor(out)
+  infer_meta :
+    func : TeUnpermuteInferMeta
+  kernel :
+    func : te_unpermute
+    param : [inp, row_id_map, pad_offsets]
+    data_type : inp
+    dtypes : *narrow_floats
+  optional : pad_offsets
+  backward : te_unpermute_backward
+
+- backward_op : te_unpermute_backward
+  args : (Tensor inp, Tensor row_id_map, Tensor pad_offsets, Tensor out_grad)
+  output : Tensor(inp_grad)
+  infer_meta :
+    func : TeUnpermuteBackwardInferMeta
+    param : [inp, row_id_map, out_grad]
+  kernel :
+    func : te_unpermute_backward
+    param : [row_id_map, pad_offsets, out_grad]
+    data_type : inp
+  optional : pad_offsets
+  no_need_buffer : inp
+
+- op : te_unpermute_weighted
+  namespace : *te
+  wrapped : true
+  args : (Tensor inp, Tensor row_id_map, Tensor merging_probs, Tensor pad_offsets, int64_t[] restore_shape, bool by_index)
+  output : Tensor(out)
+  infer_meta :
+    func : TeUnpermuteWeightedInferMeta
+  kernel :
+    func : te_unpermute_weighted
+    param : [inp, row_id_map, merging_probs, pad_offsets]
+    data_type : inp
+    dtypes : *narrow_floats
+  optional : pad_offsets
+  backward : te_unpermute_weighted_backward
+
+- backward_op : te_unpermute_weighted_backward
+  args : (Tensor inp, Tensor row_id_map, Tensor merging_probs, Tensor pad_offsets, Tensor out_grad)
+  output : Tensor(inp_grad), Tensor(merging_probs_grad)
+  infer_meta :
+    func : TeUnpermuteWeightedBackwardInferMeta
+    param : [inp, merging_probs, out_grad]
+  kernel :
+    func : te_unpermute_weighted_backward
+    data_type : inp
+  optional : pad_offsets
+
+- op : te_sort_chunks
+  namespace : *te
+  wrapped : true
+  args : (Tensor inp, Tensor split_sizes, Tensor sorted_index, Tensor probs)
+  output : Tensor(rows), Tensor(row_probs), Tensor(row_id_map)
+  infer_meta :
+    func : TeSortChunksInferMeta
+  kernel :
+    func : te_sort_chunks
+    data_type : inp
+    dtypes : *movable
+  optional : probs
+  backward : te_sort_chunks_backward
+
+- backward_op : te_sort_chunks_backward
+  args : (Tensor inp, Tensor probs, Tensor row_id_map, Tensor rows_grad, Tensor row_probs_grad)
+  output : Tensor(inp_grad), Tensor(probs_grad)
+  infer_meta :
+    func : TeSortChunksBackwardInferMeta
+    param : [inp, probs, rows_grad, row_probs_grad]
+  kernel :
+    func : te_sort_chunks_backward
+    param : [row_id_map, rows_grad, row_probs_grad]
+    data_type : inp
+  optional : probs, rows_grad, row_probs_grad
+  no_need_buffer : inp
+
+- op : te_topk
+  namespace : *te
+  wrapped : true
+  args : (Tensor logits, Tensor expert_bias, int64_t topk, bool use_pre_softmax, float scaling_factor, str score_function, bool bitmap, int64_t num_groups = None, int64_t group_topk = None)
+  output : Tensor(probs), Tensor(routing_map), Tensor(expert_ids)
+  infer_meta :
+    func : TeTopkInferMeta
+  kernel :
+    func : te_topk
+    param : [logits, expert_bias, topk, use_pre_softmax, scaling_factor, score_function, num_groups, group_topk]
+    data_type : logits
+    dtypes : *narrow_floats
+  optional : expert_bias
+  backward : te_topk_backward
+
+- backward_op : te_topk_backward
+  args : (Tensor logits, Tensor expert_ids, Tensor probs_grad, bool use_pre_softmax, float scaling_factor, str score_function)
+  output : Tensor(logits_grad)
+  infer_meta :
+    func : AllWeightsGradInferMeta
+    param : [logits, probs_grad]
+  kernel :
+    func : te_topk_backward
+    data_type : logits
+
+- op : te_aux_scores
+  namespace : *te
+  wrapped : true
+  args : (Tensor logits, int64_t topk, str score_function, bool bitmap)
+  output : Tensor(routing_map), Tensor(scores)
+  infer_meta :
+    func : TeAuxScoresInferMeta
+  kernel :
+    func : te_aux_scores
+    param : [logits, topk, score_function]
+    data_type : logits
+    dtypes : *narrow_floats
+  backward : te_aux_scores_backward
+
+- backward_op : te_aux_scores_backward
+  args : (Tensor logits, Tensor scores_grad, str score_function)
+  output : Tensor(logits_grad)
+  infer_meta :
+    func : AllWeightsGradInferMeta
+    param : [logits, scores_grad]
+  kernel :
+    func : te_aux_scores_backward
+    data_type : logits
+
+# The tensor, if given, stands for total_num_tokens. `slopes` is the loss's gradient by column.
+- op : te_aux_loss
+  namespace : *te
+  wrapped : true
+  args : (Tensor probs, Tensor tokens_per_expert, Tensor total_num_tokens_tensor, int64_t total_num_tokens, int64_t num_experts, int64_t topk, float coeff)
+  output : Tensor(loss), Tensor(slopes)
+  infer_meta :
+    func : TeAuxLossInferMeta
+  kernel :
+    func : te_aux_loss
+    data_type : probs
+    dtypes : *narrow_floats
+  optional : total_num_tokens_tensor
+  backward : te_aux_loss_backward
+
+- backward_op : te_aux_loss_backward
+  args : (Tensor probs, Tensor slopes, Tensor loss_grad)
+  output : Tensor(probs_grad)
+  infer_meta :
+    func : TeAuxLossBackwardInferMeta
+    param : [probs, loss_grad]
+  kernel :
+    func : te_aux_loss_backward
+    param : [slopes, loss_grad]
+    data_type : probs
+  no_need_buffer : probs

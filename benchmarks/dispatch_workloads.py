@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -13,10 +14,10 @@ from benchmarks.workload import (
     Model,
     Tensor,
     Workload,
+    calling,
     close_to,
     compiled,
     gate_probs,
-    pick,
     randn,
     require,
     size_of,
@@ -41,46 +42,56 @@ def _mask(ids: Tensor, experts: Tensor) -> Tensor:
     return (ids[:, :, None] == experts).any(1)
 
 
-def _dispatch_peers(x: Tensor, scores: Tensor, model: Model) -> dict[str, Work]:
-    """Each returns y, the ids and the rows, as the unpadded op does."""
+def permute_peers(x: Tensor, model: Model) -> dict[str, Callable[[Tensor], tuple[Tensor, Tensor]]]:
+    """Each goes from the ids to y and each token's rows."""
     k, experts = model.k, torch.arange(model.experts, device="cuda")
     row_map = torch.full((model.tokens, 2 * k + 1), k, dtype=torch.int32, device="cuda")
     gather, scatter, mask = map(compiled, (_gather, _scatter, _mask))
 
-    def after_sonic(permute: Callable[[Tensor, Tensor], Tensor]) -> Work:
-        def run() -> tuple[Tensor, ...]:
-            ids = peers.sonic_top_k(scores, k)
-            rows, tokens = peers.sonic_index(ids, model.experts)
-            return permute(rows, tokens), ids, rows.T
-
-        return run
+    def after_sonic(
+        permute: Callable[[Tensor, Tensor], Tensor], ids: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        rows, tokens = peers.sonic_index(ids, model.experts)
+        return permute(rows, tokens), rows
 
     def te_rows(rows: Tensor, _: Tensor) -> Tensor:
         row_map[:, :k] = rows
-        return peers.te_permute(x, row_map, rows.numel())
+        return peers.te_permute(x, row_map, rows.numel())[0]
 
-    def te_whole() -> tuple[Tensor, ...]:
-        ids = peers.sonic_top_k(scores, k)
+    def te_whole(ids: Tensor) -> tuple[Tensor, Tensor]:
         te_map = peers.te_index(mask(ids, experts))
-        return peers.te_permute(x, te_map, ids.numel()), ids, te_map[:, :k].T
+        return peers.te_permute(x, te_map, ids.numel())[0], te_map[:, :k]
 
     return {
-        "SonicMoE + torch.compile gather": after_sonic(lambda _, tokens: gather(x, tokens)),
-        "SonicMoE + torch.compile scatter": after_sonic(lambda rows, _: scatter(x, rows)),
-        "SonicMoE + TE row copy": after_sonic(te_rows),
-        "SonicMoE top-k + TE": te_whole,
+        "SonicMoE + torch.compile gather": partial(
+            after_sonic, lambda _, tokens: gather(x, tokens)
+        ),
+        "SonicMoE + torch.compile scatter": partial(after_sonic, lambda rows, _: scatter(x, rows)),
+        "SonicMoE + TE row copy": partial(after_sonic, te_rows),
+        "TE": te_whole,
+    }
+
+
+def _dispatch_peers(x: Tensor, scores: Tensor, model: Model) -> dict[str, Work]:
+    """Each returns y, the ids and the rows, as the unpadded op does."""
+
+    def after_top_k(permute: Callable[[Tensor], tuple[Tensor, Tensor]]) -> tuple[Tensor, ...]:
+        ids = peers.sonic_top_k(scores, model.k)[0]
+        y, rows = permute(ids)
+        return y, ids, rows.T
+
+    return {
+        "SonicMoE top-k + TE" if name == "TE" else name: partial(after_top_k, permute)
+        for name, permute in permute_peers(x, model).items()
     }
 
 
 def _unpadded(library: Library, model: Model) -> Workload:
     x, scores = randn(model.tokens, model.hidden), gate_probs(model)
-
-    def ours() -> tuple[Tensor, ...]:
-        attributes = {"k": model.k, "capacity": model.tokens, "use_pad": False}
-        outputs = library.call(
-            "moe_gate_dispatch", x=x, gate_logits=scores, corr_bias=None, **attributes
-        )
-        return pick(outputs, ["y", "expert_id", "scatter_index"])
+    inputs = {"x": x, "gate_logits": scores, "corr_bias": None}
+    attributes = {"k": model.k, "capacity": model.tokens, "use_pad": False}
+    results = ["y", "expert_id", "scatter_index"]
+    ours = calling(library, "moe_gate_dispatch", results, **inputs, **attributes)
 
     def check(y: Tensor, ids: Tensor, rows: Tensor) -> None:
         # Compared by score, since SonicMoE overwrites each score's last bits with its index.
@@ -128,9 +139,7 @@ def _padded(library: Library, model: Model, op: str, world_size: int) -> Workloa
     attributes = {"k": model.k, "capacity": _CAPACITY, "use_pad": True, "world_size": world_size}
     ids = scores.argsort(dim=1, descending=True, stable=True)[:, : model.k]
     tokens = _padded_tokens(ids, model.experts).view(world_size, -1, _CAPACITY).transpose(0, 1)
-    return _copy_workload(
-        lambda: pick(library.call(op, **inputs, **attributes), ["y"]), x, tokens, scores
-    )
+    return _copy_workload(calling(library, op, ["y"], **inputs, **attributes), x, tokens, scores)
 
 
 def gate_dispatch_padded(library: Library, shape: str) -> Workload:
@@ -157,10 +166,7 @@ def gate_dispatch_partial(library: Library, shape: str) -> Workload:
         "expert_end_index": model.experts // 2,
         "reverse_token_drop": False,
     }
-
-    def ours() -> tuple[Tensor, ...]:
-        return pick(library.call("moe_gate_dispatch_partial_nosoftmaxtopk", **arguments), ["y"])
-
+    ours = calling(library, "moe_gate_dispatch_partial_nosoftmaxtopk", ["y"], **arguments)
     return _copy_workload(ours, x, _padded_tokens(ids, model.experts // 2).sort().values, ids.int())
 
 
@@ -171,12 +177,7 @@ def gate_dispatch_grad(library: Library, shape: str) -> Workload:
     saved = library.call("moe_gate_dispatch", x=x, gate_logits=scores, corr_bias=None, **attributes)
     y_grad, weights_grad = randn(*saved.pop("y").shape), torch.randn_like(saved["combine_weights"])
     grads = {"y_grad": y_grad, "combine_weights_grad": weights_grad, "num_experts": model.experts}
-
-    def ours() -> tuple[Tensor, ...]:
-        return tuple(
-            library.call("moe_gate_dispatch_grad", **saved, **grads, **attributes).values()
-        )
-
+    ours = calling(library, "moe_gate_dispatch_grad", **saved, **grads, **attributes)
     x_grad = sum(y_grad[rows].float() for rows in saved["scatter_index"])
     scores_grad = torch.zeros_like(scores).scatter(1, saved["expert_id"].long(), weights_grad)
     return Workload(ours, close_to(x_grad, scores_grad), size_of(y_grad, x, scores))

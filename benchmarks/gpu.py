@@ -12,7 +12,9 @@ from pathlib import Path
 import torch
 
 from benchmarks import dispatch_workloads as dispatch
+from benchmarks import permute_workloads as permutes
 from benchmarks import results_file, timing
+from benchmarks import router_workloads as routers
 from benchmarks import sum_workloads as sums
 from benchmarks.workload import Workload
 from tools import c_api
@@ -34,6 +36,14 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], floa
     sums.rms_norm_grad: (_WIDTHS, 1.05),
     sums.aux_loss: (("dsv3",), 1.2),
     sums.int_bincount: (("dsv3",), 1.5),
+    permutes.permute: (_BOTH, 1.25),
+    permutes.permute_sparse: (("dsv3",), 1.25),
+    permutes.unpermute: (_BOTH, 1.0),
+    permutes.te_permute: (_BOTH, 1.0),
+    permutes.te_unpermute: (_BOTH, 1.0),
+    routers.router_softmax: (_BOTH, 1.05),
+    routers.router_softmax_counts: (_BOTH, 1.05),
+    routers.router_grouped: (("dsv3",), 5.0),
 }
 
 

@@ -45,13 +45,14 @@ def _int32(*shape: int) -> Tensor:
     return torch.empty(shape, dtype=torch.int32, device="cuda")
 
 
-def sonic_top_k(scores: Tensor, k: int) -> Tensor:
+def sonic_top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Returns the ids, and the softmax over their scores."""
     from sonicmoe.functional.forward import _topk_fwd
 
     ids = _int32(len(scores), k)
     weights = torch.empty(ids.shape, device="cuda")
     _topk_fwd(scores, k, weights, ids, is_softmax_over_topk=True, norm_topk_probs=False)
-    return ids
+    return ids, weights
 
 
 def sonic_index(ids: Tensor, experts: int) -> tuple[Tensor, Tensor]:
@@ -69,12 +70,34 @@ def te_index(mask: Tensor) -> Tensor:
     return _transformer_engine().make_row_id_map(mask, *mask.shape)
 
 
-def te_permute(x: Tensor, row_map: Tensor, rows: int) -> Tensor:
-    """row_map is [tokens, 2 * n + 1]: each token's rows first, and their number last."""
-    permute = _transformer_engine().permute_with_mask_map
-    return permute(
-        x, row_map, None, None, None, len(x), row_map.shape[1] // 2, rows, x.shape[1], None
-    )[0]
+def te_permute(
+    x: Tensor,
+    row_map: Tensor,
+    rows: int,
+    probs: Tensor = None,
+    scales: Tensor = None,
+    pad_offsets: Tensor = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the rows, their scales and their probabilities.
+
+    row_map is [tokens, 2 * n + 1]: each token's rows first, and their number last.
+    """
+    sizes = (
+        len(x),
+        row_map.shape[1] // 2,
+        rows,
+        x.shape[1],
+        None if scales is None else scales.shape[1],
+    )
+    y, y_scales, y_probs = _transformer_engine().permute_with_mask_map(
+        x, row_map, probs, scales, pad_offsets, *sizes
+    )
+    return y, y_scales, y_probs
+
+
+def te_unpermute(y: Tensor, row_map: Tensor, probs: Tensor) -> tuple[Tensor]:
+    unpermute = _transformer_engine().unpermute_with_mask_map
+    return (unpermute(y, row_map, probs, None, None, *probs.shape, y.shape[1])[0],)
 
 
 def liger_rms_norm(x: Tensor, scale: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:

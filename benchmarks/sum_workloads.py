@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -13,6 +14,7 @@ from benchmarks.workload import (
     Model,
     Tensor,
     Workload,
+    calling,
     close_to,
     compiled,
     gate_probs,
@@ -24,10 +26,6 @@ from tools.c_api import Library
 
 _NORM_ROWS = 16384
 _EPSILON = 1e-5
-
-
-def _ours(library: Library, op: str, **arguments: object) -> Work:
-    return lambda: tuple(library.call(op, **arguments).values())
 
 
 def _floats(*tensors: Tensor) -> list[Tensor]:
@@ -53,15 +51,25 @@ def _combine_reduced(x: Tensor, weights: Tensor, rows: Tensor) -> tuple[Tensor]:
     return ((weights[:, :, None].float() * x[rows]).sum(1).to(x.dtype),)
 
 
-def combine(library: Library, shape: str) -> Workload:
-    inputs = _routed(MODELS[shape])
-    (y,) = _combine_unrolled(*_floats(*inputs.values()))
-    formulations = {
-        "torch.compile (unrolled)": partial(compiled(_combine_unrolled), *inputs.values()),
-        "torch.compile (reduced)": partial(compiled(_combine_reduced), *inputs.values()),
+def compiled_combines(x: Tensor, weights: Tensor, rows: Tensor) -> dict[str, Work]:
+    return {
+        "torch.compile (unrolled)": partial(compiled(_combine_unrolled), x, weights, rows),
+        "torch.compile (reduced)": partial(compiled(_combine_reduced), x, weights, rows),
     }
-    min_bytes = size_of(*inputs.values(), y.bfloat16())
-    return Workload(_ours(library, "moe_combine", **inputs), close_to(y), min_bytes, formulations)
+
+
+def is_combined(x: Tensor, weights: Tensor, rows: Tensor) -> Callable[..., None]:
+    return close_to(*_combine_unrolled(*_floats(x, weights, rows)))
+
+
+def combine(library: Library, shape: str) -> Workload:
+    model = MODELS[shape]
+    inputs = _routed(model)
+    min_bytes = size_of(*inputs.values()) + size_of(inputs["x"]) // model.k
+    ours = calling(library, "moe_combine", **inputs)
+    return Workload(
+        ours, is_combined(*inputs.values()), min_bytes, compiled_combines(*inputs.values())
+    )
 
 
 # Unlike ours, both may assume that every row is used exactly once.
@@ -93,7 +101,7 @@ def combine_grad(library: Library, shape: str) -> Workload:
     check = close_to(*_combine_grad_by_pair(*_floats(*inputs.values())))
     min_bytes = size_of(*inputs.values(), inputs["x"])
     return Workload(
-        _ours(library, "moe_combine_backward", **inputs), check, min_bytes, formulations
+        calling(library, "moe_combine_backward", **inputs), check, min_bytes, formulations
     )
 
 
@@ -116,7 +124,7 @@ def rms_norm(library: Library, shape: str) -> Workload:
         "Liger": partial(peers.liger_rms_norm, x, scale, _EPSILON),
         "QuACK": partial(peers.quack_rms_norm, x, scale, _EPSILON),
     }
-    ours = _ours(library, "fused_rms_norm_ext", x=x, scale=scale, epsilon=_EPSILON)
+    ours = calling(library, "fused_rms_norm_ext", x=x, scale=scale, epsilon=_EPSILON)
     return Workload(ours, close_to(*_norm(*_floats(x, scale))), 2 * size_of(x), others)
 
 
@@ -127,7 +135,7 @@ def rms_norm_grad(library: Library, shape: str) -> Workload:
         "torch.compile": partial(compiled(_norm_grad), *inputs.values()),
         "QuACK": partial(peers.quack_rms_norm_grad, *inputs.values()),
     }
-    ours = _ours(library, "fused_rms_norm_ext_grad", **inputs, epsilon=_EPSILON)
+    ours = calling(library, "fused_rms_norm_ext_grad", **inputs, epsilon=_EPSILON)
     return Workload(ours, close_to(*_norm_grad(*_floats(*inputs.values()))), 3 * size_of(x), others)
 
 
@@ -146,7 +154,7 @@ def aux_loss(library: Library, shape: str) -> Workload:
     probs = gate_probs(model)
     counts = probs.topk(model.k).indices.flatten().bincount(minlength=model.experts)
     inputs = probs, counts, torch.tensor(float(model.tokens), device="cuda")
-    ours = _ours(
+    ours = calling(
         library,
         "cal_aux_loss",
         gate_prob=probs,
@@ -178,5 +186,5 @@ def int_bincount(library: Library, shape: str) -> Workload:
     def check(counts: Tensor) -> None:
         require(torch.equal(counts.long(), ids.bincount(minlength=bins)), "the counts differ")
 
-    ours = _ours(library, "int_bincount", x=ids, low=0, high=bins, dtype="int64")
+    ours = calling(library, "int_bincount", x=ids, low=0, high=bins, dtype="int64")
     return Workload(ours, check, size_of(ids), others)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from benchmarks.timing import Work
+from tools.c_api import Library
 
 Tensor = Any
 
@@ -69,5 +70,11 @@ def close_to(*expected: Tensor) -> Callable[..., None]:
     return check
 
 
-def pick(outputs: dict[str, Tensor], names: Sequence[str]) -> tuple[Tensor, ...]:
-    return tuple(outputs[name] for name in names)
+def calling(library: Library, op: str, results: Sequence[str] = (), /, **arguments: Any) -> Work:
+    """Our side of a workload. It returns the named results, or else all."""
+
+    def call() -> tuple[Tensor, ...]:
+        outputs = library.call(op, **arguments)
+        return tuple(outputs[name] for name in results or outputs)
+
+    return call

@@ -1,7 +1,7 @@
 """Mixture-of-Experts operators for PaddlePaddle.
 
-The operators are in `paddle_moe_ops.incubate.nn.functional`. Importing this top level loads neither
-Paddle nor the kernels.
+The operators are in `paddle_moe_ops.incubate.nn.functional`, and other libraries' signatures in
+`paddle_moe_ops.compat`. Importing this top level loads neither Paddle nor the kernels.
 """
 
 from __future__ import annotations
@@ -13,6 +13,6 @@ __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "incubate":
+    if name in ("compat", "incubate"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64", "uint8", *FLOAT8)
 NO_INTEGER = -(2**63)
 ERROR_TYPES = {1: ValueError, 2: TypeError, 3: RuntimeError}
 

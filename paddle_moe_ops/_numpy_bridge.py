@@ -2,33 +2,58 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import paddle
 
+from paddle_moe_ops._dtypes import FLOAT8
 from paddle_moe_ops._op_table import OPS
 from paddle_moe_ops._reference.arrays import Array
-from paddle_moe_ops.incubate.nn import functional
+from paddle_moe_ops._reference.gradients import trainable
+
+
+def has_dtype(name: str) -> bool:
+    return hasattr(paddle, name)
 
 
 def to_paddle(value: Any, device: str) -> Any:
-    """Paddle spells bfloat16 as uint16 in NumPy. Anything but an array passes through."""
+    """Paddle spells bfloat16 as uint16 in NumPy, and has no spelling for float8.
+
+    Anything but an array or a list passes through.
+    """
+    if isinstance(value, list):
+        return [to_paddle(item, device) for item in value]
     if not isinstance(value, np.ndarray):
         return value
+    if value.dtype.name in FLOAT8:
+        return to_paddle(value.view(np.uint8), device).view(value.dtype.name)
     array = value.view(np.uint16) if value.dtype.name == "bfloat16" else value
     return paddle.to_tensor(array.copy(), place=device)
 
 
-def to_numpy(tensor: paddle.Tensor) -> Array:
+def to_numpy(tensor: paddle.Tensor | list[paddle.Tensor]) -> Array:
+    """A list of pieces becomes one array."""
+    if isinstance(tensor, list):
+        return np.concatenate([to_numpy(piece) for piece in tensor])
     array: Array = tensor.numpy()
-    return array.view("bfloat16") if array.dtype == np.uint16 else array
+    name = str(tensor.dtype).removeprefix("paddle.")
+    return array.view(name) if name in ("bfloat16", *FLOAT8) else array
+
+
+def function_of(op: str) -> Any:
+    return getattr(importlib.import_module(OPS[op].module), op)
+
+
+def by_name(op: str, result: Any) -> dict[str, Any]:
+    names = OPS[op].outputs
+    return dict(zip(names, result if len(names) > 1 else [result]))
 
 
 def call(op: str, tensors: Mapping[str, Any]) -> dict[str, paddle.Tensor]:
-    result = getattr(functional, op)(**tensors)
-    return dict(zip(OPS[op].outputs, result if isinstance(result, tuple) else [result]))
+    return by_name(op, function_of(op)(**tensors))
 
 
 def run(op: str, arguments: Mapping[str, Any], device: str) -> dict[str, Array]:
@@ -41,11 +66,12 @@ def run_autograd(
 ) -> dict[str, Array]:
     """Both `output_grads` and the result are keyed by the name of what they are the gradient of."""
     tensors = {name: to_paddle(value, device) for name, value in arguments.items()}
-    for name in OPS[op].gradients:
+    inputs = trainable(arguments, OPS[op].gradients)
+    for name in inputs:
         tensors[name].stop_gradient = False
     outputs = call(op, tensors)
     paddle.autograd.backward(
         [outputs[name] for name in output_grads],
         [to_paddle(grad, device) for grad in output_grads.values()],
     )
-    return {name: to_numpy(tensors[name].grad) for name in OPS[op].gradients}
+    return {name: to_numpy(tensors[name].grad) for name in inputs}

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar, Union
 import numpy as np
 import paddle
 
-from paddle_moe_ops._dtypes import DTYPES, ERROR_TYPES, NO_INTEGER, dtype_code
+from paddle_moe_ops._dtypes import DTYPES, ERROR_TYPES, FLOAT8, NO_INTEGER, dtype_code
 from paddle_moe_ops._loader import load_kernels
 
 DTypeLike = Union[paddle.dtype, "np.dtype[Any]", "type[np.generic]", str]
@@ -21,6 +21,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _core: Any = paddle.base.core
 _TENSOR_TYPES = (_core.eager.Tensor, _core.pir.Value)
 _PADDLE_DTYPES = (_core.DataType, _core.VarDesc.VarType)
+_FLOAT8_DTYPES = [getattr(paddle, name) for name in FLOAT8 if hasattr(paddle, name)]
+# Older custom ops take a dtype as the value of Paddle's enum.
+_NUMBERED_DTYPES = {10: "float32", 16: "bfloat16"}
 _adapter = ctypes.CDLL(str(load_kernels()))
 # Paddle 2.6 has only the eager one.
 _run_custom_op = getattr(paddle._C_ops, "_run_custom_op", None) or _core.eager._run_custom_op
@@ -32,6 +35,14 @@ def traceable(function: _Function) -> _Function:
     mark = getattr(marker, "unified", None) or paddle.jit.not_to_static
     mark(function)
     return function
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, _TENSOR_TYPES)
+
+
+def is_float8(tensor: paddle.Tensor) -> bool:
+    return tensor.dtype in _FLOAT8_DTYPES
 
 
 def _take_inference_error() -> Exception | None:
@@ -75,7 +86,7 @@ class OpCall:
         self._eager = paddle.in_dynamic_mode()
         self._arguments: list[Any] = []
 
-    def _refuse(
+    def refuse(
         self, name: str, rule: str, value: Any, error: type[Exception] = TypeError
     ) -> NoReturn:
         if isinstance(value, _core.pir.Value):
@@ -86,39 +97,60 @@ class OpCall:
             received = reprlib.repr(value)
         raise error(f"{self._op}: {name} must {rule}, but received {received}")
 
-    def _int64(self, name: str, value: Any) -> int:
+    def int64(self, name: str, value: Any) -> int:
         integer = value if type(value) is int else _as_integer(value)
         if integer is None:
-            self._refuse(name, "be an int", value)
+            self.refuse(name, "be an int", value)
         if not NO_INTEGER < integer < -NO_INTEGER:
-            self._refuse(name, "be smaller than 2^63 in magnitude", integer, ValueError)
+            self.refuse(name, "be smaller than 2^63 in magnitude", integer, ValueError)
         return integer
 
+    def _check_tensor(self, name: str, value: Any, rule: str) -> None:
+        if not isinstance(value, _TENSOR_TYPES):
+            self.refuse(name, rule, value)
+        if not self._eager and not _suits_a_graph(value):
+            self.refuse(name, "be a dense tensor of the static graph", value)
+
     def tensor(self, name: str, value: Any, optional: bool = False) -> None:
-        if not isinstance(value, _TENSOR_TYPES) and not (optional and value is None):
-            self._refuse(name, "be a Tensor or None" if optional else "be a Tensor", value)
-        if not self._eager and value is not None and not _suits_a_graph(value):
-            self._refuse(name, "be a dense tensor of the static graph", value)
+        if not optional or value is not None:
+            self._check_tensor(name, value, "be a Tensor or None" if optional else "be a Tensor")
         self._arguments.append(value)
 
-    def boolean(self, name: str, value: Any) -> None:
+    def tensors(self, name: str, values: Any) -> None:
+        if not isinstance(values, (list, tuple)):
+            self.refuse(name, "be a list of Tensors", values)
+        if not values:
+            self.refuse(name, "hold at least one tensor", values, ValueError)
+        for value in values:
+            self._check_tensor(f"each element of {name}", value, "be a Tensor")
+        self._arguments.append(list(values))
+
+    def text(self, name: str, value: Any) -> None:
+        if not isinstance(value, str):
+            self.refuse(name, "be a str", value)
+        self._arguments.append(value)
+
+    def flag(self, name: str, value: Any) -> bool:
         if not isinstance(value, (numbers.Integral, np.bool_)) or value not in (0, 1):
-            self._refuse(name, "be a bool", value)
-        self._arguments.append(bool(value))
+            self.refuse(name, "be a bool", value)
+        return bool(value)
+
+    def boolean(self, name: str, value: Any) -> None:
+        self._arguments.append(self.flag(name, value))
 
     def integer(self, name: str, value: Any, optional: bool = False) -> None:
         self._arguments.append(
-            NO_INTEGER if optional and value is None else self._int64(name, value)
+            NO_INTEGER if optional and value is None else self.int64(name, value)
         )
 
     def integers(self, name: str, values: Any) -> None:
         if not isinstance(values, (Sequence, np.ndarray)) or getattr(values, "ndim", 1) != 1:
-            self._refuse(name, "be a list of ints", values)
-        self._arguments.append([self._int64(f"each element of {name}", value) for value in values])
+            self.refuse(name, "be a list of ints", values)
+        self._arguments.append([self.int64(f"each element of {name}", value) for value in values])
 
     def real(self, name: str, value: Any) -> None:
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
-            self._refuse(name, "be a float", value)
+            self.refuse(name, "be a float", value)
         self._arguments.append(float(value))
 
     def dtype(self, name: str, value: Any, optional: bool = False) -> None:
@@ -127,20 +159,22 @@ class OpCall:
             return
         if isinstance(value, _PADDLE_DTYPES) or (isinstance(value, str) and value in DTYPES):
             spelling = str(value).removeprefix("paddle.")
+        elif type(value) is int:
+            spelling = _NUMBERED_DTYPES.get(value, "")
         else:
             try:
                 spelling = np.dtype(value).name
             except (TypeError, ValueError):
                 spelling = str(value)
         if spelling not in DTYPES:
-            self._refuse(name, "be a dtype that this op has a kernel for", value)
+            self.refuse(name, "be a dtype that this op has a kernel for", value)
         self._arguments.append(dtype_code(spelling))
 
     def run(self, registered_name: str, differentiable: Collection[int]) -> Sequence[paddle.Tensor]:
         run = _run_custom_op if self._eager else _add_to_graph
         outputs: Sequence[paddle.Tensor] = run(registered_name, *self._arguments)
-        # Paddle would put every output in the autograd graph, integers included.
+        # Paddle would put every output in the autograd graph, integers and float8 included.
         for index, output in enumerate(outputs):
-            if index not in differentiable:
+            if index not in differentiable or is_float8(output):
                 output.stop_gradient = True
         return outputs

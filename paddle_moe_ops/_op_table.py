@@ -1,12 +1,13 @@
 # Generated from ops.yaml by tools/generate.py. Do not edit.
 # ruff: noqa: E501
 # fmt: off
-"""What the self-check needs to know of each public op."""
+"""What the self-check needs to know of each op that has a Python function."""
 
 from typing import NamedTuple
 
 
 class OpInfo(NamedTuple):
+    module: str
     dtypes: list[str]
     arguments: list[str]
     outputs: list[str]
@@ -16,6 +17,7 @@ class OpInfo(NamedTuple):
 
 OPS = {
     "moe_gate_dispatch": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["x", "gate_logits", "corr_bias", "k", "capacity", "use_pad"],
         outputs=["y", "combine_weights", "scatter_index", "expert_offset", "expert_id"],
@@ -23,6 +25,7 @@ OPS = {
         gradients=["x", "gate_logits"],
     ),
     "moe_gate_dispatch_grad": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["combine_weights", "scatter_index", "expert_id", "y_grad", "combine_weights_grad", "k", "capacity", "use_pad", "num_experts"],
         outputs=["x_grad", "gate_logits_grad"],
@@ -30,6 +33,7 @@ OPS = {
         gradients=[],
     ),
     "moe_gate_dispatch_permute": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["x", "gate_logits", "corr_bias", "k", "capacity", "world_size"],
         outputs=["y", "combine_weights", "scatter_index", "expert_offset", "expert_id"],
@@ -37,6 +41,7 @@ OPS = {
         gradients=["x", "gate_logits"],
     ),
     "moe_gate_dispatch_permute_grad": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["combine_weights", "scatter_index", "expert_id", "y_grad", "combine_weights_grad", "k", "capacity", "world_size"],
         outputs=["x_grad", "gate_logits_grad"],
@@ -44,6 +49,7 @@ OPS = {
         gradients=[],
     ),
     "moe_gate_dispatch_partial_nosoftmaxtopk": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["x", "combine_weights", "expert_id", "k", "capacity", "num_experts", "use_pad", "expert_start_index", "expert_end_index", "reverse_token_drop"],
         outputs=["y", "combine_weights_out", "scatter_index", "scatter_index_rev", "expert_offset", "expert_nums_local"],
@@ -51,6 +57,7 @@ OPS = {
         gradients=["x", "combine_weights"],
     ),
     "moe_gate_dispatch_partial_nosoftmaxtopk_grad": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["combine_weights_out", "scatter_index", "scatter_index_rev", "expert_offset", "expert_nums_local", "y_grad", "combine_weights_out_grad", "k", "capacity", "use_pad", "expert_start_index", "expert_end_index"],
         outputs=["x_grad", "combine_weights_grad"],
@@ -58,6 +65,7 @@ OPS = {
         gradients=[],
     ),
     "moe_combine": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["x", "combine_weights", "scatter_index"],
         outputs=["y"],
@@ -65,6 +73,7 @@ OPS = {
         gradients=["x", "combine_weights"],
     ),
     "moe_combine_grad": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["x", "combine_weights", "scatter_index", "y_grad"],
         outputs=["x_grad", "weight_terms"],
@@ -72,6 +81,7 @@ OPS = {
         gradients=[],
     ),
     "moe_combine_no_weight": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["x", "combine_weight", "scatter_index", "epsilon"],
         outputs=["y"],
@@ -79,6 +89,7 @@ OPS = {
         gradients=["x"],
     ),
     "moe_combine_no_weight_grad": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["x", "combine_weight", "scatter_index", "y_grad", "epsilon"],
         outputs=["x_grad"],
@@ -86,6 +97,7 @@ OPS = {
         gradients=[],
     ),
     "cal_aux_loss": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["gate_prob", "dispatch_mask", "tokens_mask", "dispatch_tokens_mask", "num_experts", "use_group", "moe_k", "clip_min"],
         outputs=["l_aux_loss", "seqlen_float", "ce"],
@@ -93,6 +105,7 @@ OPS = {
         gradients=["gate_prob"],
     ),
     "cal_aux_loss_grad": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["gate_prob", "seqlen_float", "ce", "l_aux_loss_grad", "num_experts", "use_group", "moe_k"],
         outputs=["gate_prob_grad"],
@@ -100,6 +113,7 @@ OPS = {
         gradients=[],
     ),
     "fused_rms_norm_ext": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["x", "scale", "epsilon"],
         outputs=["y", "invvar"],
@@ -107,6 +121,7 @@ OPS = {
         gradients=["x", "scale"],
     ),
     "fused_rms_norm_ext_grad": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["float32", "float64", "float16", "bfloat16"],
         arguments=["x", "scale", "invvar", "y_grad", "epsilon"],
         outputs=["x_grad", "scale_grad"],
@@ -114,6 +129,7 @@ OPS = {
         gradients=[],
     ),
     "expand_modality_expert_id": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["int32", "int64"],
         arguments=["expert_id", "num_expert_per_modality", "group_size", "modality_offset", "is_group_expert"],
         outputs=["expert_id_out"],
@@ -121,6 +137,7 @@ OPS = {
         gradients=[],
     ),
     "build_src_rank_and_local_expert_id": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["int64"],
         arguments=["expert_num_global_tensor", "expert_num_global", "num_local_experts"],
         outputs=["src_rank", "local_expert_id"],
@@ -128,10 +145,251 @@ OPS = {
         gradients=[],
     ),
     "int_bincount": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["int32", "int64"],
         arguments=["x", "low", "high", "dtype"],
         outputs=["out"],
         differentiable=[],
         gradients=[],
+    ),
+    "moe_route": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["logits", "bias", "k", "score_function", "normalize", "norm_min", "scaling_factor", "num_groups", "group_topk", "group_score_k"],
+        outputs=["expert_ids", "weights", "counts"],
+        differentiable=["weights"],
+        gradients=["logits"],
+    ),
+    "moe_sequence_aux_loss": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["logits", "k", "score_function", "coeff", "caller"],
+        outputs=["loss", "counts"],
+        differentiable=["loss"],
+        gradients=["logits"],
+    ),
+    "moe_update_bias": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
+        dtypes=["float32"],
+        arguments=["bias", "load", "rate"],
+        outputs=["new_bias"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "moe_permute": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional._ops",
+        dtypes=["float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"],
+        arguments=["hidden_states", "scale", "expert_routemap_topk", "expert_prob_topk", "num_experts", "tokens_per_expert", "padding_alignment", "do_gather", "using_ue8m0_scale", "return_expert_indices", "override_buffer_size", "caller"],
+        outputs=["rows", "rowmap", "row_probs", "row_scales", "row_experts"],
+        differentiable=["rows", "row_probs"],
+        gradients=["hidden_states", "expert_prob_topk"],
+    ),
+    "moe_unpermute": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["hidden_states_unzipped", "zipped_expertwise_rowmap", "expert_routemap_topk", "token_prob_unzipped", "total_zipped_tokens", "num_experts", "caller"],
+        outputs=["tokens", "probs"],
+        differentiable=["tokens", "probs"],
+        gradients=["hidden_states_unzipped", "token_prob_unzipped"],
+    ),
+    "moe_unpermute_weighted": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["hidden_states_unzipped", "zipped_expertwise_rowmap", "expert_routemap_topk", "token_prob_unzipped", "total_zipped_tokens", "num_experts", "caller"],
+        outputs=["tokens", "probs"],
+        differentiable=["tokens", "probs"],
+        gradients=["hidden_states_unzipped", "token_prob_unzipped"],
+    ),
+    "tokens_unzip_stable": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16", "float8_e4m3fn"],
+        arguments=["x", "xscale", "expert_routemap_topk", "expert_prob_topk", "topk", "num_experts", "tokens_per_expert", "padding_multiplex", "fill_output"],
+        outputs=["rows", "rowmap", "row_probs", "row_scales"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "tokens_unzip": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16", "float8_e4m3fn"],
+        arguments=["x", "expert_routemap_topk", "expert_prob_topk", "total_unzipped_tokens_num", "topk", "num_experts"],
+        outputs=["rows", "rowmap", "row_probs", "row_experts"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "tokens_guided_unzip": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16", "float32", "float8_e4m3fn"],
+        arguments=["x", "zipped_expertwise_rowmap", "total_unzipped_token_num", "num_experts"],
+        outputs=["rows"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "probs_topk_guided_unzip": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16", "float32"],
+        arguments=["probs_topk", "expert_routemap_topk", "zipped_expertwise_rowmap", "total_unzipped_token_num", "num_experts", "topk"],
+        outputs=["row_probs"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "tokens_unzip_gather": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16", "float8_e4m3fn"],
+        arguments=["x", "x_scale", "zipped_expertwise_rowmap", "expert_id", "tokens_per_expert", "padding_multiplex"],
+        outputs=["rows", "row_scales", "row_tokens"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "regroup_tokens": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16"],
+        arguments=["x", "dout", "expert_idx", "expert_num", "token_max_per_expert"],
+        outputs=["x_grouped", "dout_grouped"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "tokens_zip": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16", "float32"],
+        arguments=["unzipped_tokens", "zipped_expertwise_rowmap", "expert_routemap_topk", "unzipped_token_probs", "total_zipped_tokens", "num_experts"],
+        outputs=["tokens", "probs"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "tokens_weighted_zip": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16"],
+        arguments=["unzipped_tokens", "unzipped_token_probs", "zipped_expertwise_rowmap", "total_zipped_tokens", "num_experts"],
+        outputs=["tokens"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "tokens_zip_unique_add": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils._ops",
+        dtypes=["bfloat16", "float32"],
+        arguments=["x_zipped", "x_unzipped", "idx_unzipped", "zipped_rows", "subbatch_rows", "caller"],
+        outputs=["totals"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "tokens_zip_prob": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16", "float32"],
+        arguments=["unzipped_prob", "zipped_expertwise_rowmap", "dispatched_indices"],
+        outputs=["probs"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "tokens_zip_prob_seq_subbatch": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils._ops",
+        dtypes=["bfloat16", "float32"],
+        arguments=["unzipped_prob", "zipped_expertwise_rowmap", "dispatched_indices", "subbatch_rows", "caller"],
+        outputs=["probs"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "tokens_unzip_slice": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils._ops",
+        dtypes=["int32"],
+        arguments=["zipped_expertwise_rowmap", "num_experts", "total_unzipped_rows", "start_idx", "end_idx", "num_tokens", "caller"],
+        outputs=["row_tokens"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "merge_subbatch_cast": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["bfloat16", "float32"],
+        arguments=["x", "dtype"],
+        outputs=["out"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "fused_topk_to_multihot": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils._ops",
+        dtypes=["int32"],
+        arguments=["expert_routemap_topk", "expert_probability_topk", "seqlen", "topk", "num_experts", "caller"],
+        outputs=["hot", "hot_probs"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "fused_multihot_prob_backto_topk": OpInfo(
+        module="paddle_moe_ops.compat.TokenDispatcherUtils",
+        dtypes=["float32"],
+        arguments=["expert_routemap_topk", "expert_probability_multihot", "seqlen", "topk", "num_experts"],
+        outputs=["probs"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "te_permute_by_index": OpInfo(
+        module="paddle_moe_ops.compat.te._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["inp", "routing_map", "num_out_tokens", "caller"],
+        outputs=["rows", "row_id_map"],
+        differentiable=["rows"],
+        gradients=["inp"],
+    ),
+    "te_permute_by_mask": OpInfo(
+        module="paddle_moe_ops.compat.te._ops",
+        dtypes=["float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"],
+        arguments=["inp", "routing_map", "probs", "scale_inv", "tokens_per_expert", "align_size", "num_out_tokens", "caller"],
+        outputs=["rows", "row_probs", "row_id_map", "row_scales", "pad_offsets", "padded_counts"],
+        differentiable=["rows", "row_probs"],
+        gradients=["inp", "probs"],
+    ),
+    "te_permute_by_map": OpInfo(
+        module="paddle_moe_ops.compat.te._ops",
+        dtypes=["float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"],
+        arguments=["out_grad", "row_id_map", "pad_offsets", "scale_inv", "num_out_tokens", "caller"],
+        outputs=["rows", "row_scales"],
+        differentiable=[],
+        gradients=[],
+    ),
+    "te_unpermute": OpInfo(
+        module="paddle_moe_ops.compat.te._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["inp", "row_id_map", "pad_offsets", "restore_shape", "by_index", "caller"],
+        outputs=["out"],
+        differentiable=["out"],
+        gradients=["inp"],
+    ),
+    "te_unpermute_weighted": OpInfo(
+        module="paddle_moe_ops.compat.te._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["inp", "row_id_map", "merging_probs", "pad_offsets", "restore_shape", "by_index", "caller"],
+        outputs=["out"],
+        differentiable=["out"],
+        gradients=["inp", "merging_probs"],
+    ),
+    "te_sort_chunks": OpInfo(
+        module="paddle_moe_ops.compat.te._ops",
+        dtypes=["float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"],
+        arguments=["inp", "split_sizes", "sorted_index", "probs", "caller"],
+        outputs=["rows", "row_probs", "row_id_map"],
+        differentiable=["rows", "row_probs"],
+        gradients=["inp", "probs"],
+    ),
+    "te_topk": OpInfo(
+        module="paddle_moe_ops.compat.te._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["logits", "expert_bias", "topk", "use_pre_softmax", "scaling_factor", "score_function", "bitmap", "num_groups", "group_topk", "caller"],
+        outputs=["probs", "routing_map", "expert_ids"],
+        differentiable=["probs"],
+        gradients=["logits"],
+    ),
+    "te_aux_scores": OpInfo(
+        module="paddle_moe_ops.compat.te._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["logits", "topk", "score_function", "bitmap", "caller"],
+        outputs=["routing_map", "scores"],
+        differentiable=["scores"],
+        gradients=["logits"],
+    ),
+    "te_aux_loss": OpInfo(
+        module="paddle_moe_ops.compat.te._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["probs", "tokens_per_expert", "total_num_tokens_tensor", "total_num_tokens", "num_experts", "topk", "coeff", "caller"],
+        outputs=["loss", "slopes"],
+        differentiable=["loss"],
+        gradients=["probs"],
     ),
 }

@@ -14,7 +14,12 @@ from paddle_moe_ops._build import extension
 from paddle_moe_ops._loader import load_kernels
 from paddle_moe_ops._op_table import OPS
 from paddle_moe_ops._reference.arrays import Array, assert_matches
-from paddle_moe_ops._reference.gradients import expected_gradients, raw_gradient_arguments
+from paddle_moe_ops._reference.gradients import (
+    expected_gradients,
+    has_raw_gradient,
+    raw_gradient_arguments,
+    trainable,
+)
 from paddle_moe_ops._reference.samples import Sampler
 
 # The first takes the kernels' general paths, and the second their vector and many-block ones.
@@ -44,18 +49,19 @@ def _check_op(op: str, sampler: Sampler, device: str) -> None:
     outputs = _check_outputs(op, arguments, device)
     grads = {
         name: sampler.normal(10 + i, *outputs[name].shape, dtype=outputs[name].dtype)
-        for i, name in enumerate(OPS[op].differentiable)
+        for i, name in enumerate(trainable(outputs, OPS[op].differentiable))
     }
     if not grads:
         return
     forward = {**arguments, **outputs, **{f"{name}_grad": grad for name, grad in grads.items()}}
     autograd = functools.partial(_numpy_bridge.run_autograd, op, arguments, grads)
     _compare(autograd, expected_gradients(op, forward), device)
-    _check_outputs(f"{op}_grad", raw_gradient_arguments(op, forward), device)
+    if has_raw_gradient(op):
+        _check_outputs(f"{op}_grad", raw_gradient_arguments(op, forward), device)
 
 
 def _failures(op: str, device: str) -> Iterator[str]:
-    for dtype in OPS[op].dtypes:
+    for dtype in filter(_numpy_bridge.has_dtype, OPS[op].dtypes):
         for sizes in _SIZES:
             try:
                 _check_op(op, Sampler(dtype, **sizes), device)
@@ -84,7 +90,8 @@ def check(device: str) -> bool:
     failed = 0
     for op in (name for name in OPS if not name.endswith("_grad")):
         failures = list(_failures(op, device))
-        gradients = ", with autograd and its raw gradient" if OPS[op].gradients else ""
+        gradients = ", with autograd" if OPS[op].gradients else ""
+        gradients += " and its raw gradient" if has_raw_gradient(op) else ""
         print(
             f"{'FAILED' if failures else 'ok':6} {op}{gradients}",
             *failures[:1],

@@ -8,16 +8,31 @@ import pytest
 
 from paddle_moe_ops import _reference
 from paddle_moe_ops._reference.arrays import FLOATS, assert_matches, is_float
-from paddle_moe_ops._reference.gradients import expected_gradients, raw_gradient_arguments
+from paddle_moe_ops._reference.gradients import (
+    expected_gradients,
+    has_raw_gradient,
+    raw_gradient_arguments,
+    trainable,
+)
 from paddle_moe_ops._reference.samples import Sampler
 from tools.registry import differentiable_outputs, load_registry, names
 
 REGISTRY = load_registry()
-FORWARD_OPS = [name for name, op in REGISTRY.items() if op.is_public and not name.endswith("_grad")]
+FORWARD_OPS = [
+    name for name, op in REGISTRY.items() if op.has_function and not name.endswith("_grad")
+]
 DIFFERENTIABLE_OPS = [op for op in FORWARD_OPS if REGISTRY[op].backward]
-GRAD_OPS = [f"{op}_grad" for op in DIFFERENTIABLE_OPS]
+GRAD_OPS = [f"{op}_grad" for op in DIFFERENTIABLE_OPS if has_raw_gradient(op)]
 PARTIAL = "moe_gate_dispatch_partial_nosoftmaxtopk"
 DISPATCH_OPS = ["moe_gate_dispatch", "moe_gate_dispatch_permute", PARTIAL]
+# These only move values, so they must be exact.
+MOVING_OPS = [
+    *DISPATCH_OPS,
+    *(op for op in FORWARD_OPS if "unzip" in op or "multihot" in op or "zip_prob" in op),
+    *(op for op in FORWARD_OPS if op.startswith(("te_permute", "te_sort"))),
+    "moe_permute",
+    "regroup_tokens",
+]
 COMBINE_OPS = ["moe_combine", "moe_combine_no_weight"]
 
 each_float = pytest.mark.parametrize("dtype", FLOATS)
@@ -33,6 +48,13 @@ def i32(values):
 
 def i64(values):
     return np.array(values, np.int64)
+
+
+def map_arrays(function, value):
+    """Applies the function to an array, or to each array of a list."""
+    if isinstance(value, list):
+        return [map_arrays(function, item) for item in value]
+    return function(value) if isinstance(value, np.ndarray) else value
 
 
 def assert_same_bits(actual, expected):
@@ -87,21 +109,24 @@ class OpTest:
         for name, array in outputs.items():
             assert is_float(array) == is_float(expected[name]), name
             assert_matches(array, expected[name], name)
-            if self.op in DISPATCH_OPS:  # these only move values, so they must be exact
+            if self.op in MOVING_OPS and is_float(array):
                 np.testing.assert_array_equal(array.astype(np.float64), expected[name], name)
         return outputs
 
     def output_grads(self, outputs):
-        wanted = differentiable_outputs(REGISTRY[self.op], REGISTRY)
+        wanted = trainable(outputs, differentiable_outputs(REGISTRY[self.op], REGISTRY))
         return {
             name: Sampler().normal(100 + i, *outputs[name].shape, dtype=outputs[name].dtype)
             for i, name in enumerate(wanted)
         }
 
     def raw_gradient(self, outputs, output_grads=None):
-        """The test of this op's *_grad function."""
+        """The test of this op's *_grad function, or else of its backward_op."""
         forward = self._forward_values(outputs, output_grads or self.output_grads(outputs))
-        return OpTest(f"{self.op}_grad", {}).given(**raw_gradient_arguments(self.op, forward))
+        if has_raw_gradient(self.op):
+            return OpTest(f"{self.op}_grad", {}).given(**raw_gradient_arguments(self.op, forward))
+        backward = REGISTRY[REGISTRY[self.op].backward]
+        return OpTest(backward.name, {}).given(**{n: forward[n] for n in names(backward.arguments)})
 
     def check_grad(self, runner, output_grads=None, slope_factor=1.0, **options):
         """Checks the outputs, autograd and the raw gradient function; returns autograd's result.
@@ -118,7 +143,8 @@ class OpTest:
             assert_matches(grad, expected[name], f"gradient of {name}")
             if slope_factor is not None:
                 self._check_slope(name, grad, output_grads, slope_factor)
-        self.raw_gradient(outputs, output_grads).check_output(runner, **options)
+        if has_raw_gradient(self.op):
+            self.raw_gradient(outputs, output_grads).check_output(runner, **options)
         return grads
 
     def check(self, runner, **options):
@@ -140,7 +166,9 @@ class OpTest:
         point = self.inputs[name].astype(np.float64)
         # A weight of exactly 0 marks a dropped pair, so it stays. The step changes no ranking.
         direction = Sampler("float64").normal(200, *point.shape) * (point != 0)
-        step = 1e-9 if name == "gate_logits" else 1e-6
+        if name == "logits":  # equal logits move alike, so that they stay tied
+            direction = np.sin(1000 * point)
+        step = 1e-8 if name == "logits" else 1e-9 if name == "gate_logits" else 1e-6
         ahead, behind = (self.reference(**{name: point + s * direction}) for s in (step, -step))
         slope = sum(
             ((ahead[output] - behind[output]) * g.astype(np.float64)).sum() / (2 * step)

@@ -1,9 +1,13 @@
 """The ways to run an op on NumPy arrays: through Paddle, and through the C entry points."""
 
+import functools
 import math
 
 import numpy as np
+import pytest
 
+from paddle_moe_ops._reference.gradients import trainable
+from tests.op_test import map_arrays
 from tools import c_api
 from tools.registry import names
 
@@ -76,13 +80,18 @@ class CRunner:
         self.on_cpu = memory.device < 0
 
     def upload(self, arguments, shift=0):
-        return {
-            name: self.memory.upload(value, shift) if isinstance(value, np.ndarray) else value
-            for name, value in arguments.items()
-        }
+        upload = functools.partial(self.memory.upload, shift=shift)
+        return {name: map_arrays(upload, value) for name, value in arguments.items()}
 
     def download(self, tensors):
-        return {name: self.memory.download(tensor) for name, tensor in tensors.items()}
+        """A list of pieces becomes one array."""
+
+        def download(value):
+            if isinstance(value, list):
+                return np.concatenate([download(piece) for piece in value])
+            return self.memory.download(value)
+
+        return {name: download(value) for name, value in tensors.items()}
 
     def run(self, op, arguments, shift=0):
         """With `shift`, every input starts that many elements into its buffer."""
@@ -96,7 +105,8 @@ class CRunner:
         grads = self.run(
             backward.name, {n: known[n] for n in names(backward.arguments) if n in known}, shift
         )
-        return {name.removesuffix("_grad"): grad for name, grad in grads.items()}
+        inputs = trainable(arguments, [name.removesuffix("_grad") for name in grads])
+        return {name: grads[f"{name}_grad"] for name in inputs}
 
 
 class PaddleRunner:
@@ -109,17 +119,20 @@ class PaddleRunner:
         self.on_cpu = device == "cpu"
         self.type_error = (TypeError, ValueError) if paddle.version.major == "2" else TypeError
 
-    def _after_dirtying(self, call):
+    def _after_dirtying(self, arguments, call):
         """Runs twice, so that the second run's outputs reuse memory that was just poisoned."""
+        for value in arguments.values():
+            if isinstance(value, np.ndarray) and not self.bridge.has_dtype(value.dtype.name):
+                pytest.skip(f"this Paddle has no {value.dtype}")
         dirt = [np.full(array.nbytes, OUTPUT_POISON, np.uint8) for array in call().values()]
         tensors = [self.bridge.to_paddle(array, self.device) for array in dirt]
         del tensors
         return call()
 
     def run(self, op, arguments):
-        return self._after_dirtying(lambda: self.bridge.run(op, arguments, self.device))
+        return self._after_dirtying(arguments, lambda: self.bridge.run(op, arguments, self.device))
 
     def run_autograd(self, op, arguments, output_grads):
         return self._after_dirtying(
-            lambda: self.bridge.run_autograd(op, arguments, output_grads, self.device)
+            arguments, lambda: self.bridge.run_autograd(op, arguments, output_grads, self.device)
         )

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from paddle_moe_ops._build import compiler, sources, toolchain
 from paddle_moe_ops._dtypes import ERROR_TYPES, NO_INTEGER, dtype_code, dtype_name
 from tools.emit_cpp import PREFIX
-from tools.registry import ROOT, Argument, load_registry
+from tools.registry import ROOT, TENSOR_LIST, Argument, load_registry
 
 
 class _Tensor(ctypes.Structure):
@@ -96,6 +96,8 @@ def _attribute(attribute: Argument, given: Mapping[str, Any]) -> list[Any]:
         value = ast.literal_eval(attribute.default)
     if attribute.type == "int64_t[]":
         return [_int64_array(value), ctypes.c_int64(len(value))]
+    if attribute.type == "str":
+        return [ctypes.c_char_p(value.encode())]
     if attribute.type == "DataType":
         return [ctypes.c_int64(dtype_code(value))]
     if attribute.type == "int64_t":
@@ -133,19 +135,25 @@ class Library:
             _AllocateOutput(_null_on_failure(allocate_output)),
             _AllocateScratch(_null_on_failure(allocate_scratch)),
         )
-        values = [self._tensor(arguments[argument.name]) for argument in op.inputs]
+        values = [value for a in op.inputs for value in self._input(a, arguments[a.name])]
         for attribute in op.attributes:
             values += _attribute(attribute, arguments)
         if status := getattr(self._library, PREFIX + name)(ctypes.byref(runtime), *values):
             raise ERROR_TYPES[status](runtime.error.decode())
+        if op.inplace:
+            outputs[op.outputs[-1]] = arguments[op.inplace]
         return {output: outputs[output] for output in op.outputs}
 
-    def _tensor(self, array: Any) -> Any:
-        if array is None:
-            return None
+    def _input(self, argument: Argument, value: Any) -> list[Any]:
+        if argument.type == TENSOR_LIST:
+            items = (_Tensor * len(value))(*map(self._describe, value))
+            return [items if value else None, ctypes.c_int64(len(value))]
+        return [None if value is None else ctypes.byref(self._describe(value))]
+
+    def _describe(self, array: Any) -> _Tensor:
         view = self._memory.view(array)
         shape = _int64_array(view.shape)
-        return ctypes.byref(_Tensor(view.address, shape, len(shape), dtype_code(view.dtype)))
+        return _Tensor(view.address, shape, len(shape), dtype_code(view.dtype))
 
 
 def _null_on_failure(allocate: Callable[..., int]) -> Callable[..., int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tools.registry import TENSOR, Argument, Op, Registry, Step, names
+from tools.registry import TENSOR, TENSOR_LIST, Argument, Op, Registry, Step, names
 
 PREFIX = "pmo_"
 _BANNER = "// Generated from ops.yaml by tools/generate.py. Do not edit.\n// clang-format off\n"
@@ -16,6 +16,9 @@ _ELEMENT_TYPES = {
     "bfloat16": "BFloat16",
     "float32": "float",
     "float64": "double",
+    "uint8": "uint8_t",
+    "float8_e4m3fn": "Float8E4M3",
+    "float8_e5m2": "Float8E5M2",
 }
 # How each attribute type is held in a Call, and how Paddle and C pass it.
 _STORED_TYPES = {
@@ -24,6 +27,7 @@ _STORED_TYPES = {
     "float": "float",
     "int64_t[]": "std::vector<int64_t>",
     "DataType": "int64_t",
+    "str": "std::string",
 }
 
 
@@ -40,6 +44,10 @@ def _braces(items: Iterable[object]) -> str:
     return "{" + ", ".join(map(str, items)) + "}"
 
 
+def _flag(value: bool) -> str:
+    return str(value).lower()
+
+
 def _quoted(items: Iterable[str]) -> str:
     return _braces(f'"{item}"' for item in items)
 
@@ -53,14 +61,19 @@ def _parameter_type(argument: Argument) -> str:
         return "std::optional<int64_t>"
     special = {
         TENSOR: "const MetaTensor&",
+        TENSOR_LIST: "const TensorList&",
         "DataType": "DType",
+        "str": "const std::string&",
         "int64_t[]": "const std::vector<int64_t>&",
     }
     return special.get(argument.type, argument.type)
 
 
 def _step_arguments(op: Op, step: Step) -> list[str]:
-    values = {a.name: f"call.inputs[{i}]" for i, a in enumerate(op.inputs)}
+    values = {
+        a.name: f"call.{'lists' if a.type == TENSOR_LIST else 'inputs'}[{i}]"
+        for i, a in enumerate(op.inputs)
+    }
     for i, attribute in enumerate(op.attributes):
         if attribute.type == "DataType":
             getter = "GetDType"
@@ -70,7 +83,7 @@ def _step_arguments(op: Op, step: Step) -> list[str]:
             )
         values[attribute.name] = f"call.{getter}({i})"
     return [f"/*{name}=*/{values[name]}" for name in step.params] + [
-        f"/*{name}=*/&call.outputs[{i}]" for i, name in enumerate(op.outputs)
+        f"/*{name}=*/&call.outputs[{i}]" for i, name in enumerate(op.new_outputs)
     ]
 
 
@@ -79,13 +92,14 @@ def infermeta_header(registry: Registry) -> str:
     for op in registry.values():
         types = {argument.name: _parameter_type(argument) for argument in op.arguments}
         parameters = [f"{types[name]} {name}" for name in op.infer_meta.params]
-        parameters += [f"MetaTensor* {name}" for name in op.outputs]
+        parameters += [f"MetaTensor* {name}" for name in op.new_outputs]
         func = op.infer_meta.func
         declarations.setdefault(func, _call(f"void {func}", parameters, 0) + ";\n")
     body = "\n".join(declarations.values())
     return f"""{_BANNER}#pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/tensor.h"
@@ -115,7 +129,9 @@ def _op_definition(op: Op) -> str:
     keyed_input = f"call.inputs[{names(op.inputs).index(op.data_type)}]"
     types = [_ELEMENT_TYPES[dtype] for dtype in op.dtypes]
     kernel = f"{_camel(op.kernel.func)}Kernel<decltype(element)>"
-    inputs = _braces(_braces([f'"{a.name}"', str(a.optional).lower()]) for a in op.inputs)
+    inputs = _braces(
+        _braces([f'"{a.name}"', _flag(a.optional), _flag(a.type == TENSOR_LIST)]) for a in op.inputs
+    )
     return f"""static void Infer{name}(Call& call) {{
   RequireDType({keyed_input}, {_braces(f"kDTypeOf<{t}>" for t in types)});
   {_call(op.infer_meta.func, _step_arguments(op, op.infer_meta), 2)};
@@ -131,7 +147,7 @@ static void Run{name}(const Context& ctx, Call& call) {{
 const OpDef k{name} = {{
     "{op.name}",
     {inputs},
-    {_quoted(op.outputs)},
+    {_quoted(op.new_outputs)},
     Infer{name},
     Run{name}<CpuContext>,
     PMO_IF_CUDA(Run{name}<GpuContext>)}};
@@ -154,17 +170,24 @@ namespace pmo {{
 
 
 def _entry_point(op: Op) -> str:
-    parameters = ["PmoRuntime* runtime", *(f"const PmoTensor* {a.name}" for a in op.inputs)]
-    values = []
+    parameters, inputs, values = ["PmoRuntime* runtime"], [], []
+    for tensor in op.inputs:
+        parameters.append(f"const PmoTensor* {tensor.name}")
+        count = [f"{tensor.name}_size"] if tensor.type == TENSOR_LIST else []
+        parameters += [f"int64_t {name}" for name in count]
+        inputs.append(_braces([tensor.name, *count]))
     for attribute in op.attributes:
         name = attribute.name
         if attribute.type == "int64_t[]":
             parameters += [f"const int64_t* {name}", f"int64_t {name}_size"]
             values.append(f"std::vector<int64_t>({name}, {name} + {name}_size)")
+        elif attribute.type == "str":
+            parameters.append(f"const char* {name}")
+            values.append(f"std::string({name})")
         else:
             parameters.append(f"{_STORED_TYPES[attribute.type]} {name}")
             values.append(name)
-    arguments = [f"pmo::k{_camel(op.name)}", "runtime", _braces(names(op.inputs)), _braces(values)]
+    arguments = [f"pmo::k{_camel(op.name)}", "runtime", _braces(inputs), _braces(values)]
     return f"""{_call(f"PMO_EXPORT int32_t {PREFIX}{op.name}", parameters, 0)} {{
   return {_call("pmo::CallFromC", arguments, 2)};
 }}
@@ -177,11 +200,14 @@ def entry_points(registry: Registry) -> str:
 
 
 def _input_names(op: Op) -> dict[str, str]:
-    return {a.name: f"{a.name}@OPTIONAL" if a.optional else a.name for a in op.inputs}
+    return {
+        a.name: a.name + "@VECTOR" * (a.type == TENSOR_LIST) + "@OPTIONAL" * a.optional
+        for a in op.inputs
+    }
 
 
 def _registration(
-    op: Op, forward: Op, inputs: Iterable[str], outputs: Iterable[str], stand_ins: Sequence[str]
+    op: Op, forward: Op, inputs: Iterable[str], outputs: Sequence[str], stand_ins: Sequence[str]
 ) -> str:
     """Registers `op` under the name of `forward`: as that op itself, or as its gradient."""
     is_gradient = op is not forward
@@ -190,12 +216,17 @@ def _registration(
     positions = _braces(names(op.inputs).index(name) for name in stand_ins)
     emits, reads = ("{}", positions) if is_gradient else (positions, "{}")
     attributes = _quoted(f"{a.name}: {_STORED_TYPES[a.type]}" for a in forward.attributes)
-    fields = _braces([f"pmo::k{_camel(op.name)}", slots, emits, reads])
+    fields = _braces([f"pmo::k{_camel(op.name)}", slots, emits, reads, _flag(forward.wrapped)])
+    inplace = ""
+    if op.inplace:
+        source = _input_names(op)[op.inplace]
+        outputs = [*outputs[:-1], outputs[-1] + source.removeprefix(op.inplace)]
+        inplace = f"\n    .SetInplaceMap({_braces([_quoted([source, outputs[-1]])])})"
     return f"""static const pmo::Binding {binding} = {fields};
 {"PD_BUILD_GRAD_OP" if is_gradient else "PD_BUILD_OP"}({registered_name(forward)})
     .Inputs({_quoted(inputs)})
     .Outputs({_quoted(outputs)})
-    .Attrs({attributes})
+    .Attrs({attributes}){inplace}
     .PMO_SET_CALLBACKS({binding});
 """
 
@@ -221,6 +252,6 @@ def _registrations(op: Op, registry: Registry) -> list[str]:
 
 
 def paddle_registrations(registry: Registry) -> str:
-    public = [op for op in registry.values() if op.is_public]
-    body = "\n".join(text for op in public for text in _registrations(op, registry))
+    callable_ops = [op for op in registry.values() if op.has_function]
+    body = "\n".join(text for op in callable_ops for text in _registrations(op, registry))
     return f'{_BANNER}#include "generated/ops.h"\n#include "paddle/adapter.h"\n\n{body}'

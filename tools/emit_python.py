@@ -1,4 +1,4 @@
-"""Writes the Python functions and their reference page."""
+"""Writes the Python functions."""
 
 from __future__ import annotations
 
@@ -6,13 +6,26 @@ import textwrap
 from collections.abc import Iterable
 
 from tools.emit_cpp import registered_name
-from tools.registry import TENSOR, Argument, Op, Registry, differentiable_outputs, names
+from tools.public_names import Definition
+from tools.registry import (
+    CALLER,
+    TENSOR,
+    TENSOR_LIST,
+    Argument,
+    Namespace,
+    Op,
+    Registry,
+    differentiable_outputs,
+    names,
+)
 
-_NOTICE = "Generated from ops.yaml by tools/generate.py. Do not edit."
+NOTICE = "Generated from ops.yaml by tools/generate.py. Do not edit."
 _LINE_LENGTH = 100
 # Each argument type's annotation, and the method of OpCall that checks it.
 _TYPES = {
     TENSOR: ("Tensor", "tensor"),
+    TENSOR_LIST: ("Sequence[Tensor]", "tensors"),
+    "str": ("str", "text"),
     "bool": ("bool", "boolean"),
     "int64_t": ("int", "integer"),
     "float": ("float", "real"),
@@ -21,8 +34,8 @@ _TYPES = {
 }
 
 
-def _public(registry: Registry) -> list[Op]:
-    return [op for op in registry.values() if op.is_public]
+def _ops_of(namespace: Namespace, registry: Registry) -> list[Op]:
+    return [op for op in registry.values() if op.has_function and op.namespace == namespace]
 
 
 def _parameter(argument: Argument) -> str:
@@ -37,9 +50,21 @@ def _signature(op: Op) -> str:
         parameters.append("name: str | None = None")
     if keyword_only := [_parameter(a) for a in op.arguments if a.keyword_only]:
         parameters += ["*", *keyword_only]
-    result = ", ".join(["Tensor"] * len(op.outputs))
     lines = "".join(f"    {parameter},\n" for parameter in parameters)
-    return f"{op.name}(\n{lines}) -> {result if len(op.outputs) == 1 else f'tuple[{result}]'}"
+    return f"{op.name}(\n{lines}) -> {_result(op)[0]}"
+
+
+def _result(op: Op) -> tuple[str, str]:
+    """The annotation, and the expression that is returned."""
+    types = ["Tensor"] * len(op.outputs)
+    values = [f"outputs[{i}]" for i in range(len(op.outputs))]
+    if any(a.name == op.inplace and a.type == TENSOR_LIST for a in op.inputs):
+        types[-1], values[-1] = "list[Tensor]", f"list(outputs[{len(op.new_outputs)}:])"
+    if len(op.outputs) == 1:
+        return types[0], values[0]
+    if op.namespace.returns_lists:
+        return "list[Tensor]", f"[{', '.join(values)}]"
+    return f"tuple[{', '.join(types)}]", ", ".join(values)
 
 
 def _argument_docs(op: Op) -> dict[str, str]:
@@ -62,20 +87,32 @@ def _docstring(op: Op) -> str:
 
 
 def _function(op: Op, registry: Registry) -> str:
-    lines = [f'call = OpCall("{op.name}")']
+    lines = [f"call = OpCall({CALLER})" if op.wrapped else f'call = OpCall("{op.name}")']
     for a in op.arguments:
         optional = ", optional=True" if a.optional else ""
         lines.append(f'call.{_TYPES[a.type][1]}("{a.name}", {a.name}{optional})')
     differentiable = [op.outputs.index(name) for name in differentiable_outputs(op, registry)]
     lines.append(f'outputs = call.run("{registered_name(op)}", differentiable={differentiable})')
-    lines.append("return " + ", ".join(f"outputs[{i}]" for i in range(len(op.outputs))))
+    lines.append(f"return {_result(op)[1]}")
     body = textwrap.indent("\n".join(lines), " " * 4)
-    return f"@traceable\ndef {_signature(op)}:\n{_docstring(op)}\n{body}\n"
+    docstring = "" if op.wrapped else f"{_docstring(op)}\n"
+    return f"@traceable\ndef {_signature(op)}:\n{docstring}{body}\n"
 
 
-def functions(registry: Registry) -> str:
-    body = "\n\n".join(_function(op, registry) for op in _public(registry))
-    return f"""# {_NOTICE}
+def definitions(namespace: Namespace, registry: Registry) -> list[Definition]:
+    """The generated functions that the namespace exports."""
+    return [
+        Definition(op.name, "_ops", _signature(op), op.doc, _argument_docs(op), _output_docs(op))
+        for op in _ops_of(namespace, registry)
+        if not op.wrapped
+    ]
+
+
+def functions(namespace: Namespace, registry: Registry) -> str:
+    body = "\n\n".join(_function(op, registry) for op in _ops_of(namespace, registry))
+    return f"""# {NOTICE}
+# ruff: noqa: E501, F401, RUF100
+# fmt: off
 
 from __future__ import annotations
 
@@ -89,16 +126,15 @@ from paddle_moe_ops._op_call import DTypeLike, OpCall, traceable
 {body}"""
 
 
-def exports(registry: Registry) -> str:
-    ordered = sorted(op.name for op in _public(registry))
-    imported = "".join(f"    {name},\n" for name in ordered)
-    listed = "".join(f'    "{name}",\n' for name in ordered)
-    return f'''# {_NOTICE}
-"""Mixture-of-Experts operators, with the signatures of `paddle.incubate.nn.functional`."""
+def exports(namespace: Namespace, exported: Iterable[Definition]) -> str:
+    ordered = sorted((definition.module, definition.name) for definition in exported)
+    imported = "".join(f"from .{module} import {name}\n" for module, name in ordered)
+    listed = "".join(f'    "{name}",\n' for name in sorted(name for _, name in ordered))
+    return f'''# {NOTICE}
+# ruff: noqa: I001
+"""{namespace.summary}"""
 
-from ._ops import (
-{imported})
-
+{imported}
 __all__ = [
 {listed}]
 '''
@@ -111,6 +147,7 @@ def table(registry: Registry) -> str:
     def entry(op: Op) -> str:
         backward = registry[op.backward].outputs if op.backward else ()
         return f"""    "{op.name}": OpInfo(
+        module="{op.namespace.module}{"._ops" * op.wrapped}",
         dtypes={strings(op.dtypes)},
         arguments={strings(names(op.arguments))},
         outputs={strings(op.outputs)},
@@ -119,15 +156,16 @@ def table(registry: Registry) -> str:
     ),
 """
 
-    return f'''# {_NOTICE}
+    return f'''# {NOTICE}
 # ruff: noqa: E501
 # fmt: off
-"""What the self-check needs to know of each public op."""
+"""What the self-check needs to know of each op that has a Python function."""
 
 from typing import NamedTuple
 
 
 class OpInfo(NamedTuple):
+    module: str
     dtypes: list[str]
     arguments: list[str]
     outputs: list[str]
@@ -136,32 +174,5 @@ class OpInfo(NamedTuple):
 
 
 OPS = {{
-{"".join(entry(op) for op in _public(registry))}}}
+{"".join(entry(op) for op in registry.values() if op.has_function)}}}
 '''
-
-
-def _reference_section(op: Op) -> str:
-    def rows(title: str, docs: dict[str, str]) -> str:
-        lines = [f"| `{name}` | {text.replace('*', '&ast;')} |" for name, text in docs.items()]
-        return "\n".join([f"| {title} | |", "|---|---|", *lines])
-
-    parts = [f"## {op.name}", f"```python\n{_signature(op)}\n```", op.doc]
-    return "\n\n".join(
-        [*parts, rows("Argument", _argument_docs(op)), rows("Result", _output_docs(op))]
-    )
-
-
-def reference(registry: Registry) -> str:
-    index = "\n".join(f"- [{op.name}](#{op.name})" for op in _public(registry))
-    body = "\n\n".join(_reference_section(op) for op in _public(registry))
-    return f"""<!-- {_NOTICE} -->
-# API reference
-
-Every function is in `paddle_moe_ops.incubate.nn.functional`. S is the number of tokens, H the
-hidden size, E the number of experts, k the choices per token and C the capacity. A pair (s, j) is
-choice j of token s. [Behaviour](behaviour.md) has the rules that all functions share.
-
-{index}
-
-{body}
-"""

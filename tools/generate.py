@@ -7,23 +7,27 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools import emit_cpp, emit_python
-from tools.registry import REGISTRY, ROOT, Registry, RegistryError, load_registry
+from tools import emit_cpp, emit_docs, emit_python, public_names
+from tools.registry import NAMESPACES, REGISTRY, ROOT, Registry, RegistryError, load_registry
 
 
 def generated_files(registry: Registry) -> dict[str, str]:
     headers = sorted(f"kernels/{path.name}" for path in ROOT.glob("csrc/kernels/*_kernel.h"))
-    return {
+    files = {
         "csrc/generated/infermeta.h": emit_cpp.infermeta_header(registry),
         "csrc/generated/ops.h": emit_cpp.ops_header(registry),
         "csrc/generated/ops.cc": emit_cpp.ops_source(registry, headers),
         "csrc/c_api/entry_points.cc": emit_cpp.entry_points(registry),
         "csrc/paddle/registrations.cc": emit_cpp.paddle_registrations(registry),
-        "paddle_moe_ops/incubate/nn/functional/__init__.py": emit_python.exports(registry),
-        "paddle_moe_ops/incubate/nn/functional/_ops.py": emit_python.functions(registry),
         "paddle_moe_ops/_op_table.py": emit_python.table(registry),
-        "docs/api.md": emit_python.reference(registry),
     }
+    for namespace in NAMESPACES:
+        exported = emit_python.definitions(namespace, registry)
+        exported += public_names.hand_written(ROOT / namespace.folder)
+        files[f"{namespace.folder}/_ops.py"] = emit_python.functions(namespace, registry)
+        files[f"{namespace.folder}/__init__.py"] = emit_python.exports(namespace, exported)
+        files[f"docs/{namespace.page}"] = emit_docs.reference(namespace, exported)
+    return files
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 REGISTRY = ROOT / "ops.yaml"
 
 TENSOR = "Tensor"
+TENSOR_LIST = "Tensor[]"
 # Each attribute type, with the Python types that its default may have.
 ATTRIBUTE_DEFAULTS: dict[str, tuple[type, ...]] = {
     "bool": (bool,),
@@ -25,10 +26,14 @@ ATTRIBUTE_DEFAULTS: dict[str, tuple[type, ...]] = {
     "float": (float, int),
     "int64_t[]": (),
     "DataType": (type(None),),
+    "str": (str,),
 }
+# The last attribute of a wrapped op: the function that its errors name.
+CALLER = "caller"
 _SHARED_FIELDS = {"args", "output", "infer_meta", "kernel", "optional", "doc", "describe"}
 _FIELDS = {
-    "op": _SHARED_FIELDS | {"backward", "keyword_only", "name_argument"},
+    "op": _SHARED_FIELDS
+    | {"backward", "keyword_only", "name_argument", "namespace", "wrapped", "inplace"},
     "backward_op": _SHARED_FIELDS | {"no_need_buffer"},
 }
 _NAME = r"[a-z][a-z0-9_]*"
@@ -36,6 +41,46 @@ _NAME = r"[a-z][a-z0-9_]*"
 
 class RegistryError(ValueError):
     """A mistake in the registry."""
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """A public package, and the conventions of the library that it mirrors."""
+
+    name: str
+    summary: str
+    page: str
+    name_argument: bool = False
+    returns_lists: bool = False
+
+    @property
+    def module(self) -> str:
+        return f"paddle_moe_ops.{self.name}"
+
+    @property
+    def folder(self) -> str:
+        return self.module.replace(".", "/")
+
+
+NAMESPACES = (
+    Namespace(
+        "incubate.nn.functional",
+        "Mixture-of-Experts operators, with Paddle's signatures where Paddle has the operator.",
+        "api.md",
+        name_argument=True,
+    ),
+    Namespace(
+        "compat.TokenDispatcherUtils",
+        "The token dispatcher's custom ops, as DeepSeek-V3 training code calls them.",
+        "api-dispatcher.md",
+        returns_lists=True,
+    ),
+    Namespace(
+        "compat.te",
+        "Transformer Engine's permutation and router functions, on Paddle tensors.",
+        "api-te.md",
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -62,12 +107,15 @@ class Op:
     inputs: tuple[Argument, ...]
     attributes: tuple[Argument, ...]
     outputs: tuple[str, ...]
+    inplace: str | None  # the input that the last output is
     infer_meta: Step
     kernel: Step
     data_type: str
     dtypes: tuple[str, ...]
     backward: str | None
     no_need_buffer: tuple[str, ...]
+    namespace: Namespace
+    wrapped: bool
     name_argument: bool
     doc: str
     describe: dict[str, str]
@@ -77,9 +125,13 @@ class Op:
         return self.inputs + self.attributes
 
     @property
-    def is_public(self) -> bool:
+    def new_outputs(self) -> tuple[str, ...]:
+        return self.outputs[:-1] if self.inplace else self.outputs
+
+    @property
+    def has_function(self) -> bool:
         """A backward_op is a Python function too if it has a doc."""
-        return bool(self.doc)
+        return bool(self.doc) or self.wrapped
 
 
 Registry = dict[str, Op]
@@ -144,8 +196,8 @@ def _parse_argument(fields: _Fields, text: str) -> Argument:
     if not match or keyword.iskeyword(match[2]):
         fields.fail("args", f"cannot read {text.strip()!r} as 'type name' or 'type name = default'")
     kind, name, default = match.groups()
-    if kind != TENSOR and kind not in ATTRIBUTE_DEFAULTS:
-        known = ", ".join([TENSOR, *ATTRIBUTE_DEFAULTS])
+    if kind not in (TENSOR, TENSOR_LIST) and kind not in ATTRIBUTE_DEFAULTS:
+        known = ", ".join([TENSOR, TENSOR_LIST, *ATTRIBUTE_DEFAULTS])
         fields.fail("args", f"{name} has the unknown type {kind!r}; the known ones are {known}")
     if default is None:
         return Argument(kind, name)
@@ -155,7 +207,8 @@ def _parse_argument(fields: _Fields, text: str) -> Argument:
         value = ...
     if type(value) not in ATTRIBUTE_DEFAULTS.get(kind, ()):
         fields.fail("args", f"{default} cannot be the default of {kind} {name}")
-    return Argument(kind, name, repr(value).replace("e-0", "e-"), optional=value is None)
+    spelling = repr(value).replace("e-0", "e-").replace("'", '"')
+    return Argument(kind, name, spelling, optional=value is None)
 
 
 def _parse_arguments(fields: _Fields) -> tuple[list[Argument], list[Argument]]:
@@ -163,29 +216,53 @@ def _parse_arguments(fields: _Fields) -> tuple[list[Argument], list[Argument]]:
     if not (text.startswith("(") and text.endswith(")")):
         fields.fail("args", f"must be in parentheses, but is {text!r}")
     arguments = [_parse_argument(fields, part) for part in text[1:-1].split(",")]
-    inputs = [argument for argument in arguments if argument.type == TENSOR]
+    inputs = [argument for argument in arguments if argument.type in (TENSOR, TENSOR_LIST)]
     attributes = arguments[len(inputs) :]
     if not inputs or inputs != arguments[: len(inputs)]:
         fields.fail("args", "must list one or more tensors first, then the attributes")
     for before, after in zip(attributes, attributes[1:]):
         if before.default is not None and after.default is None:
             fields.fail("args", f"{after.name} needs a default, since {before.name} has one")
-    optional = fields.choices("optional", names(inputs))
-    keyword_only = fields.choices("keyword_only", names(attributes))
+    optional = fields.choices("optional", [a.name for a in inputs if a.type == TENSOR])
+    keyword_only = fields.choices("keyword_only", [*optional, *names(attributes)])
+    inputs = [replace(a, optional=a.name in optional) for a in inputs]
     return (
-        [replace(a, optional=a.name in optional) for a in inputs],
+        [
+            replace(a, keyword_only=True, default="None") if a.name in keyword_only else a
+            for a in inputs
+        ],
         [replace(a, keyword_only=a.name in keyword_only) for a in attributes],
     )
 
 
-def _parse_outputs(fields: _Fields) -> list[str]:
-    outputs = []
+def _parse_outputs(fields: _Fields, inputs: Sequence[Argument]) -> tuple[list[str], str | None]:
+    """Returns the outputs, and the input that is updated in place."""
+    outputs, types = [], []
     for part in fields.get("output", str).split(","):
-        match = re.fullmatch(rf"\s*Tensor\(({_NAME})\)\s*", part)
+        match = re.fullmatch(rf"\s*(Tensor(?:\[\])?)\(({_NAME})\)\s*", part)
         if not match:
             fields.fail("output", f"cannot read {part.strip()!r} as 'Tensor(name)'")
-        outputs.append(match[1])
-    return outputs
+        types.append(match[1])
+        outputs.append(match[2])
+    inplace = None
+    if text := fields.get("inplace", str, ""):
+        spellings = {f"({a.name}->{outputs[-1]})": a.name for a in inputs if a.type == types[-1]}
+        if (inplace := spellings.get(text.replace(" ", ""))) is None:
+            fields.fail(
+                "inplace", f"must be '(input -> last output)', of one type, but is {text!r}"
+            )
+        types.pop()
+    if TENSOR_LIST in types:
+        fields.fail("output", "only an output that is updated in place can be a list")
+    return outputs, inplace
+
+
+def _parse_namespace(fields: _Fields) -> Namespace:
+    known = {namespace.name: namespace for namespace in NAMESPACES}
+    name = fields.get("namespace", str, NAMESPACES[0].name)
+    if name not in known:
+        fields.fail("namespace", f"{name!r} is not one of {', '.join(known)}")
+    return known[name]
 
 
 def _parse_entry(number: int, values: Any) -> Op:
@@ -199,8 +276,11 @@ def _parse_entry(number: int, values: Any) -> Op:
     is_backward = kind == "backward_op"
 
     inputs, attributes = _parse_arguments(fields)
-    outputs = _parse_outputs(fields)
+    outputs, inplace = _parse_outputs(fields, inputs)
     arguments = names(inputs + attributes)
+    namespace, wrapped = _parse_namespace(fields), fields.get("wrapped", bool, False)
+    if wrapped:
+        attributes.append(Argument("str", CALLER, f'"{name}"'))
     for item in arguments + outputs:
         if (arguments + outputs).count(item) > 1:
             fields.fail("output" if item in outputs else "args", f"{item} is named twice")
@@ -213,9 +293,11 @@ def _parse_entry(number: int, values: Any) -> Op:
     if not dtypes and not is_backward:
         kernel.fail("dtypes", "is missing")
 
-    doc = fields.get("doc", str, "" if is_backward else None).strip()
-    if not doc and not is_backward:
+    doc = fields.get("doc", str, "" if is_backward or wrapped else None).strip()
+    if not doc and not (is_backward or wrapped):
         fields.fail("doc", "is empty")
+    if doc and wrapped:
+        fields.fail("doc", "belongs in the docstring of the function that wraps this op")
     describe = {}
     if doc:
         section = fields.section("describe", {*arguments, *outputs})
@@ -226,13 +308,18 @@ def _parse_entry(number: int, values: Any) -> Op:
         inputs=tuple(inputs),
         attributes=tuple(attributes),
         outputs=tuple(outputs),
+        inplace=inplace,
         infer_meta=fields.section("infer_meta", {"func", "param"}).step(arguments),
         kernel=kernel.step(arguments),
         data_type=data_type[0],
         dtypes=dtypes,
         backward=fields.get("backward", str, "") or None,
         no_need_buffer=fields.choices("no_need_buffer", names(inputs)),
-        name_argument=fields.get("name_argument", bool, not is_backward),
+        namespace=namespace,
+        wrapped=wrapped,
+        name_argument=fields.get(
+            "name_argument", bool, namespace.name_argument and not (is_backward or wrapped)
+        ),
         doc=doc,
         describe=describe,
     )
@@ -256,7 +343,7 @@ def _link_backward(forward: Op, backward: Op) -> Op:
     for name in backward.no_need_buffer:
         if name not in [argument.name for argument in forward.inputs if not argument.optional]:
             _fail(backward.name, "no_need_buffer", f"{name} is no required input of {forward.name}")
-    return replace(backward, dtypes=backward.dtypes or forward.dtypes)
+    return replace(backward, dtypes=backward.dtypes or forward.dtypes, namespace=forward.namespace)
 
 
 class _StrictLoader(yaml.SafeLoader):

@@ -14,7 +14,7 @@ PMO_EXPORT int32_t pmo_moe_gate_dispatch(
   return pmo::CallFromC(
       pmo::kMoeGateDispatch,
       runtime,
-      {x, gate_logits, corr_bias},
+      {{x}, {gate_logits}, {corr_bias}},
       {k, capacity, use_pad});
 }
 
@@ -30,7 +30,7 @@ PMO_EXPORT int32_t pmo_moe_gate_dispatch_backward(
   return pmo::CallFromC(
       pmo::kMoeGateDispatchBackward,
       runtime,
-      {x, gate_logits, combine_weights, scatter_index, expert_id, y_grad, combine_weights_grad},
+      {{x}, {gate_logits}, {combine_weights}, {scatter_index}, {expert_id}, {y_grad}, {combine_weights_grad}},
       {});
 }
 
@@ -48,7 +48,7 @@ PMO_EXPORT int32_t pmo_moe_gate_dispatch_grad(
   return pmo::CallFromC(
       pmo::kMoeGateDispatchGrad,
       runtime,
-      {combine_weights, scatter_index, expert_id, y_grad, combine_weights_grad},
+      {{combine_weights}, {scatter_index}, {expert_id}, {y_grad}, {combine_weights_grad}},
       {k, capacity, use_pad, num_experts});
 }
 
@@ -63,7 +63,7 @@ PMO_EXPORT int32_t pmo_moe_gate_dispatch_permute(
   return pmo::CallFromC(
       pmo::kMoeGateDispatchPermute,
       runtime,
-      {x, gate_logits, corr_bias},
+      {{x}, {gate_logits}, {corr_bias}},
       {k, capacity, world_size});
 }
 
@@ -81,7 +81,7 @@ PMO_EXPORT int32_t pmo_moe_gate_dispatch_permute_backward(
   return pmo::CallFromC(
       pmo::kMoeGateDispatchPermuteBackward,
       runtime,
-      {x, gate_logits, combine_weights, scatter_index, expert_id, y_grad, combine_weights_grad},
+      {{x}, {gate_logits}, {combine_weights}, {scatter_index}, {expert_id}, {y_grad}, {combine_weights_grad}},
       {capacity, world_size});
 }
 
@@ -98,7 +98,7 @@ PMO_EXPORT int32_t pmo_moe_gate_dispatch_permute_grad(
   return pmo::CallFromC(
       pmo::kMoeGateDispatchPermuteGrad,
       runtime,
-      {combine_weights, scatter_index, expert_id, y_grad, combine_weights_grad},
+      {{combine_weights}, {scatter_index}, {expert_id}, {y_grad}, {combine_weights_grad}},
       {k, capacity, world_size});
 }
 
@@ -117,7 +117,7 @@ PMO_EXPORT int32_t pmo_moe_gate_dispatch_partial_nosoftmaxtopk(
   return pmo::CallFromC(
       pmo::kMoeGateDispatchPartialNosoftmaxtopk,
       runtime,
-      {x, combine_weights, expert_id},
+      {{x}, {combine_weights}, {expert_id}},
       {k, capacity, num_experts, use_pad, expert_start_index, expert_end_index, reverse_token_drop});
 }
 
@@ -131,7 +131,7 @@ PMO_EXPORT int32_t pmo_moe_gate_dispatch_partial_backward(
   return pmo::CallFromC(
       pmo::kMoeGateDispatchPartialBackward,
       runtime,
-      {x, combine_weights_out, scatter_index, y_grad, combine_weights_out_grad},
+      {{x}, {combine_weights_out}, {scatter_index}, {y_grad}, {combine_weights_out_grad}},
       {});
 }
 
@@ -152,7 +152,7 @@ PMO_EXPORT int32_t pmo_moe_gate_dispatch_partial_nosoftmaxtopk_grad(
   return pmo::CallFromC(
       pmo::kMoeGateDispatchPartialNosoftmaxtopkGrad,
       runtime,
-      {combine_weights_out, scatter_index, scatter_index_rev, expert_offset, expert_nums_local, y_grad, combine_weights_out_grad},
+      {{combine_weights_out}, {scatter_index}, {scatter_index_rev}, {expert_offset}, {expert_nums_local}, {y_grad}, {combine_weights_out_grad}},
       {k, capacity, use_pad, expert_start_index, expert_end_index});
 }
 
@@ -164,7 +164,7 @@ PMO_EXPORT int32_t pmo_moe_combine(
   return pmo::CallFromC(
       pmo::kMoeCombine,
       runtime,
-      {x, combine_weights, scatter_index},
+      {{x}, {combine_weights}, {scatter_index}},
       {});
 }
 
@@ -177,7 +177,7 @@ PMO_EXPORT int32_t pmo_moe_combine_backward(
   return pmo::CallFromC(
       pmo::kMoeCombineBackward,
       runtime,
-      {x, combine_weights, scatter_index, y_grad},
+      {{x}, {combine_weights}, {scatter_index}, {y_grad}},
       {});
 }
 
@@ -190,7 +190,7 @@ PMO_EXPORT int32_t pmo_moe_combine_grad(
   return pmo::CallFromC(
       pmo::kMoeCombineGrad,
       runtime,
-      {x, combine_weights, scatter_index, y_grad},
+      {{x}, {combine_weights}, {scatter_index}, {y_grad}},
       {});
 }
 
@@ -203,7 +203,7 @@ PMO_EXPORT int32_t pmo_moe_combine_no_weight(
   return pmo::CallFromC(
       pmo::kMoeCombineNoWeight,
       runtime,
-      {x, combine_weight, scatter_index},
+      {{x}, {combine_weight}, {scatter_index}},
       {epsilon});
 }
 
@@ -217,7 +217,7 @@ PMO_EXPORT int32_t pmo_moe_combine_no_weight_grad(
   return pmo::CallFromC(
       pmo::kMoeCombineNoWeightGrad,
       runtime,
-      {x, combine_weight, scatter_index, y_grad},
+      {{x}, {combine_weight}, {scatter_index}, {y_grad}},
       {epsilon});
 }
 
@@ -234,7 +234,7 @@ PMO_EXPORT int32_t pmo_cal_aux_loss(
   return pmo::CallFromC(
       pmo::kCalAuxLoss,
       runtime,
-      {gate_prob, dispatch_mask, tokens_mask, dispatch_tokens_mask},
+      {{gate_prob}, {dispatch_mask}, {tokens_mask}, {dispatch_tokens_mask}},
       {num_experts, use_group, moe_k, clip_min});
 }
 
@@ -250,7 +250,7 @@ PMO_EXPORT int32_t pmo_cal_aux_loss_grad(
   return pmo::CallFromC(
       pmo::kCalAuxLossGrad,
       runtime,
-      {gate_prob, seqlen_float, ce, l_aux_loss_grad},
+      {{gate_prob}, {seqlen_float}, {ce}, {l_aux_loss_grad}},
       {num_experts, use_group, moe_k});
 }
 
@@ -262,7 +262,7 @@ PMO_EXPORT int32_t pmo_fused_rms_norm_ext(
   return pmo::CallFromC(
       pmo::kFusedRmsNormExt,
       runtime,
-      {x, scale},
+      {{x}, {scale}},
       {epsilon});
 }
 
@@ -276,7 +276,7 @@ PMO_EXPORT int32_t pmo_fused_rms_norm_ext_grad(
   return pmo::CallFromC(
       pmo::kFusedRmsNormExtGrad,
       runtime,
-      {x, scale, invvar, y_grad},
+      {{x}, {scale}, {invvar}, {y_grad}},
       {epsilon});
 }
 
@@ -290,7 +290,7 @@ PMO_EXPORT int32_t pmo_expand_modality_expert_id(
   return pmo::CallFromC(
       pmo::kExpandModalityExpertId,
       runtime,
-      {expert_id},
+      {{expert_id}},
       {num_expert_per_modality, group_size, modality_offset, is_group_expert});
 }
 
@@ -303,7 +303,7 @@ PMO_EXPORT int32_t pmo_build_src_rank_and_local_expert_id(
   return pmo::CallFromC(
       pmo::kBuildSrcRankAndLocalExpertId,
       runtime,
-      {expert_num_global_tensor},
+      {{expert_num_global_tensor}},
       {std::vector<int64_t>(expert_num_global, expert_num_global + expert_num_global_size), num_local_experts});
 }
 
@@ -316,6 +316,653 @@ PMO_EXPORT int32_t pmo_int_bincount(
   return pmo::CallFromC(
       pmo::kIntBincount,
       runtime,
-      {x},
+      {{x}},
       {low, high, dtype});
+}
+
+PMO_EXPORT int32_t pmo_moe_route(
+    PmoRuntime* runtime,
+    const PmoTensor* logits,
+    const PmoTensor* bias,
+    int64_t k,
+    const char* score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor,
+    int64_t num_groups,
+    int64_t group_topk,
+    int64_t group_score_k) {
+  return pmo::CallFromC(
+      pmo::kMoeRoute,
+      runtime,
+      {{logits}, {bias}},
+      {k, std::string(score_function), normalize, norm_min, scaling_factor, num_groups, group_topk, group_score_k});
+}
+
+PMO_EXPORT int32_t pmo_moe_route_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* logits,
+    const PmoTensor* expert_ids,
+    const PmoTensor* weights_grad,
+    const char* score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor) {
+  return pmo::CallFromC(
+      pmo::kMoeRouteBackward,
+      runtime,
+      {{logits}, {expert_ids}, {weights_grad}},
+      {std::string(score_function), normalize, norm_min, scaling_factor});
+}
+
+PMO_EXPORT int32_t pmo_moe_sequence_aux_loss(
+    PmoRuntime* runtime,
+    const PmoTensor* logits,
+    int64_t k,
+    const char* score_function,
+    float coeff,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeSequenceAuxLoss,
+      runtime,
+      {{logits}},
+      {k, std::string(score_function), coeff, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_sequence_aux_loss_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* logits,
+    const PmoTensor* counts,
+    const PmoTensor* loss_grad,
+    int64_t k,
+    const char* score_function,
+    float coeff) {
+  return pmo::CallFromC(
+      pmo::kMoeSequenceAuxLossBackward,
+      runtime,
+      {{logits}, {counts}, {loss_grad}},
+      {k, std::string(score_function), coeff});
+}
+
+PMO_EXPORT int32_t pmo_moe_update_bias(
+    PmoRuntime* runtime,
+    const PmoTensor* bias,
+    const PmoTensor* load,
+    float rate) {
+  return pmo::CallFromC(
+      pmo::kMoeUpdateBias,
+      runtime,
+      {{bias}, {load}},
+      {rate});
+}
+
+PMO_EXPORT int32_t pmo_moe_permute(
+    PmoRuntime* runtime,
+    const PmoTensor* hidden_states,
+    const PmoTensor* scale,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* expert_prob_topk,
+    int64_t num_experts,
+    const int64_t* tokens_per_expert,
+    int64_t tokens_per_expert_size,
+    int64_t padding_alignment,
+    bool do_gather,
+    bool using_ue8m0_scale,
+    bool return_expert_indices,
+    int64_t override_buffer_size,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoePermute,
+      runtime,
+      {{hidden_states}, {scale}, {expert_routemap_topk}, {expert_prob_topk}},
+      {num_experts, std::vector<int64_t>(tokens_per_expert, tokens_per_expert + tokens_per_expert_size), padding_alignment, do_gather, using_ue8m0_scale, return_expert_indices, override_buffer_size, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_permute_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* hidden_states,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* expert_prob_topk,
+    const PmoTensor* rowmap,
+    const PmoTensor* rows_grad,
+    const PmoTensor* row_probs_grad) {
+  return pmo::CallFromC(
+      pmo::kMoePermuteBackward,
+      runtime,
+      {{hidden_states}, {expert_routemap_topk}, {expert_prob_topk}, {rowmap}, {rows_grad}, {row_probs_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_moe_unpermute(
+    PmoRuntime* runtime,
+    const PmoTensor* hidden_states_unzipped,
+    const PmoTensor* zipped_expertwise_rowmap,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* token_prob_unzipped,
+    int64_t total_zipped_tokens,
+    int64_t num_experts,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeUnpermute,
+      runtime,
+      {{hidden_states_unzipped}, {zipped_expertwise_rowmap}, {expert_routemap_topk}, {token_prob_unzipped}},
+      {total_zipped_tokens, num_experts, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_unpermute_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* hidden_states_unzipped,
+    const PmoTensor* zipped_expertwise_rowmap,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* token_prob_unzipped,
+    const PmoTensor* tokens_grad,
+    const PmoTensor* probs_grad) {
+  return pmo::CallFromC(
+      pmo::kMoeUnpermuteBackward,
+      runtime,
+      {{hidden_states_unzipped}, {zipped_expertwise_rowmap}, {expert_routemap_topk}, {token_prob_unzipped}, {tokens_grad}, {probs_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_moe_unpermute_weighted(
+    PmoRuntime* runtime,
+    const PmoTensor* hidden_states_unzipped,
+    const PmoTensor* zipped_expertwise_rowmap,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* token_prob_unzipped,
+    int64_t total_zipped_tokens,
+    int64_t num_experts,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeUnpermuteWeighted,
+      runtime,
+      {{hidden_states_unzipped}, {zipped_expertwise_rowmap}, {expert_routemap_topk}, {token_prob_unzipped}},
+      {total_zipped_tokens, num_experts, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_unpermute_weighted_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* hidden_states_unzipped,
+    const PmoTensor* zipped_expertwise_rowmap,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* token_prob_unzipped,
+    const PmoTensor* tokens_grad,
+    const PmoTensor* probs_grad) {
+  return pmo::CallFromC(
+      pmo::kMoeUnpermuteWeightedBackward,
+      runtime,
+      {{hidden_states_unzipped}, {zipped_expertwise_rowmap}, {expert_routemap_topk}, {token_prob_unzipped}, {tokens_grad}, {probs_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_tokens_unzip_stable(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* xscale,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* expert_prob_topk,
+    int64_t topk,
+    int64_t num_experts,
+    const int64_t* tokens_per_expert,
+    int64_t tokens_per_expert_size,
+    int64_t padding_multiplex,
+    bool fill_output) {
+  return pmo::CallFromC(
+      pmo::kTokensUnzipStable,
+      runtime,
+      {{x}, {xscale}, {expert_routemap_topk}, {expert_prob_topk}},
+      {topk, num_experts, std::vector<int64_t>(tokens_per_expert, tokens_per_expert + tokens_per_expert_size), padding_multiplex, fill_output});
+}
+
+PMO_EXPORT int32_t pmo_tokens_unzip(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* expert_prob_topk,
+    int64_t total_unzipped_tokens_num,
+    int64_t topk,
+    int64_t num_experts) {
+  return pmo::CallFromC(
+      pmo::kTokensUnzip,
+      runtime,
+      {{x}, {expert_routemap_topk}, {expert_prob_topk}},
+      {total_unzipped_tokens_num, topk, num_experts});
+}
+
+PMO_EXPORT int32_t pmo_tokens_guided_unzip(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* zipped_expertwise_rowmap,
+    int64_t total_unzipped_token_num,
+    int64_t num_experts) {
+  return pmo::CallFromC(
+      pmo::kTokensGuidedUnzip,
+      runtime,
+      {{x}, {zipped_expertwise_rowmap}},
+      {total_unzipped_token_num, num_experts});
+}
+
+PMO_EXPORT int32_t pmo_probs_topk_guided_unzip(
+    PmoRuntime* runtime,
+    const PmoTensor* probs_topk,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* zipped_expertwise_rowmap,
+    int64_t total_unzipped_token_num,
+    int64_t num_experts,
+    int64_t topk) {
+  return pmo::CallFromC(
+      pmo::kProbsTopkGuidedUnzip,
+      runtime,
+      {{probs_topk}, {expert_routemap_topk}, {zipped_expertwise_rowmap}},
+      {total_unzipped_token_num, num_experts, topk});
+}
+
+PMO_EXPORT int32_t pmo_tokens_unzip_gather(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* x_scale,
+    const PmoTensor* zipped_expertwise_rowmap,
+    int64_t expert_id,
+    const int64_t* tokens_per_expert,
+    int64_t tokens_per_expert_size,
+    int64_t padding_multiplex) {
+  return pmo::CallFromC(
+      pmo::kTokensUnzipGather,
+      runtime,
+      {{x}, {x_scale}, {zipped_expertwise_rowmap}},
+      {expert_id, std::vector<int64_t>(tokens_per_expert, tokens_per_expert + tokens_per_expert_size), padding_multiplex});
+}
+
+PMO_EXPORT int32_t pmo_regroup_tokens(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* dout,
+    const PmoTensor* expert_idx,
+    int64_t expert_num,
+    int64_t token_max_per_expert) {
+  return pmo::CallFromC(
+      pmo::kRegroupTokens,
+      runtime,
+      {{x}, {dout}, {expert_idx}},
+      {expert_num, token_max_per_expert});
+}
+
+PMO_EXPORT int32_t pmo_tokens_zip(
+    PmoRuntime* runtime,
+    const PmoTensor* unzipped_tokens,
+    const PmoTensor* zipped_expertwise_rowmap,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* unzipped_token_probs,
+    int64_t total_zipped_tokens,
+    int64_t num_experts) {
+  return pmo::CallFromC(
+      pmo::kTokensZip,
+      runtime,
+      {{unzipped_tokens}, {zipped_expertwise_rowmap}, {expert_routemap_topk}, {unzipped_token_probs}},
+      {total_zipped_tokens, num_experts});
+}
+
+PMO_EXPORT int32_t pmo_tokens_weighted_zip(
+    PmoRuntime* runtime,
+    const PmoTensor* unzipped_tokens,
+    const PmoTensor* unzipped_token_probs,
+    const PmoTensor* zipped_expertwise_rowmap,
+    int64_t total_zipped_tokens,
+    int64_t num_experts) {
+  return pmo::CallFromC(
+      pmo::kTokensWeightedZip,
+      runtime,
+      {{unzipped_tokens}, {unzipped_token_probs}, {zipped_expertwise_rowmap}},
+      {total_zipped_tokens, num_experts});
+}
+
+PMO_EXPORT int32_t pmo_tokens_zip_unique_add(
+    PmoRuntime* runtime,
+    const PmoTensor* x_zipped,
+    int64_t x_zipped_size,
+    const PmoTensor* x_unzipped,
+    const PmoTensor* idx_unzipped,
+    int64_t zipped_rows,
+    int64_t subbatch_rows,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTokensZipUniqueAdd,
+      runtime,
+      {{x_zipped, x_zipped_size}, {x_unzipped}, {idx_unzipped}},
+      {zipped_rows, subbatch_rows, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_tokens_zip_prob(
+    PmoRuntime* runtime,
+    const PmoTensor* unzipped_prob,
+    int64_t unzipped_prob_size,
+    const PmoTensor* zipped_expertwise_rowmap,
+    const PmoTensor* dispatched_indices) {
+  return pmo::CallFromC(
+      pmo::kTokensZipProb,
+      runtime,
+      {{unzipped_prob, unzipped_prob_size}, {zipped_expertwise_rowmap}, {dispatched_indices}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_tokens_zip_prob_seq_subbatch(
+    PmoRuntime* runtime,
+    const PmoTensor* unzipped_prob,
+    int64_t unzipped_prob_size,
+    const PmoTensor* zipped_expertwise_rowmap,
+    const PmoTensor* dispatched_indices,
+    int64_t subbatch_rows,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTokensZipProbSeqSubbatch,
+      runtime,
+      {{unzipped_prob, unzipped_prob_size}, {zipped_expertwise_rowmap}, {dispatched_indices}},
+      {subbatch_rows, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_tokens_unzip_slice(
+    PmoRuntime* runtime,
+    const PmoTensor* zipped_expertwise_rowmap,
+    int64_t num_experts,
+    int64_t total_unzipped_rows,
+    int64_t start_idx,
+    int64_t end_idx,
+    int64_t num_tokens,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTokensUnzipSlice,
+      runtime,
+      {{zipped_expertwise_rowmap}},
+      {num_experts, total_unzipped_rows, start_idx, end_idx, num_tokens, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_merge_subbatch_cast(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    int64_t x_size,
+    int64_t dtype) {
+  return pmo::CallFromC(
+      pmo::kMergeSubbatchCast,
+      runtime,
+      {{x, x_size}},
+      {dtype});
+}
+
+PMO_EXPORT int32_t pmo_fused_topk_to_multihot(
+    PmoRuntime* runtime,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* expert_probability_topk,
+    int64_t seqlen,
+    int64_t topk,
+    int64_t num_experts,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFusedTopkToMultihot,
+      runtime,
+      {{expert_routemap_topk}, {expert_probability_topk}},
+      {seqlen, topk, num_experts, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fused_multihot_prob_backto_topk(
+    PmoRuntime* runtime,
+    const PmoTensor* expert_routemap_topk,
+    const PmoTensor* expert_probability_multihot,
+    int64_t seqlen,
+    int64_t topk,
+    int64_t num_experts) {
+  return pmo::CallFromC(
+      pmo::kFusedMultihotProbBacktoTopk,
+      runtime,
+      {{expert_routemap_topk}, {expert_probability_multihot}},
+      {seqlen, topk, num_experts});
+}
+
+PMO_EXPORT int32_t pmo_te_permute_by_index(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* routing_map,
+    int64_t num_out_tokens,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTePermuteByIndex,
+      runtime,
+      {{inp}, {routing_map}},
+      {num_out_tokens, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_te_permute_by_index_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* row_id_map,
+    const PmoTensor* rows_grad) {
+  return pmo::CallFromC(
+      pmo::kTePermuteByIndexBackward,
+      runtime,
+      {{inp}, {row_id_map}, {rows_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_te_permute_by_mask(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* routing_map,
+    const PmoTensor* probs,
+    const PmoTensor* scale_inv,
+    const int64_t* tokens_per_expert,
+    int64_t tokens_per_expert_size,
+    int64_t align_size,
+    int64_t num_out_tokens,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTePermuteByMask,
+      runtime,
+      {{inp}, {routing_map}, {probs}, {scale_inv}},
+      {std::vector<int64_t>(tokens_per_expert, tokens_per_expert + tokens_per_expert_size), align_size, num_out_tokens, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_te_permute_by_mask_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* probs,
+    const PmoTensor* row_id_map,
+    const PmoTensor* pad_offsets,
+    const PmoTensor* rows_grad,
+    const PmoTensor* row_probs_grad) {
+  return pmo::CallFromC(
+      pmo::kTePermuteByMaskBackward,
+      runtime,
+      {{inp}, {probs}, {row_id_map}, {pad_offsets}, {rows_grad}, {row_probs_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_te_permute_by_map(
+    PmoRuntime* runtime,
+    const PmoTensor* out_grad,
+    const PmoTensor* row_id_map,
+    const PmoTensor* pad_offsets,
+    const PmoTensor* scale_inv,
+    int64_t num_out_tokens,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTePermuteByMap,
+      runtime,
+      {{out_grad}, {row_id_map}, {pad_offsets}, {scale_inv}},
+      {num_out_tokens, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_te_unpermute(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* row_id_map,
+    const PmoTensor* pad_offsets,
+    const int64_t* restore_shape,
+    int64_t restore_shape_size,
+    bool by_index,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTeUnpermute,
+      runtime,
+      {{inp}, {row_id_map}, {pad_offsets}},
+      {std::vector<int64_t>(restore_shape, restore_shape + restore_shape_size), by_index, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_te_unpermute_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* row_id_map,
+    const PmoTensor* pad_offsets,
+    const PmoTensor* out_grad) {
+  return pmo::CallFromC(
+      pmo::kTeUnpermuteBackward,
+      runtime,
+      {{inp}, {row_id_map}, {pad_offsets}, {out_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_te_unpermute_weighted(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* row_id_map,
+    const PmoTensor* merging_probs,
+    const PmoTensor* pad_offsets,
+    const int64_t* restore_shape,
+    int64_t restore_shape_size,
+    bool by_index,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTeUnpermuteWeighted,
+      runtime,
+      {{inp}, {row_id_map}, {merging_probs}, {pad_offsets}},
+      {std::vector<int64_t>(restore_shape, restore_shape + restore_shape_size), by_index, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_te_unpermute_weighted_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* row_id_map,
+    const PmoTensor* merging_probs,
+    const PmoTensor* pad_offsets,
+    const PmoTensor* out_grad) {
+  return pmo::CallFromC(
+      pmo::kTeUnpermuteWeightedBackward,
+      runtime,
+      {{inp}, {row_id_map}, {merging_probs}, {pad_offsets}, {out_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_te_sort_chunks(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* split_sizes,
+    const PmoTensor* sorted_index,
+    const PmoTensor* probs,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTeSortChunks,
+      runtime,
+      {{inp}, {split_sizes}, {sorted_index}, {probs}},
+      {std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_te_sort_chunks_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* inp,
+    const PmoTensor* probs,
+    const PmoTensor* row_id_map,
+    const PmoTensor* rows_grad,
+    const PmoTensor* row_probs_grad) {
+  return pmo::CallFromC(
+      pmo::kTeSortChunksBackward,
+      runtime,
+      {{inp}, {probs}, {row_id_map}, {rows_grad}, {row_probs_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_te_topk(
+    PmoRuntime* runtime,
+    const PmoTensor* logits,
+    const PmoTensor* expert_bias,
+    int64_t topk,
+    bool use_pre_softmax,
+    float scaling_factor,
+    const char* score_function,
+    bool bitmap,
+    int64_t num_groups,
+    int64_t group_topk,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTeTopk,
+      runtime,
+      {{logits}, {expert_bias}},
+      {topk, use_pre_softmax, scaling_factor, std::string(score_function), bitmap, num_groups, group_topk, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_te_topk_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* logits,
+    const PmoTensor* expert_ids,
+    const PmoTensor* probs_grad,
+    bool use_pre_softmax,
+    float scaling_factor,
+    const char* score_function) {
+  return pmo::CallFromC(
+      pmo::kTeTopkBackward,
+      runtime,
+      {{logits}, {expert_ids}, {probs_grad}},
+      {use_pre_softmax, scaling_factor, std::string(score_function)});
+}
+
+PMO_EXPORT int32_t pmo_te_aux_scores(
+    PmoRuntime* runtime,
+    const PmoTensor* logits,
+    int64_t topk,
+    const char* score_function,
+    bool bitmap,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTeAuxScores,
+      runtime,
+      {{logits}},
+      {topk, std::string(score_function), bitmap, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_te_aux_scores_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* logits,
+    const PmoTensor* scores_grad,
+    const char* score_function) {
+  return pmo::CallFromC(
+      pmo::kTeAuxScoresBackward,
+      runtime,
+      {{logits}, {scores_grad}},
+      {std::string(score_function)});
+}
+
+PMO_EXPORT int32_t pmo_te_aux_loss(
+    PmoRuntime* runtime,
+    const PmoTensor* probs,
+    const PmoTensor* tokens_per_expert,
+    const PmoTensor* total_num_tokens_tensor,
+    int64_t total_num_tokens,
+    int64_t num_experts,
+    int64_t topk,
+    float coeff,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTeAuxLoss,
+      runtime,
+      {{probs}, {tokens_per_expert}, {total_num_tokens_tensor}},
+      {total_num_tokens, num_experts, topk, coeff, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_te_aux_loss_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* probs,
+    const PmoTensor* slopes,
+    const PmoTensor* loss_grad) {
+  return pmo::CallFromC(
+      pmo::kTeAuxLossBackward,
+      runtime,
+      {{probs}, {slopes}, {loss_grad}},
+      {});
 }

@@ -53,12 +53,15 @@ void Run(const OpDef& op, const PmoRuntime& runtime, Call& call) {
 
 }  // namespace
 
-int32_t CallFromC(const OpDef& op, PmoRuntime* runtime,
-                  std::initializer_list<const PmoTensor*> inputs,
+int32_t CallFromC(const OpDef& op, PmoRuntime* runtime, std::initializer_list<CInput> inputs,
                   std::vector<Attribute> attributes) noexcept {
   try {
     Call call;
-    for (const PmoTensor* input : inputs) call.inputs.push_back(View(input));
+    for (const auto& [first, count] : inputs) {
+      call.inputs.push_back(View(first));
+      TensorList& list = call.lists.emplace_back();
+      for (int64_t i = 0; i < count; ++i) list.push_back(View(first + i));
+    }
     call.attributes = std::move(attributes);
     Run(op, *runtime, call);
     return 0;

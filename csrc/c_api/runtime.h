@@ -30,9 +30,14 @@ struct PmoRuntime {
 
 namespace pmo {
 
-// Returns 0, or an ErrorKind with its message in runtime->error. A null input is absent.
-int32_t CallFromC(const OpDef& op, PmoRuntime* runtime,
-                  std::initializer_list<const PmoTensor*> inputs,
+// One tensor, which is absent if null, or a list of `count`.
+struct CInput {
+  const PmoTensor* first;
+  int64_t count = 0;
+};
+
+// Returns 0, or an ErrorKind with its message in runtime->error.
+int32_t CallFromC(const OpDef& op, PmoRuntime* runtime, std::initializer_list<CInput> inputs,
                   std::vector<Attribute> attributes) noexcept;
 
 }  // namespace pmo

@@ -38,6 +38,7 @@ class Context {
 
 class CpuContext : public Context {
  public:
+  static constexpr bool kOnHost = true;  // so index values can be checked
   using Context::Context;
   void Allocate(Tensor* output, Shape shape) const override;
   int64_t Read(const int64_t* value) const { return *value; }
@@ -58,6 +59,7 @@ class DeviceGuard {
 // Describes the current GPU. Holds no CUDA type, so that op kernels are plain C++.
 class GpuContext : public Context {
  public:
+  static constexpr bool kOnHost = false;
   GpuContext(Allocator& allocator, void* stream, bool force_portable = false);
 
   void* stream() const { return stream_; }

@@ -16,6 +16,12 @@ struct Float16 {
 struct BFloat16 {
   uint16_t bits;
 };
+struct Float8E4M3 {
+  uint8_t bits;
+};
+struct Float8E5M2 {
+  uint8_t bits;
+};
 
 // The values cross the C boundary; paddle_moe_ops/_dtypes.py lists them in the same order.
 enum class DType : int32_t {
@@ -27,6 +33,9 @@ enum class DType : int32_t {
   kBFloat16,
   kFloat32,
   kFloat64,
+  kUInt8,
+  kFloat8E4M3,
+  kFloat8E5M2,
 };
 
 struct DTypeTraits {
@@ -35,11 +44,16 @@ struct DTypeTraits {
 };
 
 inline constexpr DTypeTraits kDTypeTraits[] = {
-    {"unknown", 0}, {"bool", 1},     {"int32", 4},   {"int64", 8},
-    {"float16", 2}, {"bfloat16", 2}, {"float32", 4}, {"float64", 8},
+    {"unknown", 0}, {"bool", 1},          {"int32", 4},       {"int64", 8},
+    {"float16", 2}, {"bfloat16", 2},      {"float32", 4},     {"float64", 8},
+    {"uint8", 1},   {"float8_e4m3fn", 1}, {"float8_e5m2", 1},
 };
 
 inline int SizeOf(DType dtype) { return kDTypeTraits[static_cast<int>(dtype)].bytes; }
+
+inline bool IsFloat8(DType dtype) {
+  return dtype == DType::kFloat8E4M3 || dtype == DType::kFloat8E5M2;
+}
 
 inline std::ostream& operator<<(std::ostream& out, DType dtype) {
   return out << kDTypeTraits[static_cast<int>(dtype)].name;
@@ -61,6 +75,12 @@ template <>
 inline constexpr DType kDTypeOf<float> = DType::kFloat32;
 template <>
 inline constexpr DType kDTypeOf<double> = DType::kFloat64;
+template <>
+inline constexpr DType kDTypeOf<uint8_t> = DType::kUInt8;
+template <>
+inline constexpr DType kDTypeOf<Float8E4M3> = DType::kFloat8E4M3;
+template <>
+inline constexpr DType kDTypeOf<Float8E5M2> = DType::kFloat8E5M2;
 
 // The type that sums of T are kept in.
 template <typename T>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -11,11 +12,12 @@
 namespace pmo {
 
 // A DataType travels as its integer value, and an integer left at None as kNoInteger.
-using Attribute = std::variant<bool, int64_t, float, std::vector<int64_t>>;
+using Attribute = std::variant<bool, int64_t, float, std::vector<int64_t>, std::string>;
 inline constexpr int64_t kNoInteger = INT64_MIN;
 
 struct Call {
-  std::vector<Tensor> inputs;
+  std::vector<Tensor> inputs;     // a list is represented by its first item
+  std::vector<TensorList> lists;  // one for each input; empty unless that is a list
   std::vector<Attribute> attributes;
   std::vector<Tensor> outputs;
 
@@ -33,12 +35,13 @@ struct Call {
 struct InputDef {
   const char* name;
   bool optional;
+  bool is_list;
 };
 
 struct OpDef {
   const char* name;
   std::vector<InputDef> inputs;
-  std::vector<const char*> outputs;
+  std::vector<const char*> outputs;  // without the inputs that are updated in place
   void (*infer_meta)(Call&);
   void (*run_cpu)(const CpuContext&, Call&);
   void (*run_gpu)(const GpuContext&, Call&);  // null in a CPU-only build

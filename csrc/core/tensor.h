@@ -76,4 +76,7 @@ struct Tensor : MetaTensor {
   }
 };
 
+// Never empty. Its items all have its name and one dtype.
+using TensorList = std::vector<Tensor>;
+
 }  // namespace pmo

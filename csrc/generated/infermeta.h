@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/tensor.h"
@@ -195,5 +196,348 @@ void IntBincountInferMeta(
     int64_t high,
     DType dtype,
     MetaTensor* out);
+
+void MoeRouteInferMeta(
+    const MetaTensor& logits,
+    const MetaTensor& bias,
+    int64_t k,
+    const std::string& score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor,
+    int64_t num_groups,
+    std::optional<int64_t> group_topk,
+    int64_t group_score_k,
+    MetaTensor* expert_ids,
+    MetaTensor* weights,
+    MetaTensor* counts);
+
+void ChosenWeightsGradInferMeta(
+    const MetaTensor& logits,
+    const MetaTensor& expert_ids,
+    const MetaTensor& weights_grad,
+    MetaTensor* logits_grad);
+
+void MoeSequenceAuxLossInferMeta(
+    const MetaTensor& logits,
+    int64_t k,
+    const std::string& score_function,
+    float coeff,
+    MetaTensor* loss,
+    MetaTensor* counts);
+
+void MoeSequenceAuxLossBackwardInferMeta(
+    const MetaTensor& logits,
+    const MetaTensor& loss_grad,
+    MetaTensor* logits_grad);
+
+void MoeUpdateBiasInferMeta(
+    const MetaTensor& bias,
+    const MetaTensor& load,
+    float rate,
+    MetaTensor* new_bias);
+
+void MoePermuteInferMeta(
+    const MetaTensor& hidden_states,
+    const MetaTensor& scale,
+    const MetaTensor& expert_routemap_topk,
+    const MetaTensor& expert_prob_topk,
+    int64_t num_experts,
+    const std::vector<int64_t>& tokens_per_expert,
+    int64_t padding_alignment,
+    bool do_gather,
+    bool using_ue8m0_scale,
+    bool return_expert_indices,
+    int64_t override_buffer_size,
+    MetaTensor* rows,
+    MetaTensor* rowmap,
+    MetaTensor* row_probs,
+    MetaTensor* row_scales,
+    MetaTensor* row_experts);
+
+void CopiedRowsAndProbsGradInferMeta(
+    const MetaTensor& hidden_states,
+    const MetaTensor& expert_prob_topk,
+    const MetaTensor& rows_grad,
+    const MetaTensor& row_probs_grad,
+    MetaTensor* hidden_states_grad,
+    MetaTensor* expert_prob_topk_grad);
+
+void MoeUnpermuteInferMeta(
+    const MetaTensor& hidden_states_unzipped,
+    const MetaTensor& zipped_expertwise_rowmap,
+    const MetaTensor& expert_routemap_topk,
+    const MetaTensor& token_prob_unzipped,
+    int64_t total_zipped_tokens,
+    int64_t num_experts,
+    MetaTensor* tokens,
+    MetaTensor* probs);
+
+void MoeUnpermuteBackwardInferMeta(
+    const MetaTensor& hidden_states_unzipped,
+    const MetaTensor& expert_routemap_topk,
+    const MetaTensor& token_prob_unzipped,
+    const MetaTensor& tokens_grad,
+    const MetaTensor& probs_grad,
+    MetaTensor* hidden_states_unzipped_grad,
+    MetaTensor* token_prob_unzipped_grad);
+
+void TokensUnzipStableInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& xscale,
+    const MetaTensor& expert_routemap_topk,
+    const MetaTensor& expert_prob_topk,
+    int64_t topk,
+    int64_t num_experts,
+    const std::vector<int64_t>& tokens_per_expert,
+    int64_t padding_multiplex,
+    bool fill_output,
+    MetaTensor* rows,
+    MetaTensor* rowmap,
+    MetaTensor* row_probs,
+    MetaTensor* row_scales);
+
+void TokensUnzipInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& expert_routemap_topk,
+    const MetaTensor& expert_prob_topk,
+    int64_t total_unzipped_tokens_num,
+    int64_t topk,
+    int64_t num_experts,
+    MetaTensor* rows,
+    MetaTensor* rowmap,
+    MetaTensor* row_probs,
+    MetaTensor* row_experts);
+
+void TokensGuidedUnzipInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& zipped_expertwise_rowmap,
+    int64_t total_unzipped_token_num,
+    int64_t num_experts,
+    MetaTensor* rows);
+
+void ProbsTopkGuidedUnzipInferMeta(
+    const MetaTensor& probs_topk,
+    const MetaTensor& expert_routemap_topk,
+    const MetaTensor& zipped_expertwise_rowmap,
+    int64_t total_unzipped_token_num,
+    int64_t num_experts,
+    int64_t topk,
+    MetaTensor* row_probs);
+
+void TokensUnzipGatherInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& x_scale,
+    const MetaTensor& zipped_expertwise_rowmap,
+    int64_t expert_id,
+    const std::vector<int64_t>& tokens_per_expert,
+    int64_t padding_multiplex,
+    MetaTensor* rows,
+    MetaTensor* row_scales,
+    MetaTensor* row_tokens);
+
+void RegroupTokensInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& dout,
+    const MetaTensor& expert_idx,
+    int64_t expert_num,
+    int64_t token_max_per_expert,
+    MetaTensor* x_grouped,
+    MetaTensor* dout_grouped);
+
+void TokensZipInferMeta(
+    const MetaTensor& unzipped_tokens,
+    const MetaTensor& zipped_expertwise_rowmap,
+    const MetaTensor& expert_routemap_topk,
+    const MetaTensor& unzipped_token_probs,
+    int64_t total_zipped_tokens,
+    int64_t num_experts,
+    MetaTensor* tokens,
+    MetaTensor* probs);
+
+void TokensWeightedZipInferMeta(
+    const MetaTensor& unzipped_tokens,
+    const MetaTensor& unzipped_token_probs,
+    const MetaTensor& zipped_expertwise_rowmap,
+    int64_t total_zipped_tokens,
+    int64_t num_experts,
+    MetaTensor* tokens);
+
+void TokensZipUniqueAddInferMeta(
+    const TensorList& x_zipped,
+    const MetaTensor& x_unzipped,
+    const MetaTensor& idx_unzipped,
+    int64_t zipped_rows,
+    int64_t subbatch_rows);
+
+void TokensZipProbInferMeta(
+    const TensorList& unzipped_prob,
+    const MetaTensor& zipped_expertwise_rowmap,
+    const MetaTensor& dispatched_indices,
+    MetaTensor* probs);
+
+void TokensZipProbSeqSubbatchInferMeta(
+    const TensorList& unzipped_prob,
+    const MetaTensor& zipped_expertwise_rowmap,
+    const MetaTensor& dispatched_indices,
+    int64_t subbatch_rows,
+    MetaTensor* probs);
+
+void TokensUnzipSliceInferMeta(
+    const MetaTensor& zipped_expertwise_rowmap,
+    int64_t num_experts,
+    int64_t total_unzipped_rows,
+    int64_t start_idx,
+    int64_t end_idx,
+    std::optional<int64_t> num_tokens,
+    MetaTensor* row_tokens);
+
+void MergeSubbatchCastInferMeta(
+    const TensorList& x,
+    DType dtype,
+    MetaTensor* out);
+
+void FusedTopkToMultihotInferMeta(
+    const MetaTensor& expert_routemap_topk,
+    const MetaTensor& expert_probability_topk,
+    int64_t seqlen,
+    int64_t topk,
+    int64_t num_experts,
+    MetaTensor* hot,
+    MetaTensor* hot_probs);
+
+void FusedMultihotProbBacktoTopkInferMeta(
+    const MetaTensor& expert_routemap_topk,
+    const MetaTensor& expert_probability_multihot,
+    int64_t seqlen,
+    int64_t topk,
+    int64_t num_experts,
+    MetaTensor* probs);
+
+void TePermuteByIndexInferMeta(
+    const MetaTensor& inp,
+    const MetaTensor& routing_map,
+    int64_t num_out_tokens,
+    MetaTensor* rows,
+    MetaTensor* row_id_map);
+
+void CopiedRowsGradInferMeta(
+    const MetaTensor& inp,
+    const MetaTensor& rows_grad,
+    MetaTensor* inp_grad);
+
+void TePermuteByMaskInferMeta(
+    const MetaTensor& inp,
+    const MetaTensor& routing_map,
+    const MetaTensor& probs,
+    const MetaTensor& scale_inv,
+    const std::vector<int64_t>& tokens_per_expert,
+    int64_t align_size,
+    std::optional<int64_t> num_out_tokens,
+    MetaTensor* rows,
+    MetaTensor* row_probs,
+    MetaTensor* row_id_map,
+    MetaTensor* row_scales,
+    MetaTensor* pad_offsets,
+    MetaTensor* padded_counts);
+
+void TePermuteByMapInferMeta(
+    const MetaTensor& out_grad,
+    const MetaTensor& row_id_map,
+    const MetaTensor& pad_offsets,
+    const MetaTensor& scale_inv,
+    int64_t num_out_tokens,
+    MetaTensor* rows,
+    MetaTensor* row_scales);
+
+void TeUnpermuteInferMeta(
+    const MetaTensor& inp,
+    const MetaTensor& row_id_map,
+    const MetaTensor& pad_offsets,
+    const std::vector<int64_t>& restore_shape,
+    bool by_index,
+    MetaTensor* out);
+
+void TeUnpermuteBackwardInferMeta(
+    const MetaTensor& inp,
+    const MetaTensor& row_id_map,
+    const MetaTensor& out_grad,
+    MetaTensor* inp_grad);
+
+void TeUnpermuteWeightedInferMeta(
+    const MetaTensor& inp,
+    const MetaTensor& row_id_map,
+    const MetaTensor& merging_probs,
+    const MetaTensor& pad_offsets,
+    const std::vector<int64_t>& restore_shape,
+    bool by_index,
+    MetaTensor* out);
+
+void TeUnpermuteWeightedBackwardInferMeta(
+    const MetaTensor& inp,
+    const MetaTensor& merging_probs,
+    const MetaTensor& out_grad,
+    MetaTensor* inp_grad,
+    MetaTensor* merging_probs_grad);
+
+void TeSortChunksInferMeta(
+    const MetaTensor& inp,
+    const MetaTensor& split_sizes,
+    const MetaTensor& sorted_index,
+    const MetaTensor& probs,
+    MetaTensor* rows,
+    MetaTensor* row_probs,
+    MetaTensor* row_id_map);
+
+void TeSortChunksBackwardInferMeta(
+    const MetaTensor& inp,
+    const MetaTensor& probs,
+    const MetaTensor& rows_grad,
+    const MetaTensor& row_probs_grad,
+    MetaTensor* inp_grad,
+    MetaTensor* probs_grad);
+
+void TeTopkInferMeta(
+    const MetaTensor& logits,
+    const MetaTensor& expert_bias,
+    int64_t topk,
+    bool use_pre_softmax,
+    float scaling_factor,
+    const std::string& score_function,
+    bool bitmap,
+    std::optional<int64_t> num_groups,
+    std::optional<int64_t> group_topk,
+    MetaTensor* probs,
+    MetaTensor* routing_map,
+    MetaTensor* expert_ids);
+
+void AllWeightsGradInferMeta(
+    const MetaTensor& logits,
+    const MetaTensor& probs_grad,
+    MetaTensor* logits_grad);
+
+void TeAuxScoresInferMeta(
+    const MetaTensor& logits,
+    int64_t topk,
+    const std::string& score_function,
+    bool bitmap,
+    MetaTensor* routing_map,
+    MetaTensor* scores);
+
+void TeAuxLossInferMeta(
+    const MetaTensor& probs,
+    const MetaTensor& tokens_per_expert,
+    const MetaTensor& total_num_tokens_tensor,
+    int64_t total_num_tokens,
+    int64_t num_experts,
+    int64_t topk,
+    float coeff,
+    MetaTensor* loss,
+    MetaTensor* slopes);
+
+void TeAuxLossBackwardInferMeta(
+    const MetaTensor& probs,
+    const MetaTensor& loss_grad,
+    MetaTensor* probs_grad);
 
 }  // namespace pmo

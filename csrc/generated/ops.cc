@@ -9,7 +9,14 @@
 #include "kernels/dispatch_grad_kernel.h"
 #include "kernels/dispatch_kernel.h"
 #include "kernels/expert_ids_kernel.h"
+#include "kernels/pair_values_kernel.h"
+#include "kernels/permute_kernel.h"
 #include "kernels/rms_norm_kernel.h"
+#include "kernels/router_kernel.h"
+#include "kernels/subbatch_kernel.h"
+#include "kernels/te_permute_kernel.h"
+#include "kernels/te_router_kernel.h"
+#include "kernels/unpermute_kernel.h"
 
 namespace pmo {
 
@@ -50,7 +57,7 @@ static void RunMoeGateDispatch(const Context& ctx, Call& call) {
 
 const OpDef kMoeGateDispatch = {
     "moe_gate_dispatch",
-    {{"x", false}, {"gate_logits", false}, {"corr_bias", true}},
+    {{"x", false, false}, {"gate_logits", false, false}, {"corr_bias", true, false}},
     {"y", "combine_weights", "scatter_index", "expert_offset", "expert_id"},
     InferMoeGateDispatch,
     RunMoeGateDispatch<CpuContext>,
@@ -84,7 +91,7 @@ static void RunMoeGateDispatchBackward(const Context& ctx, Call& call) {
 
 const OpDef kMoeGateDispatchBackward = {
     "moe_gate_dispatch_backward",
-    {{"x", false}, {"gate_logits", false}, {"combine_weights", false}, {"scatter_index", false}, {"expert_id", false}, {"y_grad", true}, {"combine_weights_grad", true}},
+    {{"x", false, false}, {"gate_logits", false, false}, {"combine_weights", false, false}, {"scatter_index", false, false}, {"expert_id", false, false}, {"y_grad", true, false}, {"combine_weights_grad", true, false}},
     {"x_grad", "gate_logits_grad"},
     InferMoeGateDispatchBackward,
     RunMoeGateDispatchBackward<CpuContext>,
@@ -123,7 +130,7 @@ static void RunMoeGateDispatchGrad(const Context& ctx, Call& call) {
 
 const OpDef kMoeGateDispatchGrad = {
     "moe_gate_dispatch_grad",
-    {{"combine_weights", false}, {"scatter_index", false}, {"expert_id", false}, {"y_grad", false}, {"combine_weights_grad", true}},
+    {{"combine_weights", false, false}, {"scatter_index", false, false}, {"expert_id", false, false}, {"y_grad", false, false}, {"combine_weights_grad", true, false}},
     {"x_grad", "gate_logits_grad"},
     InferMoeGateDispatchGrad,
     RunMoeGateDispatchGrad<CpuContext>,
@@ -166,7 +173,7 @@ static void RunMoeGateDispatchPermute(const Context& ctx, Call& call) {
 
 const OpDef kMoeGateDispatchPermute = {
     "moe_gate_dispatch_permute",
-    {{"x", false}, {"gate_logits", false}, {"corr_bias", true}},
+    {{"x", false, false}, {"gate_logits", false, false}, {"corr_bias", true, false}},
     {"y", "combine_weights", "scatter_index", "expert_offset", "expert_id"},
     InferMoeGateDispatchPermute,
     RunMoeGateDispatchPermute<CpuContext>,
@@ -202,7 +209,7 @@ static void RunMoeGateDispatchPermuteBackward(const Context& ctx, Call& call) {
 
 const OpDef kMoeGateDispatchPermuteBackward = {
     "moe_gate_dispatch_permute_backward",
-    {{"x", false}, {"gate_logits", false}, {"combine_weights", false}, {"scatter_index", false}, {"expert_id", false}, {"y_grad", true}, {"combine_weights_grad", true}},
+    {{"x", false, false}, {"gate_logits", false, false}, {"combine_weights", false, false}, {"scatter_index", false, false}, {"expert_id", false, false}, {"y_grad", true, false}, {"combine_weights_grad", true, false}},
     {"x_grad", "gate_logits_grad"},
     InferMoeGateDispatchPermuteBackward,
     RunMoeGateDispatchPermuteBackward<CpuContext>,
@@ -242,7 +249,7 @@ static void RunMoeGateDispatchPermuteGrad(const Context& ctx, Call& call) {
 
 const OpDef kMoeGateDispatchPermuteGrad = {
     "moe_gate_dispatch_permute_grad",
-    {{"combine_weights", false}, {"scatter_index", false}, {"expert_id", false}, {"y_grad", false}, {"combine_weights_grad", true}},
+    {{"combine_weights", false, false}, {"scatter_index", false, false}, {"expert_id", false, false}, {"y_grad", false, false}, {"combine_weights_grad", true, false}},
     {"x_grad", "gate_logits_grad"},
     InferMoeGateDispatchPermuteGrad,
     RunMoeGateDispatchPermuteGrad<CpuContext>,
@@ -295,7 +302,7 @@ static void RunMoeGateDispatchPartialNosoftmaxtopk(const Context& ctx, Call& cal
 
 const OpDef kMoeGateDispatchPartialNosoftmaxtopk = {
     "moe_gate_dispatch_partial_nosoftmaxtopk",
-    {{"x", false}, {"combine_weights", false}, {"expert_id", false}},
+    {{"x", false, false}, {"combine_weights", false, false}, {"expert_id", false, false}},
     {"y", "combine_weights_out", "scatter_index", "scatter_index_rev", "expert_offset", "expert_nums_local"},
     InferMoeGateDispatchPartialNosoftmaxtopk,
     RunMoeGateDispatchPartialNosoftmaxtopk<CpuContext>,
@@ -328,7 +335,7 @@ static void RunMoeGateDispatchPartialBackward(const Context& ctx, Call& call) {
 
 const OpDef kMoeGateDispatchPartialBackward = {
     "moe_gate_dispatch_partial_backward",
-    {{"x", false}, {"combine_weights_out", false}, {"scatter_index", false}, {"y_grad", true}, {"combine_weights_out_grad", true}},
+    {{"x", false, false}, {"combine_weights_out", false, false}, {"scatter_index", false, false}, {"y_grad", true, false}, {"combine_weights_out_grad", true, false}},
     {"x_grad", "combine_weights_grad"},
     InferMoeGateDispatchPartialBackward,
     RunMoeGateDispatchPartialBackward<CpuContext>,
@@ -366,7 +373,7 @@ static void RunMoeGateDispatchPartialNosoftmaxtopkGrad(const Context& ctx, Call&
 
 const OpDef kMoeGateDispatchPartialNosoftmaxtopkGrad = {
     "moe_gate_dispatch_partial_nosoftmaxtopk_grad",
-    {{"combine_weights_out", false}, {"scatter_index", false}, {"scatter_index_rev", false}, {"expert_offset", false}, {"expert_nums_local", false}, {"y_grad", false}, {"combine_weights_out_grad", true}},
+    {{"combine_weights_out", false, false}, {"scatter_index", false, false}, {"scatter_index_rev", false, false}, {"expert_offset", false, false}, {"expert_nums_local", false, false}, {"y_grad", false, false}, {"combine_weights_out_grad", true, false}},
     {"x_grad", "combine_weights_grad"},
     InferMoeGateDispatchPartialNosoftmaxtopkGrad,
     RunMoeGateDispatchPartialNosoftmaxtopkGrad<CpuContext>,
@@ -395,7 +402,7 @@ static void RunMoeCombine(const Context& ctx, Call& call) {
 
 const OpDef kMoeCombine = {
     "moe_combine",
-    {{"x", false}, {"combine_weights", false}, {"scatter_index", false}},
+    {{"x", false, false}, {"combine_weights", false, false}, {"scatter_index", false, false}},
     {"y"},
     InferMoeCombine,
     RunMoeCombine<CpuContext>,
@@ -428,7 +435,7 @@ static void RunMoeCombineBackward(const Context& ctx, Call& call) {
 
 const OpDef kMoeCombineBackward = {
     "moe_combine_backward",
-    {{"x", false}, {"combine_weights", false}, {"scatter_index", false}, {"y_grad", false}},
+    {{"x", false, false}, {"combine_weights", false, false}, {"scatter_index", false, false}, {"y_grad", false, false}},
     {"x_grad", "combine_weights_grad"},
     InferMoeCombineBackward,
     RunMoeCombineBackward<CpuContext>,
@@ -461,7 +468,7 @@ static void RunMoeCombineGrad(const Context& ctx, Call& call) {
 
 const OpDef kMoeCombineGrad = {
     "moe_combine_grad",
-    {{"x", false}, {"combine_weights", false}, {"scatter_index", false}, {"y_grad", false}},
+    {{"x", false, false}, {"combine_weights", false, false}, {"scatter_index", false, false}, {"y_grad", false, false}},
     {"x_grad", "weight_terms"},
     InferMoeCombineGrad,
     RunMoeCombineGrad<CpuContext>,
@@ -492,7 +499,7 @@ static void RunMoeCombineNoWeight(const Context& ctx, Call& call) {
 
 const OpDef kMoeCombineNoWeight = {
     "moe_combine_no_weight",
-    {{"x", false}, {"combine_weight", false}, {"scatter_index", false}},
+    {{"x", false, false}, {"combine_weight", false, false}, {"scatter_index", false, false}},
     {"y"},
     InferMoeCombineNoWeight,
     RunMoeCombineNoWeight<CpuContext>,
@@ -524,7 +531,7 @@ static void RunMoeCombineNoWeightGrad(const Context& ctx, Call& call) {
 
 const OpDef kMoeCombineNoWeightGrad = {
     "moe_combine_no_weight_grad",
-    {{"x", false}, {"combine_weight", false}, {"scatter_index", false}, {"y_grad", false}},
+    {{"x", false, false}, {"combine_weight", false, false}, {"scatter_index", false, false}, {"y_grad", false, false}},
     {"x_grad"},
     InferMoeCombineNoWeightGrad,
     RunMoeCombineNoWeightGrad<CpuContext>,
@@ -567,7 +574,7 @@ static void RunCalAuxLoss(const Context& ctx, Call& call) {
 
 const OpDef kCalAuxLoss = {
     "cal_aux_loss",
-    {{"gate_prob", false}, {"dispatch_mask", false}, {"tokens_mask", true}, {"dispatch_tokens_mask", true}},
+    {{"gate_prob", false, false}, {"dispatch_mask", false, false}, {"tokens_mask", true, false}, {"dispatch_tokens_mask", true, false}},
     {"l_aux_loss", "seqlen_float", "ce"},
     InferCalAuxLoss,
     RunCalAuxLoss<CpuContext>,
@@ -603,7 +610,7 @@ static void RunCalAuxLossGrad(const Context& ctx, Call& call) {
 
 const OpDef kCalAuxLossGrad = {
     "cal_aux_loss_grad",
-    {{"gate_prob", false}, {"seqlen_float", false}, {"ce", false}, {"l_aux_loss_grad", false}},
+    {{"gate_prob", false, false}, {"seqlen_float", false, false}, {"ce", false, false}, {"l_aux_loss_grad", false, false}},
     {"gate_prob_grad"},
     InferCalAuxLossGrad,
     RunCalAuxLossGrad<CpuContext>,
@@ -634,7 +641,7 @@ static void RunFusedRmsNormExt(const Context& ctx, Call& call) {
 
 const OpDef kFusedRmsNormExt = {
     "fused_rms_norm_ext",
-    {{"x", false}, {"scale", false}},
+    {{"x", false, false}, {"scale", false, false}},
     {"y", "invvar"},
     InferFusedRmsNormExt,
     RunFusedRmsNormExt<CpuContext>,
@@ -667,7 +674,7 @@ static void RunFusedRmsNormExtGrad(const Context& ctx, Call& call) {
 
 const OpDef kFusedRmsNormExtGrad = {
     "fused_rms_norm_ext_grad",
-    {{"x", false}, {"scale", false}, {"invvar", false}, {"y_grad", false}},
+    {{"x", false, false}, {"scale", false, false}, {"invvar", false, false}, {"y_grad", false, false}},
     {"x_grad", "scale_grad"},
     InferFusedRmsNormExtGrad,
     RunFusedRmsNormExtGrad<CpuContext>,
@@ -700,7 +707,7 @@ static void RunExpandModalityExpertId(const Context& ctx, Call& call) {
 
 const OpDef kExpandModalityExpertId = {
     "expand_modality_expert_id",
-    {{"expert_id", false}},
+    {{"expert_id", false, false}},
     {"expert_id_out"},
     InferExpandModalityExpertId,
     RunExpandModalityExpertId<CpuContext>,
@@ -731,7 +738,7 @@ static void RunBuildSrcRankAndLocalExpertId(const Context& ctx, Call& call) {
 
 const OpDef kBuildSrcRankAndLocalExpertId = {
     "build_src_rank_and_local_expert_id",
-    {{"expert_num_global_tensor", false}},
+    {{"expert_num_global_tensor", false, false}},
     {"src_rank", "local_expert_id"},
     InferBuildSrcRankAndLocalExpertId,
     RunBuildSrcRankAndLocalExpertId<CpuContext>,
@@ -760,10 +767,1461 @@ static void RunIntBincount(const Context& ctx, Call& call) {
 
 const OpDef kIntBincount = {
     "int_bincount",
-    {{"x", false}},
+    {{"x", false, false}},
     {"out"},
     InferIntBincount,
     RunIntBincount<CpuContext>,
     PMO_IF_CUDA(RunIntBincount<GpuContext>)};
+
+static void InferMoeRoute(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeRouteInferMeta(
+      /*logits=*/call.inputs[0],
+      /*bias=*/call.inputs[1],
+      /*k=*/call.Get<int64_t>(0),
+      /*score_function=*/call.Get<std::string>(1),
+      /*normalize=*/call.Get<bool>(2),
+      /*norm_min=*/call.Get<float>(3),
+      /*scaling_factor=*/call.Get<float>(4),
+      /*num_groups=*/call.Get<int64_t>(5),
+      /*group_topk=*/call.GetOptional(6),
+      /*group_score_k=*/call.Get<int64_t>(7),
+      /*expert_ids=*/&call.outputs[0],
+      /*weights=*/&call.outputs[1],
+      /*counts=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunMoeRoute(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeRouteKernel<decltype(element)>(
+        ctx,
+        /*logits=*/call.inputs[0],
+        /*bias=*/call.inputs[1],
+        /*k=*/call.Get<int64_t>(0),
+        /*score_function=*/call.Get<std::string>(1),
+        /*normalize=*/call.Get<bool>(2),
+        /*norm_min=*/call.Get<float>(3),
+        /*scaling_factor=*/call.Get<float>(4),
+        /*num_groups=*/call.Get<int64_t>(5),
+        /*group_topk=*/call.GetOptional(6),
+        /*group_score_k=*/call.Get<int64_t>(7),
+        /*expert_ids=*/&call.outputs[0],
+        /*weights=*/&call.outputs[1],
+        /*counts=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kMoeRoute = {
+    "moe_route",
+    {{"logits", false, false}, {"bias", true, false}},
+    {"expert_ids", "weights", "counts"},
+    InferMoeRoute,
+    RunMoeRoute<CpuContext>,
+    PMO_IF_CUDA(RunMoeRoute<GpuContext>)};
+
+static void InferMoeRouteBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  ChosenWeightsGradInferMeta(
+      /*logits=*/call.inputs[0],
+      /*expert_ids=*/call.inputs[1],
+      /*weights_grad=*/call.inputs[2],
+      /*logits_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunMoeRouteBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeRouteBackwardKernel<decltype(element)>(
+        ctx,
+        /*logits=*/call.inputs[0],
+        /*expert_ids=*/call.inputs[1],
+        /*weights_grad=*/call.inputs[2],
+        /*score_function=*/call.Get<std::string>(0),
+        /*normalize=*/call.Get<bool>(1),
+        /*norm_min=*/call.Get<float>(2),
+        /*scaling_factor=*/call.Get<float>(3),
+        /*logits_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kMoeRouteBackward = {
+    "moe_route_backward",
+    {{"logits", false, false}, {"expert_ids", false, false}, {"weights_grad", false, false}},
+    {"logits_grad"},
+    InferMoeRouteBackward,
+    RunMoeRouteBackward<CpuContext>,
+    PMO_IF_CUDA(RunMoeRouteBackward<GpuContext>)};
+
+static void InferMoeSequenceAuxLoss(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeSequenceAuxLossInferMeta(
+      /*logits=*/call.inputs[0],
+      /*k=*/call.Get<int64_t>(0),
+      /*score_function=*/call.Get<std::string>(1),
+      /*coeff=*/call.Get<float>(2),
+      /*loss=*/&call.outputs[0],
+      /*counts=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunMoeSequenceAuxLoss(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeSequenceAuxLossKernel<decltype(element)>(
+        ctx,
+        /*logits=*/call.inputs[0],
+        /*k=*/call.Get<int64_t>(0),
+        /*score_function=*/call.Get<std::string>(1),
+        /*coeff=*/call.Get<float>(2),
+        /*loss=*/&call.outputs[0],
+        /*counts=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kMoeSequenceAuxLoss = {
+    "moe_sequence_aux_loss",
+    {{"logits", false, false}},
+    {"loss", "counts"},
+    InferMoeSequenceAuxLoss,
+    RunMoeSequenceAuxLoss<CpuContext>,
+    PMO_IF_CUDA(RunMoeSequenceAuxLoss<GpuContext>)};
+
+static void InferMoeSequenceAuxLossBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeSequenceAuxLossBackwardInferMeta(
+      /*logits=*/call.inputs[0],
+      /*loss_grad=*/call.inputs[2],
+      /*logits_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunMoeSequenceAuxLossBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeSequenceAuxLossBackwardKernel<decltype(element)>(
+        ctx,
+        /*logits=*/call.inputs[0],
+        /*counts=*/call.inputs[1],
+        /*loss_grad=*/call.inputs[2],
+        /*k=*/call.Get<int64_t>(0),
+        /*score_function=*/call.Get<std::string>(1),
+        /*coeff=*/call.Get<float>(2),
+        /*logits_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kMoeSequenceAuxLossBackward = {
+    "moe_sequence_aux_loss_backward",
+    {{"logits", false, false}, {"counts", false, false}, {"loss_grad", false, false}},
+    {"logits_grad"},
+    InferMoeSequenceAuxLossBackward,
+    RunMoeSequenceAuxLossBackward<CpuContext>,
+    PMO_IF_CUDA(RunMoeSequenceAuxLossBackward<GpuContext>)};
+
+static void InferMoeUpdateBias(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>});
+  MoeUpdateBiasInferMeta(
+      /*bias=*/call.inputs[0],
+      /*load=*/call.inputs[1],
+      /*rate=*/call.Get<float>(0),
+      /*new_bias=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunMoeUpdateBias(const Context& ctx, Call& call) {
+  VisitDType<float>(call.inputs[0].dtype, [&](auto element) {
+    MoeUpdateBiasKernel<decltype(element)>(
+        ctx,
+        /*bias=*/call.inputs[0],
+        /*load=*/call.inputs[1],
+        /*rate=*/call.Get<float>(0),
+        /*new_bias=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kMoeUpdateBias = {
+    "moe_update_bias",
+    {{"bias", false, false}, {"load", false, false}},
+    {"new_bias"},
+    InferMoeUpdateBias,
+    RunMoeUpdateBias<CpuContext>,
+    PMO_IF_CUDA(RunMoeUpdateBias<GpuContext>)};
+
+static void InferMoePermute(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  MoePermuteInferMeta(
+      /*hidden_states=*/call.inputs[0],
+      /*scale=*/call.inputs[1],
+      /*expert_routemap_topk=*/call.inputs[2],
+      /*expert_prob_topk=*/call.inputs[3],
+      /*num_experts=*/call.Get<int64_t>(0),
+      /*tokens_per_expert=*/call.Get<std::vector<int64_t>>(1),
+      /*padding_alignment=*/call.Get<int64_t>(2),
+      /*do_gather=*/call.Get<bool>(3),
+      /*using_ue8m0_scale=*/call.Get<bool>(4),
+      /*return_expert_indices=*/call.Get<bool>(5),
+      /*override_buffer_size=*/call.Get<int64_t>(6),
+      /*rows=*/&call.outputs[0],
+      /*rowmap=*/&call.outputs[1],
+      /*row_probs=*/&call.outputs[2],
+      /*row_scales=*/&call.outputs[3],
+      /*row_experts=*/&call.outputs[4]);
+}
+
+template <typename Context>
+static void RunMoePermute(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16, Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    MoePermuteKernel<decltype(element)>(
+        ctx,
+        /*hidden_states=*/call.inputs[0],
+        /*scale=*/call.inputs[1],
+        /*expert_routemap_topk=*/call.inputs[2],
+        /*expert_prob_topk=*/call.inputs[3],
+        /*tokens_per_expert=*/call.Get<std::vector<int64_t>>(1),
+        /*padding_alignment=*/call.Get<int64_t>(2),
+        /*override_buffer_size=*/call.Get<int64_t>(6),
+        /*rows=*/&call.outputs[0],
+        /*rowmap=*/&call.outputs[1],
+        /*row_probs=*/&call.outputs[2],
+        /*row_scales=*/&call.outputs[3],
+        /*row_experts=*/&call.outputs[4]);
+  });
+}
+
+const OpDef kMoePermute = {
+    "moe_permute",
+    {{"hidden_states", false, false}, {"scale", true, false}, {"expert_routemap_topk", false, false}, {"expert_prob_topk", false, false}},
+    {"rows", "rowmap", "row_probs", "row_scales", "row_experts"},
+    InferMoePermute,
+    RunMoePermute<CpuContext>,
+    PMO_IF_CUDA(RunMoePermute<GpuContext>)};
+
+static void InferMoePermuteBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  CopiedRowsAndProbsGradInferMeta(
+      /*hidden_states=*/call.inputs[0],
+      /*expert_prob_topk=*/call.inputs[2],
+      /*rows_grad=*/call.inputs[4],
+      /*row_probs_grad=*/call.inputs[5],
+      /*hidden_states_grad=*/&call.outputs[0],
+      /*expert_prob_topk_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunMoePermuteBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16, Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    MoePermuteBackwardKernel<decltype(element)>(
+        ctx,
+        /*expert_routemap_topk=*/call.inputs[1],
+        /*rowmap=*/call.inputs[3],
+        /*rows_grad=*/call.inputs[4],
+        /*row_probs_grad=*/call.inputs[5],
+        /*hidden_states_grad=*/&call.outputs[0],
+        /*expert_prob_topk_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kMoePermuteBackward = {
+    "moe_permute_backward",
+    {{"hidden_states", false, false}, {"expert_routemap_topk", false, false}, {"expert_prob_topk", false, false}, {"rowmap", false, false}, {"rows_grad", true, false}, {"row_probs_grad", true, false}},
+    {"hidden_states_grad", "expert_prob_topk_grad"},
+    InferMoePermuteBackward,
+    RunMoePermuteBackward<CpuContext>,
+    PMO_IF_CUDA(RunMoePermuteBackward<GpuContext>)};
+
+static void InferMoeUnpermute(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeUnpermuteInferMeta(
+      /*hidden_states_unzipped=*/call.inputs[0],
+      /*zipped_expertwise_rowmap=*/call.inputs[1],
+      /*expert_routemap_topk=*/call.inputs[2],
+      /*token_prob_unzipped=*/call.inputs[3],
+      /*total_zipped_tokens=*/call.Get<int64_t>(0),
+      /*num_experts=*/call.Get<int64_t>(1),
+      /*tokens=*/&call.outputs[0],
+      /*probs=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunMoeUnpermute(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeUnpermuteKernel<decltype(element)>(
+        ctx,
+        /*hidden_states_unzipped=*/call.inputs[0],
+        /*zipped_expertwise_rowmap=*/call.inputs[1],
+        /*expert_routemap_topk=*/call.inputs[2],
+        /*token_prob_unzipped=*/call.inputs[3],
+        /*tokens=*/&call.outputs[0],
+        /*probs=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kMoeUnpermute = {
+    "moe_unpermute",
+    {{"hidden_states_unzipped", false, false}, {"zipped_expertwise_rowmap", false, false}, {"expert_routemap_topk", false, false}, {"token_prob_unzipped", false, false}},
+    {"tokens", "probs"},
+    InferMoeUnpermute,
+    RunMoeUnpermute<CpuContext>,
+    PMO_IF_CUDA(RunMoeUnpermute<GpuContext>)};
+
+static void InferMoeUnpermuteBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeUnpermuteBackwardInferMeta(
+      /*hidden_states_unzipped=*/call.inputs[0],
+      /*expert_routemap_topk=*/call.inputs[2],
+      /*token_prob_unzipped=*/call.inputs[3],
+      /*tokens_grad=*/call.inputs[4],
+      /*probs_grad=*/call.inputs[5],
+      /*hidden_states_unzipped_grad=*/&call.outputs[0],
+      /*token_prob_unzipped_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunMoeUnpermuteBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeUnpermuteBackwardKernel<decltype(element)>(
+        ctx,
+        /*zipped_expertwise_rowmap=*/call.inputs[1],
+        /*expert_routemap_topk=*/call.inputs[2],
+        /*tokens_grad=*/call.inputs[4],
+        /*probs_grad=*/call.inputs[5],
+        /*hidden_states_unzipped_grad=*/&call.outputs[0],
+        /*token_prob_unzipped_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kMoeUnpermuteBackward = {
+    "moe_unpermute_backward",
+    {{"hidden_states_unzipped", false, false}, {"zipped_expertwise_rowmap", false, false}, {"expert_routemap_topk", false, false}, {"token_prob_unzipped", false, false}, {"tokens_grad", true, false}, {"probs_grad", true, false}},
+    {"hidden_states_unzipped_grad", "token_prob_unzipped_grad"},
+    InferMoeUnpermuteBackward,
+    RunMoeUnpermuteBackward<CpuContext>,
+    PMO_IF_CUDA(RunMoeUnpermuteBackward<GpuContext>)};
+
+static void InferMoeUnpermuteWeighted(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeUnpermuteInferMeta(
+      /*hidden_states_unzipped=*/call.inputs[0],
+      /*zipped_expertwise_rowmap=*/call.inputs[1],
+      /*expert_routemap_topk=*/call.inputs[2],
+      /*token_prob_unzipped=*/call.inputs[3],
+      /*total_zipped_tokens=*/call.Get<int64_t>(0),
+      /*num_experts=*/call.Get<int64_t>(1),
+      /*tokens=*/&call.outputs[0],
+      /*probs=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunMoeUnpermuteWeighted(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeUnpermuteWeightedKernel<decltype(element)>(
+        ctx,
+        /*hidden_states_unzipped=*/call.inputs[0],
+        /*zipped_expertwise_rowmap=*/call.inputs[1],
+        /*expert_routemap_topk=*/call.inputs[2],
+        /*token_prob_unzipped=*/call.inputs[3],
+        /*tokens=*/&call.outputs[0],
+        /*probs=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kMoeUnpermuteWeighted = {
+    "moe_unpermute_weighted",
+    {{"hidden_states_unzipped", false, false}, {"zipped_expertwise_rowmap", false, false}, {"expert_routemap_topk", false, false}, {"token_prob_unzipped", false, false}},
+    {"tokens", "probs"},
+    InferMoeUnpermuteWeighted,
+    RunMoeUnpermuteWeighted<CpuContext>,
+    PMO_IF_CUDA(RunMoeUnpermuteWeighted<GpuContext>)};
+
+static void InferMoeUnpermuteWeightedBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeUnpermuteBackwardInferMeta(
+      /*hidden_states_unzipped=*/call.inputs[0],
+      /*expert_routemap_topk=*/call.inputs[2],
+      /*token_prob_unzipped=*/call.inputs[3],
+      /*tokens_grad=*/call.inputs[4],
+      /*probs_grad=*/call.inputs[5],
+      /*hidden_states_unzipped_grad=*/&call.outputs[0],
+      /*token_prob_unzipped_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunMoeUnpermuteWeightedBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeUnpermuteWeightedBackwardKernel<decltype(element)>(
+        ctx,
+        /*hidden_states_unzipped=*/call.inputs[0],
+        /*zipped_expertwise_rowmap=*/call.inputs[1],
+        /*expert_routemap_topk=*/call.inputs[2],
+        /*token_prob_unzipped=*/call.inputs[3],
+        /*tokens_grad=*/call.inputs[4],
+        /*probs_grad=*/call.inputs[5],
+        /*hidden_states_unzipped_grad=*/&call.outputs[0],
+        /*token_prob_unzipped_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kMoeUnpermuteWeightedBackward = {
+    "moe_unpermute_weighted_backward",
+    {{"hidden_states_unzipped", false, false}, {"zipped_expertwise_rowmap", false, false}, {"expert_routemap_topk", false, false}, {"token_prob_unzipped", false, false}, {"tokens_grad", true, false}, {"probs_grad", true, false}},
+    {"hidden_states_unzipped_grad", "token_prob_unzipped_grad"},
+    InferMoeUnpermuteWeightedBackward,
+    RunMoeUnpermuteWeightedBackward<CpuContext>,
+    PMO_IF_CUDA(RunMoeUnpermuteWeightedBackward<GpuContext>)};
+
+static void InferTokensUnzipStable(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>});
+  TokensUnzipStableInferMeta(
+      /*x=*/call.inputs[0],
+      /*xscale=*/call.inputs[1],
+      /*expert_routemap_topk=*/call.inputs[2],
+      /*expert_prob_topk=*/call.inputs[3],
+      /*topk=*/call.Get<int64_t>(0),
+      /*num_experts=*/call.Get<int64_t>(1),
+      /*tokens_per_expert=*/call.Get<std::vector<int64_t>>(2),
+      /*padding_multiplex=*/call.Get<int64_t>(3),
+      /*fill_output=*/call.Get<bool>(4),
+      /*rows=*/&call.outputs[0],
+      /*rowmap=*/&call.outputs[1],
+      /*row_probs=*/&call.outputs[2],
+      /*row_scales=*/&call.outputs[3]);
+}
+
+template <typename Context>
+static void RunTokensUnzipStable(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+    TokensUnzipStableKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*xscale=*/call.inputs[1],
+        /*expert_routemap_topk=*/call.inputs[2],
+        /*expert_prob_topk=*/call.inputs[3],
+        /*tokens_per_expert=*/call.Get<std::vector<int64_t>>(2),
+        /*padding_multiplex=*/call.Get<int64_t>(3),
+        /*rows=*/&call.outputs[0],
+        /*rowmap=*/&call.outputs[1],
+        /*row_probs=*/&call.outputs[2],
+        /*row_scales=*/&call.outputs[3]);
+  });
+}
+
+const OpDef kTokensUnzipStable = {
+    "tokens_unzip_stable",
+    {{"x", false, false}, {"xscale", true, false}, {"expert_routemap_topk", false, false}, {"expert_prob_topk", false, false}},
+    {"rows", "rowmap", "row_probs", "row_scales"},
+    InferTokensUnzipStable,
+    RunTokensUnzipStable<CpuContext>,
+    PMO_IF_CUDA(RunTokensUnzipStable<GpuContext>)};
+
+static void InferTokensUnzip(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>});
+  TokensUnzipInferMeta(
+      /*x=*/call.inputs[0],
+      /*expert_routemap_topk=*/call.inputs[1],
+      /*expert_prob_topk=*/call.inputs[2],
+      /*total_unzipped_tokens_num=*/call.Get<int64_t>(0),
+      /*topk=*/call.Get<int64_t>(1),
+      /*num_experts=*/call.Get<int64_t>(2),
+      /*rows=*/&call.outputs[0],
+      /*rowmap=*/&call.outputs[1],
+      /*row_probs=*/&call.outputs[2],
+      /*row_experts=*/&call.outputs[3]);
+}
+
+template <typename Context>
+static void RunTokensUnzip(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+    TokensUnzipKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*expert_routemap_topk=*/call.inputs[1],
+        /*expert_prob_topk=*/call.inputs[2],
+        /*rows=*/&call.outputs[0],
+        /*rowmap=*/&call.outputs[1],
+        /*row_probs=*/&call.outputs[2],
+        /*row_experts=*/&call.outputs[3]);
+  });
+}
+
+const OpDef kTokensUnzip = {
+    "tokens_unzip",
+    {{"x", false, false}, {"expert_routemap_topk", false, false}, {"expert_prob_topk", false, false}},
+    {"rows", "rowmap", "row_probs", "row_experts"},
+    InferTokensUnzip,
+    RunTokensUnzip<CpuContext>,
+    PMO_IF_CUDA(RunTokensUnzip<GpuContext>)};
+
+static void InferTokensGuidedUnzip(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<float>, kDTypeOf<Float8E4M3>});
+  TokensGuidedUnzipInferMeta(
+      /*x=*/call.inputs[0],
+      /*zipped_expertwise_rowmap=*/call.inputs[1],
+      /*total_unzipped_token_num=*/call.Get<int64_t>(0),
+      /*num_experts=*/call.Get<int64_t>(1),
+      /*rows=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTokensGuidedUnzip(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, float, Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+    TokensGuidedUnzipKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*zipped_expertwise_rowmap=*/call.inputs[1],
+        /*rows=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTokensGuidedUnzip = {
+    "tokens_guided_unzip",
+    {{"x", false, false}, {"zipped_expertwise_rowmap", false, false}},
+    {"rows"},
+    InferTokensGuidedUnzip,
+    RunTokensGuidedUnzip<CpuContext>,
+    PMO_IF_CUDA(RunTokensGuidedUnzip<GpuContext>)};
+
+static void InferProbsTopkGuidedUnzip(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<float>});
+  ProbsTopkGuidedUnzipInferMeta(
+      /*probs_topk=*/call.inputs[0],
+      /*expert_routemap_topk=*/call.inputs[1],
+      /*zipped_expertwise_rowmap=*/call.inputs[2],
+      /*total_unzipped_token_num=*/call.Get<int64_t>(0),
+      /*num_experts=*/call.Get<int64_t>(1),
+      /*topk=*/call.Get<int64_t>(2),
+      /*row_probs=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunProbsTopkGuidedUnzip(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, float>(call.inputs[0].dtype, [&](auto element) {
+    ProbsTopkGuidedUnzipKernel<decltype(element)>(
+        ctx,
+        /*probs_topk=*/call.inputs[0],
+        /*expert_routemap_topk=*/call.inputs[1],
+        /*zipped_expertwise_rowmap=*/call.inputs[2],
+        /*row_probs=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kProbsTopkGuidedUnzip = {
+    "probs_topk_guided_unzip",
+    {{"probs_topk", false, false}, {"expert_routemap_topk", false, false}, {"zipped_expertwise_rowmap", false, false}},
+    {"row_probs"},
+    InferProbsTopkGuidedUnzip,
+    RunProbsTopkGuidedUnzip<CpuContext>,
+    PMO_IF_CUDA(RunProbsTopkGuidedUnzip<GpuContext>)};
+
+static void InferTokensUnzipGather(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>});
+  TokensUnzipGatherInferMeta(
+      /*x=*/call.inputs[0],
+      /*x_scale=*/call.inputs[1],
+      /*zipped_expertwise_rowmap=*/call.inputs[2],
+      /*expert_id=*/call.Get<int64_t>(0),
+      /*tokens_per_expert=*/call.Get<std::vector<int64_t>>(1),
+      /*padding_multiplex=*/call.Get<int64_t>(2),
+      /*rows=*/&call.outputs[0],
+      /*row_scales=*/&call.outputs[1],
+      /*row_tokens=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunTokensUnzipGather(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+    TokensUnzipGatherKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*x_scale=*/call.inputs[1],
+        /*zipped_expertwise_rowmap=*/call.inputs[2],
+        /*expert_id=*/call.Get<int64_t>(0),
+        /*tokens_per_expert=*/call.Get<std::vector<int64_t>>(1),
+        /*padding_multiplex=*/call.Get<int64_t>(2),
+        /*rows=*/&call.outputs[0],
+        /*row_scales=*/&call.outputs[1],
+        /*row_tokens=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kTokensUnzipGather = {
+    "tokens_unzip_gather",
+    {{"x", false, false}, {"x_scale", true, false}, {"zipped_expertwise_rowmap", false, false}},
+    {"rows", "row_scales", "row_tokens"},
+    InferTokensUnzipGather,
+    RunTokensUnzipGather<CpuContext>,
+    PMO_IF_CUDA(RunTokensUnzipGather<GpuContext>)};
+
+static void InferRegroupTokens(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  RegroupTokensInferMeta(
+      /*x=*/call.inputs[0],
+      /*dout=*/call.inputs[1],
+      /*expert_idx=*/call.inputs[2],
+      /*expert_num=*/call.Get<int64_t>(0),
+      /*token_max_per_expert=*/call.Get<int64_t>(1),
+      /*x_grouped=*/&call.outputs[0],
+      /*dout_grouped=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunRegroupTokens(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    RegroupTokensKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*dout=*/call.inputs[1],
+        /*expert_idx=*/call.inputs[2],
+        /*expert_num=*/call.Get<int64_t>(0),
+        /*token_max_per_expert=*/call.Get<int64_t>(1),
+        /*x_grouped=*/&call.outputs[0],
+        /*dout_grouped=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kRegroupTokens = {
+    "regroup_tokens",
+    {{"x", false, false}, {"dout", false, false}, {"expert_idx", false, false}},
+    {"x_grouped", "dout_grouped"},
+    InferRegroupTokens,
+    RunRegroupTokens<CpuContext>,
+    PMO_IF_CUDA(RunRegroupTokens<GpuContext>)};
+
+static void InferTokensZip(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<float>});
+  TokensZipInferMeta(
+      /*unzipped_tokens=*/call.inputs[0],
+      /*zipped_expertwise_rowmap=*/call.inputs[1],
+      /*expert_routemap_topk=*/call.inputs[2],
+      /*unzipped_token_probs=*/call.inputs[3],
+      /*total_zipped_tokens=*/call.Get<int64_t>(0),
+      /*num_experts=*/call.Get<int64_t>(1),
+      /*tokens=*/&call.outputs[0],
+      /*probs=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunTokensZip(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, float>(call.inputs[0].dtype, [&](auto element) {
+    MoeUnpermuteKernel<decltype(element)>(
+        ctx,
+        /*unzipped_tokens=*/call.inputs[0],
+        /*zipped_expertwise_rowmap=*/call.inputs[1],
+        /*expert_routemap_topk=*/call.inputs[2],
+        /*unzipped_token_probs=*/call.inputs[3],
+        /*tokens=*/&call.outputs[0],
+        /*probs=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kTokensZip = {
+    "tokens_zip",
+    {{"unzipped_tokens", false, false}, {"zipped_expertwise_rowmap", false, false}, {"expert_routemap_topk", false, false}, {"unzipped_token_probs", false, false}},
+    {"tokens", "probs"},
+    InferTokensZip,
+    RunTokensZip<CpuContext>,
+    PMO_IF_CUDA(RunTokensZip<GpuContext>)};
+
+static void InferTokensWeightedZip(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  TokensWeightedZipInferMeta(
+      /*unzipped_tokens=*/call.inputs[0],
+      /*unzipped_token_probs=*/call.inputs[1],
+      /*zipped_expertwise_rowmap=*/call.inputs[2],
+      /*total_zipped_tokens=*/call.Get<int64_t>(0),
+      /*num_experts=*/call.Get<int64_t>(1),
+      /*tokens=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTokensWeightedZip(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TokensWeightedZipKernel<decltype(element)>(
+        ctx,
+        /*unzipped_tokens=*/call.inputs[0],
+        /*unzipped_token_probs=*/call.inputs[1],
+        /*zipped_expertwise_rowmap=*/call.inputs[2],
+        /*tokens=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTokensWeightedZip = {
+    "tokens_weighted_zip",
+    {{"unzipped_tokens", false, false}, {"unzipped_token_probs", false, false}, {"zipped_expertwise_rowmap", false, false}},
+    {"tokens"},
+    InferTokensWeightedZip,
+    RunTokensWeightedZip<CpuContext>,
+    PMO_IF_CUDA(RunTokensWeightedZip<GpuContext>)};
+
+static void InferTokensZipUniqueAdd(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<float>});
+  TokensZipUniqueAddInferMeta(
+      /*x_zipped=*/call.lists[0],
+      /*x_unzipped=*/call.inputs[1],
+      /*idx_unzipped=*/call.inputs[2],
+      /*zipped_rows=*/call.Get<int64_t>(0),
+      /*subbatch_rows=*/call.Get<int64_t>(1));
+}
+
+template <typename Context>
+static void RunTokensZipUniqueAdd(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, float>(call.inputs[0].dtype, [&](auto element) {
+    TokensZipUniqueAddKernel<decltype(element)>(
+        ctx,
+        /*x_zipped=*/call.lists[0],
+        /*x_unzipped=*/call.inputs[1],
+        /*idx_unzipped=*/call.inputs[2],
+        /*zipped_rows=*/call.Get<int64_t>(0));
+  });
+}
+
+const OpDef kTokensZipUniqueAdd = {
+    "tokens_zip_unique_add",
+    {{"x_zipped", false, true}, {"x_unzipped", false, false}, {"idx_unzipped", false, false}},
+    {},
+    InferTokensZipUniqueAdd,
+    RunTokensZipUniqueAdd<CpuContext>,
+    PMO_IF_CUDA(RunTokensZipUniqueAdd<GpuContext>)};
+
+static void InferTokensZipProb(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<float>});
+  TokensZipProbInferMeta(
+      /*unzipped_prob=*/call.lists[0],
+      /*zipped_expertwise_rowmap=*/call.inputs[1],
+      /*dispatched_indices=*/call.inputs[2],
+      /*probs=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTokensZipProb(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, float>(call.inputs[0].dtype, [&](auto element) {
+    TokensZipProbKernel<decltype(element)>(
+        ctx,
+        /*unzipped_prob=*/call.lists[0],
+        /*zipped_expertwise_rowmap=*/call.inputs[1],
+        /*dispatched_indices=*/call.inputs[2],
+        /*probs=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTokensZipProb = {
+    "tokens_zip_prob",
+    {{"unzipped_prob", false, true}, {"zipped_expertwise_rowmap", false, false}, {"dispatched_indices", false, false}},
+    {"probs"},
+    InferTokensZipProb,
+    RunTokensZipProb<CpuContext>,
+    PMO_IF_CUDA(RunTokensZipProb<GpuContext>)};
+
+static void InferTokensZipProbSeqSubbatch(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<float>});
+  TokensZipProbSeqSubbatchInferMeta(
+      /*unzipped_prob=*/call.lists[0],
+      /*zipped_expertwise_rowmap=*/call.inputs[1],
+      /*dispatched_indices=*/call.inputs[2],
+      /*subbatch_rows=*/call.Get<int64_t>(0),
+      /*probs=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTokensZipProbSeqSubbatch(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, float>(call.inputs[0].dtype, [&](auto element) {
+    TokensZipProbKernel<decltype(element)>(
+        ctx,
+        /*unzipped_prob=*/call.lists[0],
+        /*zipped_expertwise_rowmap=*/call.inputs[1],
+        /*dispatched_indices=*/call.inputs[2],
+        /*probs=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTokensZipProbSeqSubbatch = {
+    "tokens_zip_prob_seq_subbatch",
+    {{"unzipped_prob", false, true}, {"zipped_expertwise_rowmap", false, false}, {"dispatched_indices", false, false}},
+    {"probs"},
+    InferTokensZipProbSeqSubbatch,
+    RunTokensZipProbSeqSubbatch<CpuContext>,
+    PMO_IF_CUDA(RunTokensZipProbSeqSubbatch<GpuContext>)};
+
+static void InferTokensUnzipSlice(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<int32_t>});
+  TokensUnzipSliceInferMeta(
+      /*zipped_expertwise_rowmap=*/call.inputs[0],
+      /*num_experts=*/call.Get<int64_t>(0),
+      /*total_unzipped_rows=*/call.Get<int64_t>(1),
+      /*start_idx=*/call.Get<int64_t>(2),
+      /*end_idx=*/call.Get<int64_t>(3),
+      /*num_tokens=*/call.GetOptional(4),
+      /*row_tokens=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTokensUnzipSlice(const Context& ctx, Call& call) {
+  VisitDType<int32_t>(call.inputs[0].dtype, [&](auto element) {
+    TokensUnzipSliceKernel<decltype(element)>(
+        ctx,
+        /*zipped_expertwise_rowmap=*/call.inputs[0],
+        /*start_idx=*/call.Get<int64_t>(2),
+        /*end_idx=*/call.Get<int64_t>(3),
+        /*row_tokens=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTokensUnzipSlice = {
+    "tokens_unzip_slice",
+    {{"zipped_expertwise_rowmap", false, false}},
+    {"row_tokens"},
+    InferTokensUnzipSlice,
+    RunTokensUnzipSlice<CpuContext>,
+    PMO_IF_CUDA(RunTokensUnzipSlice<GpuContext>)};
+
+static void InferMergeSubbatchCast(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<float>});
+  MergeSubbatchCastInferMeta(
+      /*x=*/call.lists[0],
+      /*dtype=*/call.GetDType(0),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunMergeSubbatchCast(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, float>(call.inputs[0].dtype, [&](auto element) {
+    MergeSubbatchCastKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.lists[0],
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kMergeSubbatchCast = {
+    "merge_subbatch_cast",
+    {{"x", false, true}},
+    {"out"},
+    InferMergeSubbatchCast,
+    RunMergeSubbatchCast<CpuContext>,
+    PMO_IF_CUDA(RunMergeSubbatchCast<GpuContext>)};
+
+static void InferFusedTopkToMultihot(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<int32_t>});
+  FusedTopkToMultihotInferMeta(
+      /*expert_routemap_topk=*/call.inputs[0],
+      /*expert_probability_topk=*/call.inputs[1],
+      /*seqlen=*/call.Get<int64_t>(0),
+      /*topk=*/call.Get<int64_t>(1),
+      /*num_experts=*/call.Get<int64_t>(2),
+      /*hot=*/&call.outputs[0],
+      /*hot_probs=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunFusedTopkToMultihot(const Context& ctx, Call& call) {
+  VisitDType<int32_t>(call.inputs[0].dtype, [&](auto element) {
+    FusedTopkToMultihotKernel<decltype(element)>(
+        ctx,
+        /*expert_routemap_topk=*/call.inputs[0],
+        /*expert_probability_topk=*/call.inputs[1],
+        /*hot=*/&call.outputs[0],
+        /*hot_probs=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kFusedTopkToMultihot = {
+    "fused_topk_to_multihot",
+    {{"expert_routemap_topk", false, false}, {"expert_probability_topk", true, false}},
+    {"hot", "hot_probs"},
+    InferFusedTopkToMultihot,
+    RunFusedTopkToMultihot<CpuContext>,
+    PMO_IF_CUDA(RunFusedTopkToMultihot<GpuContext>)};
+
+static void InferFusedMultihotProbBacktoTopk(Call& call) {
+  RequireDType(call.inputs[1], {kDTypeOf<float>});
+  FusedMultihotProbBacktoTopkInferMeta(
+      /*expert_routemap_topk=*/call.inputs[0],
+      /*expert_probability_multihot=*/call.inputs[1],
+      /*seqlen=*/call.Get<int64_t>(0),
+      /*topk=*/call.Get<int64_t>(1),
+      /*num_experts=*/call.Get<int64_t>(2),
+      /*probs=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunFusedMultihotProbBacktoTopk(const Context& ctx, Call& call) {
+  VisitDType<float>(call.inputs[1].dtype, [&](auto element) {
+    FusedMultihotProbBacktoTopkKernel<decltype(element)>(
+        ctx,
+        /*expert_routemap_topk=*/call.inputs[0],
+        /*expert_probability_multihot=*/call.inputs[1],
+        /*probs=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kFusedMultihotProbBacktoTopk = {
+    "fused_multihot_prob_backto_topk",
+    {{"expert_routemap_topk", false, false}, {"expert_probability_multihot", false, false}},
+    {"probs"},
+    InferFusedMultihotProbBacktoTopk,
+    RunFusedMultihotProbBacktoTopk<CpuContext>,
+    PMO_IF_CUDA(RunFusedMultihotProbBacktoTopk<GpuContext>)};
+
+static void InferTePermuteByIndex(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  TePermuteByIndexInferMeta(
+      /*inp=*/call.inputs[0],
+      /*routing_map=*/call.inputs[1],
+      /*num_out_tokens=*/call.Get<int64_t>(0),
+      /*rows=*/&call.outputs[0],
+      /*row_id_map=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunTePermuteByIndex(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TePermuteByIndexKernel<decltype(element)>(
+        ctx,
+        /*inp=*/call.inputs[0],
+        /*routing_map=*/call.inputs[1],
+        /*rows=*/&call.outputs[0],
+        /*row_id_map=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kTePermuteByIndex = {
+    "te_permute_by_index",
+    {{"inp", false, false}, {"routing_map", false, false}},
+    {"rows", "row_id_map"},
+    InferTePermuteByIndex,
+    RunTePermuteByIndex<CpuContext>,
+    PMO_IF_CUDA(RunTePermuteByIndex<GpuContext>)};
+
+static void InferTePermuteByIndexBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  CopiedRowsGradInferMeta(
+      /*inp=*/call.inputs[0],
+      /*rows_grad=*/call.inputs[2],
+      /*inp_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTePermuteByIndexBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TePermuteByIndexBackwardKernel<decltype(element)>(
+        ctx,
+        /*row_id_map=*/call.inputs[1],
+        /*rows_grad=*/call.inputs[2],
+        /*inp_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTePermuteByIndexBackward = {
+    "te_permute_by_index_backward",
+    {{"inp", false, false}, {"row_id_map", false, false}, {"rows_grad", false, false}},
+    {"inp_grad"},
+    InferTePermuteByIndexBackward,
+    RunTePermuteByIndexBackward<CpuContext>,
+    PMO_IF_CUDA(RunTePermuteByIndexBackward<GpuContext>)};
+
+static void InferTePermuteByMask(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  TePermuteByMaskInferMeta(
+      /*inp=*/call.inputs[0],
+      /*routing_map=*/call.inputs[1],
+      /*probs=*/call.inputs[2],
+      /*scale_inv=*/call.inputs[3],
+      /*tokens_per_expert=*/call.Get<std::vector<int64_t>>(0),
+      /*align_size=*/call.Get<int64_t>(1),
+      /*num_out_tokens=*/call.GetOptional(2),
+      /*rows=*/&call.outputs[0],
+      /*row_probs=*/&call.outputs[1],
+      /*row_id_map=*/&call.outputs[2],
+      /*row_scales=*/&call.outputs[3],
+      /*pad_offsets=*/&call.outputs[4],
+      /*padded_counts=*/&call.outputs[5]);
+}
+
+template <typename Context>
+static void RunTePermuteByMask(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16, Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    TePermuteByMaskKernel<decltype(element)>(
+        ctx,
+        /*inp=*/call.inputs[0],
+        /*routing_map=*/call.inputs[1],
+        /*probs=*/call.inputs[2],
+        /*scale_inv=*/call.inputs[3],
+        /*tokens_per_expert=*/call.Get<std::vector<int64_t>>(0),
+        /*align_size=*/call.Get<int64_t>(1),
+        /*rows=*/&call.outputs[0],
+        /*row_probs=*/&call.outputs[1],
+        /*row_id_map=*/&call.outputs[2],
+        /*row_scales=*/&call.outputs[3],
+        /*pad_offsets=*/&call.outputs[4],
+        /*padded_counts=*/&call.outputs[5]);
+  });
+}
+
+const OpDef kTePermuteByMask = {
+    "te_permute_by_mask",
+    {{"inp", false, false}, {"routing_map", false, false}, {"probs", true, false}, {"scale_inv", true, false}},
+    {"rows", "row_probs", "row_id_map", "row_scales", "pad_offsets", "padded_counts"},
+    InferTePermuteByMask,
+    RunTePermuteByMask<CpuContext>,
+    PMO_IF_CUDA(RunTePermuteByMask<GpuContext>)};
+
+static void InferTePermuteByMaskBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  CopiedRowsAndProbsGradInferMeta(
+      /*inp=*/call.inputs[0],
+      /*probs=*/call.inputs[1],
+      /*rows_grad=*/call.inputs[4],
+      /*row_probs_grad=*/call.inputs[5],
+      /*inp_grad=*/&call.outputs[0],
+      /*probs_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunTePermuteByMaskBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16, Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    TePermuteByMaskBackwardKernel<decltype(element)>(
+        ctx,
+        /*row_id_map=*/call.inputs[2],
+        /*pad_offsets=*/call.inputs[3],
+        /*rows_grad=*/call.inputs[4],
+        /*row_probs_grad=*/call.inputs[5],
+        /*inp_grad=*/&call.outputs[0],
+        /*probs_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kTePermuteByMaskBackward = {
+    "te_permute_by_mask_backward",
+    {{"inp", false, false}, {"probs", true, false}, {"row_id_map", false, false}, {"pad_offsets", false, false}, {"rows_grad", true, false}, {"row_probs_grad", true, false}},
+    {"inp_grad", "probs_grad"},
+    InferTePermuteByMaskBackward,
+    RunTePermuteByMaskBackward<CpuContext>,
+    PMO_IF_CUDA(RunTePermuteByMaskBackward<GpuContext>)};
+
+static void InferTePermuteByMap(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  TePermuteByMapInferMeta(
+      /*out_grad=*/call.inputs[0],
+      /*row_id_map=*/call.inputs[1],
+      /*pad_offsets=*/call.inputs[2],
+      /*scale_inv=*/call.inputs[3],
+      /*num_out_tokens=*/call.Get<int64_t>(0),
+      /*rows=*/&call.outputs[0],
+      /*row_scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunTePermuteByMap(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16, Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    TePermuteByMapKernel<decltype(element)>(
+        ctx,
+        /*out_grad=*/call.inputs[0],
+        /*row_id_map=*/call.inputs[1],
+        /*pad_offsets=*/call.inputs[2],
+        /*scale_inv=*/call.inputs[3],
+        /*rows=*/&call.outputs[0],
+        /*row_scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kTePermuteByMap = {
+    "te_permute_by_map",
+    {{"out_grad", false, false}, {"row_id_map", false, false}, {"pad_offsets", true, false}, {"scale_inv", true, false}},
+    {"rows", "row_scales"},
+    InferTePermuteByMap,
+    RunTePermuteByMap<CpuContext>,
+    PMO_IF_CUDA(RunTePermuteByMap<GpuContext>)};
+
+static void InferTeUnpermute(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  TeUnpermuteInferMeta(
+      /*inp=*/call.inputs[0],
+      /*row_id_map=*/call.inputs[1],
+      /*pad_offsets=*/call.inputs[2],
+      /*restore_shape=*/call.Get<std::vector<int64_t>>(0),
+      /*by_index=*/call.Get<bool>(1),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTeUnpermute(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeUnpermuteKernel<decltype(element)>(
+        ctx,
+        /*inp=*/call.inputs[0],
+        /*row_id_map=*/call.inputs[1],
+        /*pad_offsets=*/call.inputs[2],
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTeUnpermute = {
+    "te_unpermute",
+    {{"inp", false, false}, {"row_id_map", false, false}, {"pad_offsets", true, false}},
+    {"out"},
+    InferTeUnpermute,
+    RunTeUnpermute<CpuContext>,
+    PMO_IF_CUDA(RunTeUnpermute<GpuContext>)};
+
+static void InferTeUnpermuteBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  TeUnpermuteBackwardInferMeta(
+      /*inp=*/call.inputs[0],
+      /*row_id_map=*/call.inputs[1],
+      /*out_grad=*/call.inputs[3],
+      /*inp_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTeUnpermuteBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeUnpermuteBackwardKernel<decltype(element)>(
+        ctx,
+        /*row_id_map=*/call.inputs[1],
+        /*pad_offsets=*/call.inputs[2],
+        /*out_grad=*/call.inputs[3],
+        /*inp_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTeUnpermuteBackward = {
+    "te_unpermute_backward",
+    {{"inp", false, false}, {"row_id_map", false, false}, {"pad_offsets", true, false}, {"out_grad", false, false}},
+    {"inp_grad"},
+    InferTeUnpermuteBackward,
+    RunTeUnpermuteBackward<CpuContext>,
+    PMO_IF_CUDA(RunTeUnpermuteBackward<GpuContext>)};
+
+static void InferTeUnpermuteWeighted(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  TeUnpermuteWeightedInferMeta(
+      /*inp=*/call.inputs[0],
+      /*row_id_map=*/call.inputs[1],
+      /*merging_probs=*/call.inputs[2],
+      /*pad_offsets=*/call.inputs[3],
+      /*restore_shape=*/call.Get<std::vector<int64_t>>(0),
+      /*by_index=*/call.Get<bool>(1),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTeUnpermuteWeighted(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeUnpermuteWeightedKernel<decltype(element)>(
+        ctx,
+        /*inp=*/call.inputs[0],
+        /*row_id_map=*/call.inputs[1],
+        /*merging_probs=*/call.inputs[2],
+        /*pad_offsets=*/call.inputs[3],
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTeUnpermuteWeighted = {
+    "te_unpermute_weighted",
+    {{"inp", false, false}, {"row_id_map", false, false}, {"merging_probs", false, false}, {"pad_offsets", true, false}},
+    {"out"},
+    InferTeUnpermuteWeighted,
+    RunTeUnpermuteWeighted<CpuContext>,
+    PMO_IF_CUDA(RunTeUnpermuteWeighted<GpuContext>)};
+
+static void InferTeUnpermuteWeightedBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  TeUnpermuteWeightedBackwardInferMeta(
+      /*inp=*/call.inputs[0],
+      /*merging_probs=*/call.inputs[2],
+      /*out_grad=*/call.inputs[4],
+      /*inp_grad=*/&call.outputs[0],
+      /*merging_probs_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunTeUnpermuteWeightedBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeUnpermuteWeightedBackwardKernel<decltype(element)>(
+        ctx,
+        /*inp=*/call.inputs[0],
+        /*row_id_map=*/call.inputs[1],
+        /*merging_probs=*/call.inputs[2],
+        /*pad_offsets=*/call.inputs[3],
+        /*out_grad=*/call.inputs[4],
+        /*inp_grad=*/&call.outputs[0],
+        /*merging_probs_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kTeUnpermuteWeightedBackward = {
+    "te_unpermute_weighted_backward",
+    {{"inp", false, false}, {"row_id_map", false, false}, {"merging_probs", false, false}, {"pad_offsets", true, false}, {"out_grad", false, false}},
+    {"inp_grad", "merging_probs_grad"},
+    InferTeUnpermuteWeightedBackward,
+    RunTeUnpermuteWeightedBackward<CpuContext>,
+    PMO_IF_CUDA(RunTeUnpermuteWeightedBackward<GpuContext>)};
+
+static void InferTeSortChunks(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  TeSortChunksInferMeta(
+      /*inp=*/call.inputs[0],
+      /*split_sizes=*/call.inputs[1],
+      /*sorted_index=*/call.inputs[2],
+      /*probs=*/call.inputs[3],
+      /*rows=*/&call.outputs[0],
+      /*row_probs=*/&call.outputs[1],
+      /*row_id_map=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunTeSortChunks(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16, Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    TeSortChunksKernel<decltype(element)>(
+        ctx,
+        /*inp=*/call.inputs[0],
+        /*split_sizes=*/call.inputs[1],
+        /*sorted_index=*/call.inputs[2],
+        /*probs=*/call.inputs[3],
+        /*rows=*/&call.outputs[0],
+        /*row_probs=*/&call.outputs[1],
+        /*row_id_map=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kTeSortChunks = {
+    "te_sort_chunks",
+    {{"inp", false, false}, {"split_sizes", false, false}, {"sorted_index", false, false}, {"probs", true, false}},
+    {"rows", "row_probs", "row_id_map"},
+    InferTeSortChunks,
+    RunTeSortChunks<CpuContext>,
+    PMO_IF_CUDA(RunTeSortChunks<GpuContext>)};
+
+static void InferTeSortChunksBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  TeSortChunksBackwardInferMeta(
+      /*inp=*/call.inputs[0],
+      /*probs=*/call.inputs[1],
+      /*rows_grad=*/call.inputs[3],
+      /*row_probs_grad=*/call.inputs[4],
+      /*inp_grad=*/&call.outputs[0],
+      /*probs_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunTeSortChunksBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16, Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    TeSortChunksBackwardKernel<decltype(element)>(
+        ctx,
+        /*row_id_map=*/call.inputs[2],
+        /*rows_grad=*/call.inputs[3],
+        /*row_probs_grad=*/call.inputs[4],
+        /*inp_grad=*/&call.outputs[0],
+        /*probs_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kTeSortChunksBackward = {
+    "te_sort_chunks_backward",
+    {{"inp", false, false}, {"probs", true, false}, {"row_id_map", false, false}, {"rows_grad", true, false}, {"row_probs_grad", true, false}},
+    {"inp_grad", "probs_grad"},
+    InferTeSortChunksBackward,
+    RunTeSortChunksBackward<CpuContext>,
+    PMO_IF_CUDA(RunTeSortChunksBackward<GpuContext>)};
+
+static void InferTeTopk(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  TeTopkInferMeta(
+      /*logits=*/call.inputs[0],
+      /*expert_bias=*/call.inputs[1],
+      /*topk=*/call.Get<int64_t>(0),
+      /*use_pre_softmax=*/call.Get<bool>(1),
+      /*scaling_factor=*/call.Get<float>(2),
+      /*score_function=*/call.Get<std::string>(3),
+      /*bitmap=*/call.Get<bool>(4),
+      /*num_groups=*/call.GetOptional(5),
+      /*group_topk=*/call.GetOptional(6),
+      /*probs=*/&call.outputs[0],
+      /*routing_map=*/&call.outputs[1],
+      /*expert_ids=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunTeTopk(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeTopkKernel<decltype(element)>(
+        ctx,
+        /*logits=*/call.inputs[0],
+        /*expert_bias=*/call.inputs[1],
+        /*topk=*/call.Get<int64_t>(0),
+        /*use_pre_softmax=*/call.Get<bool>(1),
+        /*scaling_factor=*/call.Get<float>(2),
+        /*score_function=*/call.Get<std::string>(3),
+        /*num_groups=*/call.GetOptional(5),
+        /*group_topk=*/call.GetOptional(6),
+        /*probs=*/&call.outputs[0],
+        /*routing_map=*/&call.outputs[1],
+        /*expert_ids=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kTeTopk = {
+    "te_topk",
+    {{"logits", false, false}, {"expert_bias", true, false}},
+    {"probs", "routing_map", "expert_ids"},
+    InferTeTopk,
+    RunTeTopk<CpuContext>,
+    PMO_IF_CUDA(RunTeTopk<GpuContext>)};
+
+static void InferTeTopkBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  AllWeightsGradInferMeta(
+      /*logits=*/call.inputs[0],
+      /*probs_grad=*/call.inputs[2],
+      /*logits_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTeTopkBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeTopkBackwardKernel<decltype(element)>(
+        ctx,
+        /*logits=*/call.inputs[0],
+        /*expert_ids=*/call.inputs[1],
+        /*probs_grad=*/call.inputs[2],
+        /*use_pre_softmax=*/call.Get<bool>(0),
+        /*scaling_factor=*/call.Get<float>(1),
+        /*score_function=*/call.Get<std::string>(2),
+        /*logits_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTeTopkBackward = {
+    "te_topk_backward",
+    {{"logits", false, false}, {"expert_ids", false, false}, {"probs_grad", false, false}},
+    {"logits_grad"},
+    InferTeTopkBackward,
+    RunTeTopkBackward<CpuContext>,
+    PMO_IF_CUDA(RunTeTopkBackward<GpuContext>)};
+
+static void InferTeAuxScores(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  TeAuxScoresInferMeta(
+      /*logits=*/call.inputs[0],
+      /*topk=*/call.Get<int64_t>(0),
+      /*score_function=*/call.Get<std::string>(1),
+      /*bitmap=*/call.Get<bool>(2),
+      /*routing_map=*/&call.outputs[0],
+      /*scores=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunTeAuxScores(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeAuxScoresKernel<decltype(element)>(
+        ctx,
+        /*logits=*/call.inputs[0],
+        /*topk=*/call.Get<int64_t>(0),
+        /*score_function=*/call.Get<std::string>(1),
+        /*routing_map=*/&call.outputs[0],
+        /*scores=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kTeAuxScores = {
+    "te_aux_scores",
+    {{"logits", false, false}},
+    {"routing_map", "scores"},
+    InferTeAuxScores,
+    RunTeAuxScores<CpuContext>,
+    PMO_IF_CUDA(RunTeAuxScores<GpuContext>)};
+
+static void InferTeAuxScoresBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  AllWeightsGradInferMeta(
+      /*logits=*/call.inputs[0],
+      /*scores_grad=*/call.inputs[1],
+      /*logits_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTeAuxScoresBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeAuxScoresBackwardKernel<decltype(element)>(
+        ctx,
+        /*logits=*/call.inputs[0],
+        /*scores_grad=*/call.inputs[1],
+        /*score_function=*/call.Get<std::string>(0),
+        /*logits_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTeAuxScoresBackward = {
+    "te_aux_scores_backward",
+    {{"logits", false, false}, {"scores_grad", false, false}},
+    {"logits_grad"},
+    InferTeAuxScoresBackward,
+    RunTeAuxScoresBackward<CpuContext>,
+    PMO_IF_CUDA(RunTeAuxScoresBackward<GpuContext>)};
+
+static void InferTeAuxLoss(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  TeAuxLossInferMeta(
+      /*probs=*/call.inputs[0],
+      /*tokens_per_expert=*/call.inputs[1],
+      /*total_num_tokens_tensor=*/call.inputs[2],
+      /*total_num_tokens=*/call.Get<int64_t>(0),
+      /*num_experts=*/call.Get<int64_t>(1),
+      /*topk=*/call.Get<int64_t>(2),
+      /*coeff=*/call.Get<float>(3),
+      /*loss=*/&call.outputs[0],
+      /*slopes=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunTeAuxLoss(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeAuxLossKernel<decltype(element)>(
+        ctx,
+        /*probs=*/call.inputs[0],
+        /*tokens_per_expert=*/call.inputs[1],
+        /*total_num_tokens_tensor=*/call.inputs[2],
+        /*total_num_tokens=*/call.Get<int64_t>(0),
+        /*num_experts=*/call.Get<int64_t>(1),
+        /*topk=*/call.Get<int64_t>(2),
+        /*coeff=*/call.Get<float>(3),
+        /*loss=*/&call.outputs[0],
+        /*slopes=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kTeAuxLoss = {
+    "te_aux_loss",
+    {{"probs", false, false}, {"tokens_per_expert", false, false}, {"total_num_tokens_tensor", true, false}},
+    {"loss", "slopes"},
+    InferTeAuxLoss,
+    RunTeAuxLoss<CpuContext>,
+    PMO_IF_CUDA(RunTeAuxLoss<GpuContext>)};
+
+static void InferTeAuxLossBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  TeAuxLossBackwardInferMeta(
+      /*probs=*/call.inputs[0],
+      /*loss_grad=*/call.inputs[2],
+      /*probs_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunTeAuxLossBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    TeAuxLossBackwardKernel<decltype(element)>(
+        ctx,
+        /*slopes=*/call.inputs[1],
+        /*loss_grad=*/call.inputs[2],
+        /*probs_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kTeAuxLossBackward = {
+    "te_aux_loss_backward",
+    {{"probs", false, false}, {"slopes", false, false}, {"loss_grad", false, false}},
+    {"probs_grad"},
+    InferTeAuxLossBackward,
+    RunTeAuxLossBackward<CpuContext>,
+    PMO_IF_CUDA(RunTeAuxLossBackward<GpuContext>)};
 
 }  // namespace pmo

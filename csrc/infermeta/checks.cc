@@ -1,6 +1,7 @@
 #include "infermeta/checks.h"
 
 #include <algorithm>
+#include <cmath>
 #include <sstream>
 
 namespace pmo {
@@ -54,6 +55,10 @@ void RequireInRange(const char* name, int64_t value, int64_t low, int64_t high, 
 
 void RequireNotNegative(const char* name, float value) {
   Require(value >= 0, name, " must be at least 0, but received ", value);
+}
+
+void RequireFinite(const char* name, float value) {
+  Require(std::isfinite(value), name, " must be finite, but received ", value);
 }
 
 void RequireInt32Count(const char* what, int64_t count) {

@@ -20,6 +20,7 @@ void RequireOneElement(const MetaTensor& tensor);
 void RequireInRange(const char* name, int64_t value, int64_t low, int64_t high = INT32_MAX,
                     const char* bound = nullptr);
 void RequireNotNegative(const char* name, float value);
+void RequireFinite(const char* name, float value);
 
 // Rows and pairs are numbered in int32.
 void RequireInt32Count(const char* what, int64_t count);

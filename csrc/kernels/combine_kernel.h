@@ -8,49 +8,46 @@
 namespace pmo {
 
 // With `epsilon`, weights only switch terms on and off.
-template <typename T>
-RowTerms<T> CombineTerms(const MetaTensor& x, const Tensor& weights, const Tensor& scatter_index,
-                         std::optional<float> epsilon = std::nullopt) {
-  RowTerms<T> terms{};
-  terms.pairs = PairsOf(weights);
-  terms.weights = weights.data<T>();
-  terms.unweighted = epsilon.has_value();
+inline RowTerms CombineTerms(const MetaTensor& x, const Tensor& weights,
+                             const Tensor& scatter_index,
+                             std::optional<float> epsilon = std::nullopt) {
+  RowTerms terms{RowMap::ByToken(scatter_index, x.dim(0)), NumbersOf(weights)};
+  terms.zero_drops = true;
+  terms.switches = epsilon.has_value();
   terms.off_up_to = epsilon.value_or(0);
-  terms.index = scatter_index.data<int32_t>();
-  terms.num_rows = static_cast<int32_t>(x.dim(0));
   return terms;
 }
 
 template <typename T, typename Context>
 void MoeCombineKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
                       const Tensor& scatter_index, Tensor* y) {
-  SumRows(ctx, RowSum<T, T>{CombineTerms<T>(x, combine_weights, scatter_index), x.data<T>(),
-                            x.dim(1), y->data<T>()});
+  SumRows(ctx, RowSum<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(), x.dim(1),
+                         y->data<T>()});
 }
 
 template <typename T, typename Context>
 void MoeCombineNoWeightKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weight,
                               const Tensor& scatter_index, float epsilon, Tensor* y) {
-  SumRows(ctx, RowSum<T, T>{CombineTerms<T>(x, combine_weight, scatter_index, epsilon), x.data<T>(),
-                            x.dim(1), y->data<T>()});
+  SumRows(ctx, RowSum<T>{CombineTerms(x, combine_weight, scatter_index, epsilon), x.data<T>(),
+                         x.dim(1), y->data<T>()});
 }
 
 template <typename T, typename Context>
 void MoeCombineBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
                               const Tensor& scatter_index, const Tensor& y_grad, Tensor* x_grad,
                               Tensor* combine_weights_grad) {
-  SumRowsGrad(ctx, RowSumGrad<T>{CombineTerms<T>(x, combine_weights, scatter_index), x.data<T>(),
+  SumRowsGrad(ctx, RowSumGrad<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(),
                                  y_grad.data<T>(), x.dim(1), x_grad->data<T>(),
-                                 combine_weights_grad->data<T>()});
+                                 NumbersOf(*combine_weights_grad)});
 }
 
 template <typename T, typename Context>
 void MoeCombineGradKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
                           const Tensor& scatter_index, const Tensor& y_grad, Tensor* x_grad,
                           Tensor* weight_terms) {
-  SumRowsGrad(ctx, RowSumGrad<T>{CombineTerms<T>(x, combine_weights, scatter_index), x.data<T>(),
+  SumRowsGrad(ctx, RowSumGrad<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(),
                                  y_grad.data<T>(), x.dim(1), x_grad->data<T>(),
-                                 /*weights_grad=*/nullptr, weight_terms->data<T>()});
+                                 /*weights_grad=*/{}, weight_terms->data<T>()});
 }
 
 template <typename T, typename Context>
@@ -58,7 +55,7 @@ void MoeCombineNoWeightGradKernel(const Context& ctx, const Tensor& combine_weig
                                   const Tensor& scatter_index, const Tensor& y_grad, float epsilon,
                                   Tensor* x_grad) {
   SumRowsGrad(ctx,
-              RowSumGrad<T>{CombineTerms<T>(*x_grad, combine_weight, scatter_index, epsilon),
+              RowSumGrad<T>{CombineTerms(*x_grad, combine_weight, scatter_index, epsilon),
                             /*rows=*/nullptr, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
 }
 

@@ -9,7 +9,7 @@ namespace pmo {
 
 // An absent output gradient counts as zeros. `terms` carries only what differs between the ops.
 template <typename T, typename Context>
-void DispatchGrad(const Context& ctx, RowTerms<float> terms, const Tensor& weights,
+void DispatchGrad(const Context& ctx, RowTerms terms, const Tensor& weights,
                   const Tensor& scatter_index, const int32_t* expert_id, const Tensor& y_grad,
                   const Tensor& weights_out_grad, Tensor* x_grad, Tensor* weights_grad) {
   if (weights_out_grad.present) {
@@ -20,13 +20,13 @@ void DispatchGrad(const Context& ctx, RowTerms<float> terms, const Tensor& weigh
     FillZero(ctx, weights_grad);
   }
   if (y_grad.present) {
-    terms.pairs = PairsOf(weights);
-    terms.weights = weights.data<float>();
-    terms.unweighted = true;
-    terms.index = scatter_index.data<int32_t>();
-    terms.choice_major = true;
-    terms.num_rows = Min<int64_t>(y_grad.shape.Product(y_grad.rank() - 1), INT32_MAX);
-    SumRows(ctx, RowSum<T, float>{terms, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
+    const RankInterleave interleave = terms.map.interleave;
+    terms.map = RowMap::ByChoice(PairsOf(weights), scatter_index.data<int32_t>(),
+                                 y_grad.shape.Product(y_grad.rank() - 1));
+    terms.map.interleave = interleave;
+    terms.weights = NumbersOf(weights);
+    terms.zero_drops = terms.switches = true;
+    SumRows(ctx, RowSum<T>{terms, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
   } else {
     FillZero(ctx, x_grad);
   }
@@ -47,8 +47,8 @@ void MoeGateDispatchPermuteGradKernel(const Context& ctx, const Tensor& combine_
                                       const Tensor& y_grad, const Tensor& combine_weights_grad,
                                       int64_t capacity, int64_t world_size, Tensor* x_grad,
                                       Tensor* gate_logits_grad) {
-  RowTerms<float> terms{};
-  terms.interleave = InterleaveRanks(gate_logits_grad->dim(1), capacity, world_size);
+  RowTerms terms{};
+  terms.map.interleave = InterleaveRanks(gate_logits_grad->dim(1), capacity, world_size);
   DispatchGrad<T>(ctx, terms, combine_weights, scatter_index, expert_id.data<int32_t>(), y_grad,
                   combine_weights_grad, x_grad, gate_logits_grad);
 }
@@ -58,7 +58,7 @@ void MoeGateDispatchPartialGradKernel(const Context& ctx, const Tensor& combine_
                                       const Tensor& scatter_index, const Tensor& y_grad,
                                       const Tensor& combine_weights_out_grad, Tensor* x_grad,
                                       Tensor* combine_weights_grad) {
-  RowTerms<float> terms{};
+  RowTerms terms{};
   terms.skips_past_end = true;
   DispatchGrad<T>(ctx, terms, combine_weights_out, scatter_index, /*expert_id=*/nullptr, y_grad,
                   combine_weights_out_grad, x_grad, combine_weights_grad);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/funcs/fill.h"
+#include "kernels/funcs/router.h"
 #include "kernels/funcs/row_scatter.h"
-#include "kernels/funcs/top_k.h"
 
 namespace pmo {
 
@@ -34,8 +34,10 @@ void GateDispatch(const Context& ctx, const Tensor& x, const Tensor& gate_logits
   plan.weights = plan.kept_weights = combine_weights->data<float>();
   plan.running_counts = expert_offset->data<int64_t>();
 
-  SelectTopK(ctx, {gate_logits.data<float>(), corr_bias.data<float>(), pairs, experts,
-                   expert_id->data<int32_t>(), combine_weights->data<float>()});
+  Router router{NumbersOf(gate_logits), pairs, experts, corr_bias.data<float>()};
+  router.expert_id = expert_id->data<int32_t>();
+  router.weights = combine_weights->data<float>();
+  RouteTokens(ctx, router);
   PlanAndScatterRows(ctx, plan, ScatterByPlan(plan, x, y));
 }
 
@@ -112,7 +114,7 @@ void MoeGateDispatchPartialKernel(const Context& ctx, const Tensor& x,
     }
   }
   RowScatter scatter = ScatterByPlan(plan, x, y);
-  scatter.row_token = scatter_index_rev->data<int32_t>();
+  scatter.notes.row_token = scatter_index_rev->data<int32_t>();
   ScatterRows(ctx, scatter);
 }
 

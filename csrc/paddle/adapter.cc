@@ -10,10 +10,19 @@ namespace pmo {
 namespace {
 
 constexpr std::pair<DType, paddle::DataType> kDataTypes[] = {
-    {DType::kUnknown, paddle::DataType::UNDEFINED}, {DType::kBool, paddle::DataType::BOOL},
-    {DType::kInt32, paddle::DataType::INT32},       {DType::kInt64, paddle::DataType::INT64},
-    {DType::kFloat16, paddle::DataType::FLOAT16},   {DType::kBFloat16, paddle::DataType::BFLOAT16},
-    {DType::kFloat32, paddle::DataType::FLOAT32},   {DType::kFloat64, paddle::DataType::FLOAT64},
+    {DType::kUnknown, paddle::DataType::UNDEFINED},
+    {DType::kBool, paddle::DataType::BOOL},
+    {DType::kInt32, paddle::DataType::INT32},
+    {DType::kInt64, paddle::DataType::INT64},
+    {DType::kFloat16, paddle::DataType::FLOAT16},
+    {DType::kBFloat16, paddle::DataType::BFLOAT16},
+    {DType::kFloat32, paddle::DataType::FLOAT32},
+    {DType::kFloat64, paddle::DataType::FLOAT64},
+    {DType::kUInt8, paddle::DataType::UINT8},
+#if PMO_PADDLE_VERSION >= 300
+    {DType::kFloat8E4M3, paddle::DataType::FLOAT8_E4M3FN},
+    {DType::kFloat8E5M2, paddle::DataType::FLOAT8_E5M2},
+#endif
 };
 
 DType FromPaddle(paddle::DataType dtype, const char* name) {
@@ -35,15 +44,41 @@ Attribute FromPaddle(const paddle::any& value) {
   if (const auto* flag = paddle::any_cast<bool>(&value)) return *flag;
   if (const auto* integer = paddle::any_cast<int64_t>(&value)) return *integer;
   if (const auto* real = paddle::any_cast<float>(&value)) return *real;
+  if (const auto* text = paddle::any_cast<std::string>(&value)) return *text;
   return paddle::any_cast<std::vector<int64_t>>(value);
+}
+
+const char* ReportedName(const Binding& binding, const Attributes& attributes) {
+  return binding.named_by_caller ? paddle::any_cast<std::string>(&attributes.back())->c_str()
+                                 : binding.op.name;
 }
 
 Call NewCall(const Binding& binding, const Attributes& attributes) {
   Call call;
   call.inputs.resize(binding.op.inputs.size());
+  call.lists.resize(binding.op.inputs.size());
   for (int slot : binding.attribute_slots)
     call.attributes.push_back(FromPaddle(attributes.at(slot)));
   return call;
+}
+
+// Where item after item of an input goes.
+Tensor& NextItem(const Binding& binding, int index, Call& call) {
+  return binding.op.inputs[index].is_list ? call.lists[index].emplace_back() : call.inputs[index];
+}
+
+// Calls describe(index, what Paddle knows of it, tensor) for each input and each item of a list.
+template <typename Known, typename Describe>
+void DescribeInputs(const Binding& binding, const std::vector<Known>& inputs,
+                    const std::vector<std::vector<Known>>& lists, Call& call,
+                    const Describe& describe) {
+  for (int i = 0, input = 0, list = 0; i < static_cast<int>(call.inputs.size()); ++i) {
+    for (const Known& known : binding.op.inputs[i].is_list
+                                  ? lists.at(list++)
+                                  : std::vector<Known>(1, inputs.at(input++))) {
+      describe(i, known, NextItem(binding, i, call));
+    }
+  }
 }
 
 void SetShape(const Binding& binding, int index, std::vector<int64_t> shape, Tensor* input) {
@@ -102,28 +137,32 @@ class PaddleAllocator : public Allocator {
 // Fills call.inputs, and returns an input on the device where the op will run.
 const paddle::Tensor& ViewInputs(const Binding& binding, const paddle::CustomOpKernelContext& ctx,
                                  Call& call) {
-  int anchor = -1;
+  const paddle::Tensor* anchor = nullptr;
+  const char* anchor_name = nullptr;
   for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
-    const paddle::Tensor& source = ctx.InputAt(i);
     const char* name = binding.op.inputs[i].name;
-    if (!source.defined() || source.dtype() == paddle::DataType::UNDEFINED) continue;
-    Require(source.is_dense_tensor(), name, " must be a dense tensor, but received a sparse one");
-    Tensor& input = call.inputs[i];
-    input.present = true;
-    input.dtype = FromPaddle(source.dtype(), name);
-    SetShape(binding, i, source.shape(), &input);
-    if (anchor < 0) anchor = i;
-    // An empty tensor has nothing to read, so its device does not matter.
-    if (source.numel() == 0) continue;
-    Require(source.initialized(), name, " must hold data, but its memory has been released");
-    if (ctx.InputAt(anchor).numel() == 0) anchor = i;
-    Require(source.place() == ctx.InputAt(anchor).place(), name, " must be on the same device as ",
-            binding.op.inputs[anchor].name, ", ", ctx.InputAt(anchor).place(),
-            ", but received one on ", source.place());
-    input.memory = const_cast<void*>(source.data());
+    for (size_t item = ctx.InputRangeAt(i).first; item < ctx.InputRangeAt(i).second; ++item) {
+      const paddle::Tensor& source = ctx.InputAt(item);
+      Tensor& input = NextItem(binding, i, call);
+      if (!source.defined() || source.dtype() == paddle::DataType::UNDEFINED) continue;
+      Require(source.is_dense_tensor(), name, " must be a dense tensor, but received a sparse one");
+      input.present = true;
+      input.dtype = FromPaddle(source.dtype(), name);
+      SetShape(binding, i, source.shape(), &input);
+      // An empty tensor has nothing to read, so its device does not matter.
+      if (!anchor || (anchor->numel() == 0 && source.numel() != 0)) {
+        anchor = &source;
+        anchor_name = name;
+      }
+      if (source.numel() == 0) continue;
+      Require(source.initialized(), name, " must hold data, but its memory has been released");
+      Require(source.place() == anchor->place(), name, " must be on the same device as ",
+              anchor_name, ", ", anchor->place(), ", but received one on ", source.place());
+      input.memory = const_cast<void*>(source.data());
+    }
   }
-  Require(anchor >= 0, binding.op.inputs[0].name, " must hold data, but is uninitialised");
-  return ctx.InputAt(anchor);
+  Require(anchor, binding.op.inputs[0].name, " must hold data, but is uninitialised");
+  return *anchor;
 }
 
 void RunOnDevice(const OpDef& op, const paddle::Tensor& anchor, Allocator& allocator, Call& call) {
@@ -150,41 +189,41 @@ void RunKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx) try {
     allocator.SetOutput(index++, StandInShape(call.inputs[i]), call.inputs[i].dtype);
   }
 } catch (...) {
-  RethrowAsPaddleError(binding.op.name);
+  RethrowAsPaddleError(ReportedName(binding, ctx->Attrs()));
 }
 
-Shapes InferShapes(const Binding& binding, const Shapes& inputs, const Attributes& attributes) try {
+Shapes InferShapes(const Binding& binding, const Shapes& inputs, const std::vector<Shapes>& lists,
+                   const Attributes& attributes) try {
   Call call = NewCall(binding, attributes);
-  for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
+  DescribeInputs(binding, inputs, lists, call, [&](int i, const auto& shape, Tensor& input) {
     // None and a 0-D tensor look alike here.
-    call.inputs[i].present = !binding.op.inputs[i].optional || !inputs.at(i).empty();
-    if (call.inputs[i].present) SetShape(binding, i, inputs.at(i), &call.inputs[i]);
-  }
+    input.present = !binding.op.inputs[i].optional || !shape.empty();
+    if (input.present) SetShape(binding, i, shape, &input);
+  });
   InferOutputs(binding.op, call);
   Shapes shapes;
   for (const Tensor& output : call.outputs) shapes.push_back(output.shape);
   for (int i : binding.emits_stand_in) shapes.push_back(StandInShape(call.inputs[i]));
   return shapes;
 } catch (...) {
-  KeepInferenceError(binding.op.name);
+  KeepInferenceError(ReportedName(binding, attributes));
   return Shapes(OutputCount(binding), {0});
 }
 
 DataTypes InferDataTypes(const Binding& binding, const DataTypes& inputs,
-                         const Attributes& attributes) try {
+                         const std::vector<DataTypes>& lists, const Attributes& attributes) try {
   Call call = NewCall(binding, attributes);
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    Tensor& input = call.inputs[i];
-    input.dtype = FromPaddle(inputs.at(i), binding.op.inputs[i].name);
+  DescribeInputs(binding, inputs, lists, call, [&](int i, auto dtype, Tensor& input) {
+    input.dtype = FromPaddle(dtype, binding.op.inputs[i].name);
     input.present = !binding.op.inputs[i].optional || input.dtype != DType::kUnknown;
-  }
+  });
   InferOutputs(binding.op, call);
   DataTypes dtypes;
   for (const Tensor& output : call.outputs) dtypes.push_back(ToPaddle(output.dtype));
-  for (int i : binding.emits_stand_in) dtypes.push_back(inputs[i]);
+  for (int i : binding.emits_stand_in) dtypes.push_back(ToPaddle(call.inputs[i].dtype));
   return dtypes;
 } catch (...) {
-  KeepInferenceError(binding.op.name);
+  KeepInferenceError(ReportedName(binding, attributes));
   return DataTypes(OutputCount(binding), paddle::DataType::FLOAT32);
 }
 

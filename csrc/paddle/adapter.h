@@ -18,6 +18,7 @@ struct Binding {
   std::vector<int> attribute_slots;  // Paddle hands a gradient op all of the forward's attributes
   std::vector<int> emits_stand_in;   // inputs, each adding one output after the op's own
   std::vector<int> reads_stand_in;   // inputs that arrive as stand-ins
+  bool named_by_caller;              // the last attribute is the name to report errors under
 };
 
 using Shapes = std::vector<std::vector<int64_t>>;
@@ -25,20 +26,23 @@ using DataTypes = std::vector<paddle::DataType>;
 using Attributes = std::vector<paddle::any>;
 
 void RunKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx);
-Shapes InferShapes(const Binding& binding, const Shapes& inputs, const Attributes& attributes);
+// Paddle passes the inputs that are lists apart from the others.
+Shapes InferShapes(const Binding& binding, const Shapes& inputs, const std::vector<Shapes>& lists,
+                   const Attributes& attributes);
 DataTypes InferDataTypes(const Binding& binding, const DataTypes& inputs,
-                         const Attributes& attributes);
+                         const std::vector<DataTypes>& lists, const Attributes& attributes);
 
 // Paddle takes plain function pointers, so each binding needs its own three.
 template <const Binding& kBinding>
 struct Callbacks {
   static void Kernel(paddle::CustomOpKernelContext* ctx) { RunKernel(kBinding, ctx); }
-  static Shapes Shape(const Shapes& inputs, const std::vector<Shapes>&, const Attributes& values) {
-    return InferShapes(kBinding, inputs, values);
+  static Shapes Shape(const Shapes& inputs, const std::vector<Shapes>& lists,
+                      const Attributes& values) {
+    return InferShapes(kBinding, inputs, lists, values);
   }
-  static DataTypes DataType(const DataTypes& inputs, const std::vector<DataTypes>&,
+  static DataTypes DataType(const DataTypes& inputs, const std::vector<DataTypes>& lists,
                             const Attributes& values) {
-    return InferDataTypes(kBinding, inputs, values);
+    return InferDataTypes(kBinding, inputs, lists, values);
   }
 };
 

@@ -1,7 +1,7 @@
 """What every op should compute, in float64 NumPy. The self-check and the tests share it.
 
 Each function has its op's name and arguments, and returns the outputs in order. They sort where the
-kernels count, and share no code with them.
+kernels count, and share no code with them. Lists of pieces and float8 arrays keep their dtype.
 """
 
 from __future__ import annotations
@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from . import combine, dispatch, integers, loss_and_norm
+from . import combine, dispatch, dispatcher, integers, loss_and_norm, router, te_permute
 from .arrays import Array, is_float
 
-_MODULES = (combine, dispatch, integers, loss_and_norm)
+_MODULES = (combine, dispatch, dispatcher, integers, loss_and_norm, router, te_permute)
 
 
 def compute(op: str, arguments: Mapping[str, Any]) -> list[Array]:

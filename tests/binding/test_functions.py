@@ -13,6 +13,10 @@ from paddle_moe_ops.incubate.nn import functional as ops
 from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
 from tools.registry import differentiable_outputs
 
+PERMUTES = ["moe_permute", "moe_unpermute"]
+OUR_OWN_OPS = ["moe_route", "moe_sequence_aux_loss", "moe_update_bias"]
+PADDLES_OPS = [op for op in ops.__all__ if op not in OUR_OWN_OPS and not op.endswith("_grad")]
+
 each_op = pytest.mark.parametrize("op", FORWARD_OPS)
 each_differentiable_op = pytest.mark.parametrize("op", DIFFERENTIABLE_OPS)
 needs_paddles_own = pytest.mark.skipif(
@@ -36,14 +40,16 @@ def arrays_of(tensors):
 
 
 @needs_paddles_own
-@each_op
+@pytest.mark.parametrize("op", PADDLES_OPS)
 def test_signature_is_paddles(op):
     def parameters(function):
         return [
             (p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()
         ]
 
-    assert parameters(getattr(ops, op)) == parameters(getattr(paddle.incubate.nn.functional, op))
+    home = paddle.nn.functional if op in PERMUTES else paddle.incubate.nn.functional
+    ours, theirs = parameters(getattr(ops, op)), parameters(getattr(home, op))
+    assert ours == theirs
 
 
 @pytest.mark.parametrize(
@@ -86,7 +92,11 @@ def test_paddles_own_operator_is_not_overridden():
 @each_op
 def test_only_differentiable_outputs_join_the_graph(op):
     outputs = call(op, tensors_of(OpTest.sample(op), trainable=True))
-    in_graph = [name for name, output in outputs.items() if not output.stop_gradient]
+    in_graph = [
+        name
+        for name, output in outputs.items()
+        if not all(piece.stop_gradient for piece in paddle.utils.flatten(output))
+    ]
     assert in_graph == differentiable_outputs(REGISTRY[op], REGISTRY)
 
 
@@ -120,13 +130,15 @@ def test_dispatch_does_not_keep_x_for_its_gradient():
 
 def strided(tensor, how):
     """The same values, not contiguous or not at the start of their buffer."""
-    if not isinstance(tensor, paddle.Tensor) or tensor.ndim == 0:
+    if isinstance(tensor, list):
+        return [strided(piece, how) for piece in tensor]
+    if not isinstance(tensor, paddle.Tensor) or tensor.ndim == 0 or tensor.size == 0:
         return tensor
     if how == "transposed":
         order = list(range(tensor.ndim))[::-1]
         return tensor.transpose(order).contiguous().transpose(order)
     if how == "every other":
-        return paddle.repeat_interleave(tensor, 2, tensor.ndim - 1)[..., ::2]
+        return paddle.stack([tensor, tensor], -1)[..., 1]
     flat = tensor.flatten()
     return paddle.concat([flat[:1], flat])[1:].reshape(tensor.shape)
 
@@ -134,9 +146,9 @@ def strided(tensor, how):
 @each_op
 @pytest.mark.parametrize("how", ["transposed", "every other", "shifted"])
 def test_strided_inputs(op, how):
-    tensors = tensors_of(OpTest.sample(op, hidden=33))
-    views = {name: strided(value, how) for name, value in tensors.items()}
-    assert_same_bits(arrays_of(call(op, views)), arrays_of(call(op, tensors)))
+    case = OpTest.sample(op, hidden=33)
+    views = {name: strided(value, how) for name, value in tensors_of(case).items()}
+    assert_same_bits(arrays_of(call(op, views)), arrays_of(call(op, tensors_of(case))))
 
 
 @each_differentiable_op

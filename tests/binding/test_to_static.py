@@ -5,36 +5,35 @@ from paddle.jit.sot.utils.exceptions import InnerError
 from paddle.static import InputSpec
 
 from paddle_moe_ops import _numpy_bridge as bridge
+from paddle_moe_ops._reference.gradients import trainable
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.op_test import (
-    DIFFERENTIABLE_OPS,
     FORWARD_OPS,
+    GRAD_OPS,
     PARTIAL,
     REGISTRY,
     OpTest,
     assert_same_bits,
+    map_arrays,
 )
 
 DEVICE = paddle.get_device()
 
 
-def static_version(small, large):
-    """One graph for both cases: the dimensions in which they differ are dynamic."""
-    given = [name for name, value in small.inputs.items() if value is not None]
-    specs = [
-        InputSpec(
-            [
-                a if a == b else None
-                for a, b in zip(small.inputs[name].shape, large.inputs[name].shape)
-            ],
-            small.inputs[name].dtype.name,
-        )
-        for name in given
-    ]
-    function, others = (
-        getattr(ops, small.op),
-        {k: v for k, v in small.arguments.items() if k not in given},
-    )
+def dynamic_spec(array, other):
+    """The dimensions in which the two differ are dynamic."""
+    if isinstance(array, list):
+        return [dynamic_spec(piece, other[0][:0]) for piece in array]
+    shape = [a if a == b else None for a, b in zip(array.shape, other.shape)]
+    return InputSpec(shape, array.dtype.name)
+
+
+def static_version(first, other):
+    """One graph for the cases that have the first's attributes."""
+    given = [name for name, value in first.inputs.items() if value is not None]
+    specs = [dynamic_spec(first.inputs[name], other.inputs[name]) for name in given]
+    function = bridge.function_of(first.op)
+    others = {k: v for k, v in first.arguments.items() if k not in given}
 
     def forward(tensors):
         return function(**dict(zip(given, tensors)), **others)
@@ -43,23 +42,22 @@ def static_version(small, large):
 
     def run(case):
         tensors = {name: bridge.to_paddle(case.inputs[name], DEVICE) for name in given}
-        for tensor in tensors.values():
-            tensor.stop_gradient = not tensor.is_floating_point()
-        result = static(list(tensors.values()))
-        outputs = result if isinstance(result, (tuple, list)) else [result]
-        return tensors, dict(zip(REGISTRY[case.op].outputs, outputs))
+        for name in trainable(case.inputs, given):
+            tensors[name].stop_gradient = False
+        return tensors, bridge.by_name(case.op, static(list(tensors.values())))
 
     return static, run
 
 
 def check_like_eager(*cases):
-    static, run = static_version(*cases[:2])
+    """A case has a graph of its own if its attributes hold sizes."""
+    shared = static_version(*cases[:2])
     for case in cases:
+        static, run = shared if case.attrs == cases[0].attrs else static_version(case, cases[0])
         tensors, outputs = run(case)
         eager = bridge.run(case.op, case.arguments, DEVICE)
         assert_same_bits({name: bridge.to_numpy(t) for name, t in outputs.items()}, eager)
-        if REGISTRY[case.op].backward:
-            grads = case.output_grads(eager)
+        if REGISTRY[case.op].backward and (grads := case.output_grads(eager)):
             paddle.autograd.backward(
                 [outputs[n] for n in grads], [bridge.to_paddle(g, DEVICE) for g in grads.values()]
             )
@@ -67,7 +65,7 @@ def check_like_eager(*cases):
             assert_same_bits(
                 {name: bridge.to_numpy(tensors[name].grad) for name in expected}, expected
             )
-    assert static.get_traced_count() == 1
+        assert static.get_traced_count() == 1
 
 
 def cases_of(op, dtype=None, token_counts=(5, 9), **changes):
@@ -91,7 +89,7 @@ def test_no_tokens(op):
     check_like_eager(*cases_of(op, token_counts=(5, 9, 0)))
 
 
-@pytest.mark.parametrize("op", DIFFERENTIABLE_OPS)
+@pytest.mark.parametrize("op", [op.removesuffix("_grad") for op in GRAD_OPS])
 def test_raw_gradients(op):
     check_like_eager(
         *(case.raw_gradient(bridge.run(op, case.arguments, DEVICE)) for case in cases_of(op))
@@ -106,6 +104,12 @@ def test_raw_gradients(op):
         (PARTIAL, {"capacity": 0}),
         ("cal_aux_loss", {"dispatch_tokens_mask": np.ones(4, bool)}),
         ("int_bincount", {"dtype": "int64"}),
+        ("moe_permute", {"tokens_per_expert": [], "override_buffer_size": 50}),
+        ("moe_permute", {"do_gather": False, "return_expert_indices": False}),
+        ("moe_route", {"bias": None}),
+        ("te_permute_by_mask", {"probs": None}),
+        ("te_sort_chunks", {"probs": None}),
+        ("fused_topk_to_multihot", {"expert_probability_topk": None}),
     ],
 )
 def test_other_modes(op, changes):
@@ -220,6 +224,6 @@ def test_bad_input_raises_and_the_next_graph_works(mode, width, dtype, error, me
 def test_no_op_aborts_while_tracing(op):
     case = OpTest.sample(op)
     name = REGISTRY[op].data_type
-    wrong = case.given(**{name: case.inputs[name].astype(bool)})
-    with pytest.raises(TypeError, match=f"{op}: {name} must have dtype"):
+    wrong = case.given(**{name: map_arrays(lambda array: array.astype(bool), case.inputs[name])})
+    with pytest.raises(TypeError, match=rf"{op}: {name}\S* must have dtype"):
         static_version(wrong, wrong)[1](wrong)

@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 
-from tests.op_test import FORWARD_OPS, GRAD_OPS, PARTIAL, OpTest
+from tests.op_test import FORWARD_OPS, GRAD_OPS, PARTIAL, OpTest, map_arrays
 
 GATE, PERMUTE = "moe_gate_dispatch", "moe_gate_dispatch_permute"
 AUX, NORM = "cal_aux_loss", "fused_rms_norm_ext"
 OWNERS = "build_src_rank_and_local_expert_id"
 # Inputs that may have any shape, or that are not read.
 UNCHECKED = {"scatter_index_rev", "expert_offset", "expert_nums_local", "expert_num_global_tensor"}
+ANY_RANK = {("merge_subbatch_cast", "x")} | {
+    (op, "logits") for op in ("moe_sequence_aux_loss", "te_topk", "te_aux_scores")
+}
 
 
 def zeros(*shape, dtype="float32"):
@@ -174,9 +177,8 @@ def test_every_input_has_its_shape_and_dtype_checked(runner, op):
     case = valid_case(runner, op)
     for name, value in case.inputs.items():
         if value is not None and name not in UNCHECKED:
-            case.given(**{name: zeros(2, 2, 5, dtype=value.dtype)}).check_raises(
-                runner, ValueError, " must "
-            )
-            case.given(**{name: zeros(*value.shape, dtype="bool")}).check_raises(
-                runner, TypeError, f"{name} must "
-            )
+            reshaped = map_arrays(lambda array: zeros(2, 2, 5, dtype=array.dtype), value)
+            if (op, name) not in ANY_RANK:
+                case.given(**{name: reshaped}).check_raises(runner, ValueError, " must ")
+            retyped = map_arrays(lambda array: zeros(*array.shape, dtype="uint8"), value)
+            case.given(**{name: retyped}).check_raises(runner, TypeError, f"{name} must ")

@@ -1,42 +1,47 @@
 """What only a GPU can get wrong: streams, graphs, launch order and 64-bit offsets."""
 
-import numpy as np
 import pytest
 
 from paddle_moe_ops._reference.arrays import assert_matches
-from tests.op_test import FORWARD_OPS, GRAD_OPS, PARTIAL, OpTest, assert_same_bits
+from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, PARTIAL, OpTest, assert_same_bits
 
-OPS = FORWARD_OPS + GRAD_OPS
+each_call = pytest.mark.parametrize(
+    ("op", "backward"),
+    [(op, False) for op in FORWARD_OPS] + [(op, True) for op in DIFFERENTIABLE_OPS],
+)
 
 
-def sync_free_case(runner, op, tokens, seed):
-    case = OpTest.sample(op.removesuffix("_grad"), tokens=tokens, hidden=256, seed=seed)
-    if case.op == PARTIAL:
+def flat(tensors):
+    for value in tensors.values():
+        yield from value if isinstance(value, list) else [] if value is None else [value]
+
+
+def stale_and_fresh(runner, op, backward, tokens):
+    """The op to call, its device arguments, a function that fills them, and the outputs then.
+
+    Until they are filled they hold zeros, which gives every op another result.
+    """
+    case = OpTest.sample(op, tokens=tokens, hidden=256)
+    if op == PARTIAL:
         case = case.given(use_pad=True)
-    if "expert_num_global" in case.attrs:  # the list is part of the graph, so only its sum may stay
-        counts = np.roll(np.arange(8) * tokens, seed)
-        case = case.given(expert_num_global_tensor=counts, expert_num_global=counts.tolist())
-    return case if op == case.op else case.raw_gradient(runner.run(case.op, case.arguments))
-
-
-def stale_and_fresh(runner, op, tokens):
-    """Device arguments, a function that overwrites them with others, and the outputs for those."""
-    stale, fresh = (sync_free_case(runner, op, tokens, seed) for seed in (1, 2))
-    tensors, replacements = runner.upload(stale.arguments), runner.upload(fresh.inputs)
+    if backward:
+        case = case.raw_gradient(runner.run(op, case.arguments))
+    tensors, replacements = runner.upload(case.inputs), runner.upload(case.inputs)
+    for tensor in flat(tensors):
+        tensor.zero_()
 
     def refresh():
-        for name, value in replacements.items():
-            if value is not None:
-                tensors[name].copy_(value)
+        for tensor, replacement in zip(flat(tensors), flat(replacements)):
+            tensor.copy_(replacement)
 
-    return tensors, refresh, fresh.check_output(runner)
+    return case.op, tensors | case.attrs, refresh, runner.run(case.op, case.arguments)
 
 
-@pytest.mark.parametrize("op", OPS)
+@each_call
 @pytest.mark.parametrize("tokens", [50, 1500])
-def test_graph_replay_follows_new_inputs(cuda_runner, op, tokens):
+def test_graph_replay_follows_new_inputs(cuda_runner, op, backward, tokens):
     torch = cuda_runner.memory.torch
-    tensors, refresh, expected = stale_and_fresh(cuda_runner, op, tokens)
+    op, tensors, refresh, expected = stale_and_fresh(cuda_runner, op, backward, tokens)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         outputs = cuda_runner.library.call(op, **tensors)
@@ -46,11 +51,11 @@ def test_graph_replay_follows_new_inputs(cuda_runner, op, tokens):
     assert_same_bits(cuda_runner.download(outputs), expected)
 
 
-@pytest.mark.parametrize("op", OPS)
+@each_call
 @pytest.mark.parametrize("tokens", [50, 1500])
-def test_waits_for_a_slow_producer_on_a_side_stream(cuda_runner, op, tokens):
+def test_waits_for_a_slow_producer_on_a_side_stream(cuda_runner, op, backward, tokens):
     torch = cuda_runner.memory.torch
-    tensors, refresh, expected = stale_and_fresh(cuda_runner, op, tokens)
+    op, tensors, refresh, expected = stale_and_fresh(cuda_runner, op, backward, tokens)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10_000_000)
@@ -86,6 +91,69 @@ def test_dispatch_and_combine_past_2_to_the_31_elements(cuda_runner):
     grads = call("moe_combine_grad", **back, y_grad=x)
     assert torch.equal(grads["x_grad"], routed["y"] / k)
     assert all(torch.equal(grads["weight_terms"][:, j], x * x) for j in range(k))
+
+
+def test_graph_replay_counts_a_new_route_on_the_device(cuda_runner):
+    torch = cuda_runner.memory.torch
+    stale, fresh = (
+        OpTest.sample("moe_permute", tokens=1500, seed=seed).given(
+            override_buffer_size=4000, tokens_per_expert=[]
+        )
+        for seed in (1, 2)
+    )
+    tensors = cuda_runner.upload(stale.inputs)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = cuda_runner.library.call("moe_permute", **tensors, **stale.attrs)
+    graph.replay()
+    for tensor, replacement in zip(flat(tensors), flat(cuda_runner.upload(fresh.inputs))):
+        tensor.copy_(replacement)
+    graph.replay()
+    assert_same_bits(cuda_runner.download(outputs), fresh.check_output(cuda_runner))
+
+
+def test_permute_and_unpermute_past_2_to_the_31_elements(cuda_runner):
+    torch, call = cuda_runner.memory.torch, cuda_runner.library.call
+    tokens, hidden, experts, k = 37504, 7168, 16, 8
+    x = torch.randn(tokens, hidden, device="cuda").bfloat16()
+    ids = torch.rand(tokens, experts, device="cuda").argsort()[:, :k].int().contiguous()
+    size = tokens * k + 3 * experts
+    routing = {"expert_routemap_topk": ids, "num_experts": experts}
+    permuted = call(
+        "moe_permute",
+        **OpTest.sample("moe_permute").attrs | routing | {"override_buffer_size": size},
+        hidden_states=x,
+        scale=None,
+        expert_prob_topk=torch.full((tokens, k), 1 / k, device="cuda"),
+    )
+    rows, rowmap = permuted["rows"], permuted["rowmap"]
+    assert rows.numel() > 2**31 and not rows[-1].any()
+    assert all(torch.equal(rows[column], x) for column in rowmap.gather(1, ids.long()).T)
+
+    back = routing | {
+        "hidden_states_unzipped": rows,
+        "zipped_expertwise_rowmap": rowmap,
+        "token_prob_unzipped": permuted["row_probs"],
+        "total_zipped_tokens": tokens,
+    }
+    assert torch.equal(call("moe_unpermute_weighted", **back)["tokens"], x)
+    grads = call("moe_unpermute_weighted_backward", **back, tokens_grad=x * k, probs_grad=None)
+    assert torch.equal(grads.pop("hidden_states_unzipped_grad"), rows)
+    assert torch.equal(
+        call("tokens_guided_unzip", **back, x=x, total_unzipped_token_num=size)["rows"], rows
+    )
+
+    totals = [torch.zeros_like(rows)]
+    index = torch.arange(size, device="cuda")
+    call(
+        "tokens_zip_unique_add",
+        x_zipped=totals,
+        x_unzipped=rows,
+        idx_unzipped=index,
+        zipped_rows=size,
+        subbatch_rows=0,
+    )
+    assert torch.equal(call("merge_subbatch_cast", x=totals, dtype="bfloat16")["out"], rows)
 
 
 def test_rms_norm_past_2_to_the_31_elements(cuda_runner):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.op_test import FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
+from tests.op_test import FORWARD_OPS, REGISTRY, OpTest, assert_same_bits, map_arrays
 
 each_op = pytest.mark.parametrize("op", FORWARD_OPS)
 each_op_and_dtype = pytest.mark.parametrize(
@@ -23,6 +23,36 @@ OUTPUT_DTYPES = {
     "expand_modality_expert_id": ["expert_id"],
     "build_src_rank_and_local_expert_id": ["int32", "int32"],
     "int_bincount": ["x"],
+    "moe_route": ["int32", "float32", "int64"],
+    "moe_sequence_aux_loss": ["float32", "int64"],
+    "moe_update_bias": ["float32"],
+    "moe_permute": ["hidden_states", "int32", "float32", "float32", "int32"],
+    "moe_unpermute": ["hidden_states_unzipped", "float32"],
+    "moe_unpermute_weighted": ["hidden_states_unzipped", "float32"],
+    "tokens_unzip_stable": ["x", "int32", "expert_prob_topk", "float32"],
+    "tokens_unzip": ["x", "int32", "expert_prob_topk", "int32"],
+    "tokens_guided_unzip": ["x"],
+    "probs_topk_guided_unzip": ["probs_topk"],
+    "tokens_unzip_gather": ["x", "float32", "int64"],
+    "regroup_tokens": ["x", "dout"],
+    "tokens_zip": ["unzipped_tokens", "unzipped_token_probs"],
+    "tokens_weighted_zip": ["unzipped_tokens"],
+    "tokens_zip_unique_add": ["float32"],
+    "tokens_zip_prob": ["float32"],
+    "tokens_zip_prob_seq_subbatch": ["float32"],
+    "tokens_unzip_slice": ["int64"],
+    "merge_subbatch_cast": ["bfloat16"],
+    "fused_topk_to_multihot": ["int32", "float32"],
+    "fused_multihot_prob_backto_topk": ["float32"],
+    "te_permute_by_index": ["inp", "int32"],
+    "te_permute_by_mask": ["inp", "probs", "int32", "float32", "int64", "int64"],
+    "te_permute_by_map": ["out_grad", "float32"],
+    "te_unpermute": ["inp"],
+    "te_unpermute_weighted": ["inp"],
+    "te_sort_chunks": ["inp", "probs", "int32"],
+    "te_topk": ["logits", "bool", "int32"],
+    "te_aux_scores": ["uint8", "float32"],
+    "te_aux_loss": ["probs", "float32"],
 }
 
 
@@ -52,10 +82,11 @@ def test_misaligned_inputs(c_runner, op, dtype):
 @each_op
 def test_inputs_are_not_modified(c_runner, op):
     case = OpTest.sample(op)
-    inputs = {name: value for name, value in case.inputs.items() if value is not None}
-    tensors = c_runner.upload(inputs)
+    tensors = c_runner.upload(case.inputs)
+    read_only = {n: v for n, v in tensors.items() if v is not None and n != REGISTRY[op].inplace}
+    before = {name: array.copy() for name, array in c_runner.download(read_only).items()}
     c_runner.library.call(op, **case.arguments | tensors)
-    assert_same_bits(c_runner.download(tensors), inputs)
+    assert_same_bits(c_runner.download(read_only), before)
 
 
 @each_op
@@ -74,7 +105,7 @@ def test_same_bits_on_every_run(runner, op):
 def test_dtype_without_kernel(runner, op):
     case = OpTest.sample(op)
     name = REGISTRY[op].data_type
-    wrong = case.given(**{name: case.inputs[name].astype(np.float32).astype(bool)})
+    wrong = case.given(**{name: map_arrays(lambda x: x.astype(np.float32) > 0, case.inputs[name])})
     wrong.check_raises(runner, TypeError, f"{name} must have dtype")
 
 

@@ -25,23 +25,26 @@ PMO_VECTORIZED Acc<T> WeightedSum(const T* probs, int64_t tokens, int64_t expert
 
 }  // namespace
 
-template <typename T>
-void ComputeAuxLoss(const CpuContext& ctx, const AuxLoss<T>& aux) {
+template <typename T, typename Count>
+void ComputeAuxLoss(const CpuContext& ctx, const AuxLoss<T, Count>& aux) {
   using Real = Acc<T>;
-  int64_t* totals = ctx.Scratch<int64_t>(aux.experts);
-  std::fill_n(totals, aux.experts, 0);
+  const int64_t columns = aux.sequences * aux.experts;
+  Count* totals = ctx.Scratch<Count>(columns);
+  std::fill_n(totals, columns, 0);
   for (int64_t row = 0; row < aux.count_rows; ++row) {
-    for (int32_t e = 0; e < aux.experts; ++e) totals[e] += aux.counts[row * aux.experts + e];
+    for (int64_t e = 0; e < columns; ++e) totals[e] += aux.counts[row * columns + e];
   }
-  Real* counts = ctx.Scratch<Real>(aux.experts);
-  std::copy_n(totals, aux.experts, counts);
+  Real* counts = ctx.Scratch<Real>(columns);
+  std::copy_n(totals, columns, counts);
 
-  const int64_t tasks = CeilDiv(aux.tokens, kTokensPerTask);
+  const int64_t tasks_each = CeilDiv(aux.tokens, kTokensPerTask),
+                tasks = aux.sequences * tasks_each;
   Real* partials = ctx.Scratch<Real>(tasks);
   cpu::ParallelFor(tasks, kTokensPerTask * aux.experts, [&](int64_t task) {
-    const int64_t first = task * kTokensPerTask;
-    partials[task] = WeightedSum(aux.probs + first * aux.experts,
-                                 Min(kTokensPerTask, aux.tokens - first), aux.experts, counts);
+    const int64_t sequence = task / tasks_each, first = task % tasks_each * kTokensPerTask;
+    partials[task] = WeightedSum(aux.probs + (sequence * aux.tokens + first) * aux.experts,
+                                 Min(kTokensPerTask, aux.tokens - first), aux.experts,
+                                 counts + sequence * aux.experts);
   });
 
   const auto scales = aux.ScalesFor(
@@ -50,6 +53,7 @@ void ComputeAuxLoss(const CpuContext& ctx, const AuxLoss<T>& aux) {
       std::count(aux.dispatch_tokens_mask, aux.dispatch_tokens_mask + aux.dispatch_tokens, true));
   const Real sum = cpu::LaneSum<Real>(tasks, [&](int64_t task) { return partials[task]; });
   *aux.loss = Narrow<T>(sum / scales.length * scales.loss);
+  if (!aux.length) return;
   *aux.length = Narrow<T>(scales.length);
   for (int32_t e = 0; e < aux.experts; ++e) aux.ce[e] = Narrow<T>(counts[e] / scales.length);
 }
@@ -57,18 +61,21 @@ void ComputeAuxLoss(const CpuContext& ctx, const AuxLoss<T>& aux) {
 template <typename T>
 void ComputeAuxLossGrad(const CpuContext&, const AuxLossGrad<T>& grad) {
   if (grad.tokens == 0) return;
-  const Acc<T> factor = Widen(*grad.loss_grad) * grad.gain / Widen(*grad.length);
+  const Acc<T> factor =
+      Widen(*grad.loss_grad) * grad.gain / (grad.length ? Widen(*grad.length) : 1);
   for (int32_t e = 0; e < grad.experts; ++e) {
-    grad.probs_grad[e] = Narrow<T>(factor * Widen(grad.ce[e]));
+    grad.probs_grad[e] = Narrow<T>(factor * grad.ce.template Load<Acc<T>>(e));
   }
   cpu::ParallelFor(grad.tokens - 1, grad.experts, [&](int64_t token) {
     std::copy_n(grad.probs_grad, grad.experts, grad.probs_grad + (token + 1) * grad.experts);
   });
 }
 
-#define INSTANTIATE(T)                                                \
-  template void ComputeAuxLoss(const CpuContext&, const AuxLoss<T>&); \
+#define INSTANTIATE(T, Count) \
+  template void ComputeAuxLoss(const CpuContext&, const AuxLoss<T, Count>&);
+PMO_FOR_EACH_AUX_LOSS(INSTANTIATE)
+#define INSTANTIATE_GRAD(T) \
   template void ComputeAuxLossGrad(const CpuContext&, const AuxLossGrad<T>&);
-PMO_FOR_EACH_FLOAT(INSTANTIATE)
+PMO_FOR_EACH_FLOAT(INSTANTIATE_GRAD)
 
 }  // namespace pmo

@@ -54,4 +54,23 @@ inline Float16 Narrow<Float16>(float value) {
   return {static_cast<uint16_t>(half | (bits >> 16 & 0x8000))};
 }
 
+// Turns -0 into 0, and every NaN into the one that a GPU's arithmetic gives.
+inline float Canonical(float value) {
+  return value != value ? BitCast<float>(INT32_MAX) : value + 0;
+}
+
+// Narrow for the result of arithmetic, whose NaN must have the bits that a GPU would give it.
+template <typename T>
+inline T NarrowSum(Acc<T> value) {
+  if constexpr (std::is_same_v<T, float>) return value != value ? Canonical(value) : value;
+  if constexpr (std::is_same_v<T, Float16>)
+    return Narrow<T>(value != value ? Canonical(value) : value);
+  return Narrow<T>(value);
+}
+
+inline float Reciprocal(float value) { return 1 / value; }
+
+// Never fused into a later addition; the build turns contraction off.
+inline float Product(float a, float b) { return a * b; }
+
 }  // namespace pmo::cpu

@@ -22,6 +22,42 @@ void ParallelFor(int64_t count, int64_t elements_each, const Body& body) {
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 
+// Calls body(), compiled so that each std::fma in it is one instruction if this CPU has it.
+#if defined(__x86_64__)
+template <typename Body>
+__attribute__((target("avx2,fma"), flatten)) void WithFmaInstructions(const Body& body) {
+  body();
+}
+template <typename Body>
+void WithFma(const Body& body) {
+  __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? WithFmaInstructions(body)
+                                                                  : body();
+}
+#else
+template <typename Body>
+void WithFma(const Body& body) {
+  body();
+}
+#endif
+
+// A team of one thread, for code that a warp runs on a GPU. A set of members is a bit mask.
+struct Team {
+  using Total = double;  // one member adds up all the terms of a sum
+
+  static int rank() { return 0; }
+  static int size() { return 1; }
+  static void Sync() {}
+  static uint32_t Where(bool holds) { return holds; }
+  static int Count(uint32_t members) { return members; }
+  static int CountBelow(uint32_t) { return 0; }
+  static int32_t FromFirst(uint32_t, int32_t value) { return value; }
+  static float Max(float value) { return value; }
+  template <typename Real>
+  static Real Sum(Real value) {
+    return value;
+  }
+};
+
 // The sum of term(i) for i in [0, count). The compiler may not reorder a float sum, so the lanes
 // that let it vectorise are spelled out.
 template <typename Real, typename Term>

@@ -11,16 +11,16 @@ void PlanRows(const CpuContext& ctx, const RowPlan& plan) {
   std::fill_n(counts, plan.experts, 0);
   for (int32_t turn = 0; turn < plan.pairs.total(); ++turn) {
     const int32_t pair = plan.PairAt(turn), expert = plan.QueueOf(pair);
-    if (expert >= 0) plan.rows[pair] = counts[expert]++;
+    plan.rows[pair] = expert < 0 || plan.IsSkippedRepeat(pair) ? kNoRow : counts[expert]++;
   }
-  for (int32_t expert = 0, preceding = 0; expert < plan.experts; preceding += counts[expert++]) {
+  for (int32_t expert = 0, preceding = 0; expert < plan.experts; ++expert) {
     places[expert] = plan.Place(expert, counts[expert], preceding);
     plan.WriteExpert(expert, counts[expert], preceding);
+    preceding += plan.Span(expert, counts[expert]);
   }
   for (int32_t pair = 0; pair < plan.pairs.total(); ++pair) {
-    const int32_t expert = plan.QueueOf(pair);
-    if (expert >= 0) {
-      plan.WritePair(pair, places[expert], plan.rows[pair]);
+    if (plan.rows[pair] != kNoRow) {
+      plan.WritePair(pair, places[plan.QueueOf(pair)], plan.rows[pair]);
     } else {
       plan.WritePair(pair, {}, 0);
     }

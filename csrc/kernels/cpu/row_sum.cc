@@ -1,6 +1,7 @@
 #include "kernels/funcs/row_sum.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "kernels/cpu/convert.h"
@@ -12,32 +13,30 @@ namespace {
 using cpu::Narrow;
 using cpu::Widen;
 
-template <typename W>
-Acc<W> FactorOf(const RowTerms<W>& terms, int64_t pair) {
-  return terms.Factor(Widen(terms.weights[pair]));
-}
-
-template <typename W>
-void CheckIndices(const RowTerms<W>& terms) {
-  for (int32_t token = 0; token < terms.pairs.tokens; ++token) {
-    for (int32_t j = 0; j < terms.pairs.k; ++j) {
-      const int32_t index = terms.Index(token, j);
-      if (index >= 0 && (index < terms.num_rows || terms.skips_past_end)) continue;
-      Require(FactorOf(terms, token * terms.pairs.k + j) == 0, "scatter_index must lie in [0, ",
-              terms.num_rows, ") wherever the weight is not 0, but is ", index, " for choice ", j,
+template <typename Real>
+void CheckIndices(const RowTerms& terms) {
+  const RowMap& map = terms.map;
+  for (int32_t token = 0; terms.zero_drops && token < map.pairs.tokens; ++token) {
+    for (int32_t j = 0; j < map.pairs.k; ++j) {
+      const int32_t index = map.Entry(token, j);
+      if (index >= 0 && (index < map.num_rows || terms.skips_past_end)) continue;
+      Require(terms.Factor<Real>(token * map.pairs.k + j) == 0, "scatter_index must lie in [0, ",
+              map.num_rows, ") wherever the weight is not 0, but is ", index, " for choice ", j,
               " of token ", token);
     }
   }
 }
 
 template <typename T>
-PMO_VECTORIZED void AddScaled(const T* row, Acc<T> factor, int64_t count, Acc<T>* sums) {
-  for (int64_t i = 0; i < count; ++i) sums[i] += factor * Widen(row[i]);
+void AddScaled(const T* row, Acc<T> factor, int64_t count, Acc<T>* sums) {
+  cpu::WithFma([=] {
+    for (int64_t i = 0; i < count; ++i) sums[i] = std::fma(factor, Widen(row[i]), sums[i]);
+  });
 }
 
 template <typename T>
 PMO_VECTORIZED void Round(const Acc<T>* sums, int64_t count, T* out) {
-  for (int64_t i = 0; i < count; ++i) out[i] = Narrow<T>(sums[i]);
+  for (int64_t i = 0; i < count; ++i) out[i] = cpu::NarrowSum<T>(sums[i]);
 }
 
 template <typename T>
@@ -69,33 +68,35 @@ struct PairsByRow {
   int32_t* pairs;
 };
 
-template <typename T>
-PairsByRow GroupByRow(const CpuContext& ctx, const RowTerms<T>& terms) {
-  const PairsByRow groups{ctx.Scratch<int32_t>(terms.num_rows),
-                          ctx.Scratch<int32_t>(terms.pairs.total())};
+template <typename Real>
+PairsByRow GroupByRow(const CpuContext& ctx, const RowTerms& terms) {
+  const PairsByRow groups{ctx.Scratch<int32_t>(terms.map.num_rows),
+                          ctx.Scratch<int32_t>(terms.map.pairs.total())};
   const auto for_each_live_pair = [&](const auto& visit) {
-    for (int32_t pair = 0; pair < terms.pairs.total(); ++pair) {
-      const int32_t row = terms.Row(pair / terms.pairs.k, pair % terms.pairs.k);
-      if (row != kNoRow && FactorOf(terms, pair) != 0) visit(pair, row);
+    for (int32_t pair = 0; pair < terms.map.pairs.total(); ++pair) {
+      const int32_t row = terms.LiveRow<Real>(pair);
+      if (row != kNoRow) visit(pair, row);
     }
   };
-  std::fill_n(groups.ends, terms.num_rows, 0);
+  std::fill_n(groups.ends, terms.map.num_rows, 0);
   for_each_live_pair([&](int32_t, int32_t row) { ++groups.ends[row]; });
-  std::exclusive_scan(groups.ends, groups.ends + terms.num_rows, groups.ends, 0);
+  std::exclusive_scan(groups.ends, groups.ends + terms.map.num_rows, groups.ends, 0);
   for_each_live_pair([&](int32_t pair, int32_t row) { groups.pairs[groups.ends[row]++] = pair; });
   return groups;
 }
 
 template <typename T>
 void WriteWeightsGrad(const RowSumGrad<T>& grad) {
-  const int32_t k = grad.terms.pairs.k;
+  const RowTerms& terms = grad.terms;
   const int64_t width = grad.width;
-  cpu::ParallelFor(grad.terms.pairs.total(), width, [&](int64_t pair) {
-    const int32_t row = grad.terms.Row(pair / k, pair % k);
-    const T* out_grad = grad.out_grad + pair / k * width;
+  cpu::ParallelFor(terms.map.pairs.total(), width, [&](int64_t pair) {
+    const auto [token, slot] = terms.map.pairs.by_k.Divide(pair);
+    const int32_t row = terms.map.Row(token, slot);
+    if (row == kNoRow && !terms.zero_drops) return;
+    const T* out_grad = grad.out_grad + token * width;
     if (grad.weights_grad) {
-      grad.weights_grad[pair] =
-          Narrow<T>(row == kNoRow ? 0 : Dot(out_grad, grad.rows + row * width, width));
+      grad.weights_grad.Store(terms.WeightIndex(token, slot, row),
+                              row == kNoRow ? 0 : Dot(out_grad, grad.rows + row * width, width));
     } else if (row == kNoRow) {
       std::fill_n(grad.weight_terms + pair * width, width, T{});
     } else {
@@ -106,40 +107,49 @@ void WriteWeightsGrad(const RowSumGrad<T>& grad) {
 
 }  // namespace
 
-template <typename T, typename W>
-void SumRows(const CpuContext&, const RowSum<T, W>& sum) {
-  const RowTerms<W>& terms = sum.terms;
-  CheckIndices(terms);
-  cpu::ParallelFor(terms.pairs.tokens, terms.pairs.k * sum.width, [&](int64_t token) {
-    WriteSum(sum.width, sum.out + token * sum.width, [&](const auto& add) {
-      for (int32_t j = 0; j < terms.pairs.k; ++j) {
-        const Acc<W> factor = FactorOf(terms, token * terms.pairs.k + j);
-        const int32_t row = terms.Row(token, j);
-        if (factor != 0 && row != kNoRow) add(sum.rows + row * sum.width, factor);
+template <typename T>
+void SumRows(const CpuContext&, const RowSum<T>& sum) {
+  const RowTerms& terms = sum.terms;
+  CheckIndices<Acc<T>>(terms);
+  cpu::ParallelFor(terms.map.pairs.tokens, terms.map.pairs.k * sum.width, [&](int64_t token) {
+    const auto for_each_term = [&](const auto& add) {
+      for (int32_t slot = 0; slot < terms.map.Slots(token); ++slot) {
+        const int32_t pair = token * terms.map.pairs.k + slot, row = terms.LiveRow<Acc<T>>(pair);
+        if (row != kNoRow) add(sum.rows + row * sum.width, terms.FactorOfPair<Acc<T>>(pair, row));
       }
-    });
+    };
+    T* out = sum.out + token * sum.width;
+    const T* last = nullptr;
+    int32_t count = 0;
+    if (!terms.weights) for_each_term([&](const T* row, Acc<T>) { last = row, ++count; });
+    if (count == 1) {
+      std::copy_n(last, sum.width, out);
+    } else {
+      WriteSum(sum.width, out, for_each_term);
+    }
   });
 }
 
 template <typename T>
 void SumRowsGrad(const CpuContext& ctx, const RowSumGrad<T>& grad) {
-  const RowTerms<T>& terms = grad.terms;
-  CheckIndices(terms);
-  const PairsByRow groups = GroupByRow(ctx, terms);
-  cpu::ParallelFor(terms.num_rows, grad.width, [&](int64_t row) {
+  const RowTerms& terms = grad.terms;
+  CheckIndices<Acc<T>>(terms);
+  const PairsByRow groups = GroupByRow<Acc<T>>(ctx, terms);
+  cpu::ParallelFor(terms.map.num_rows, grad.width, [&](int64_t row) {
     WriteSum(grad.width, grad.rows_grad + row * grad.width, [&](const auto& add) {
       for (int32_t i = row == 0 ? 0 : groups.ends[row - 1]; i < groups.ends[row]; ++i) {
         const int32_t pair = groups.pairs[i];
-        add(grad.out_grad + pair / terms.pairs.k * grad.width, FactorOf(terms, pair));
+        add(grad.out_grad + pair / terms.map.pairs.k * grad.width,
+            terms.FactorOfPair<Acc<T>>(pair, row));
       }
     });
   });
   if (grad.weights_grad || grad.weight_terms) WriteWeightsGrad(grad);
 }
 
-#define INSTANTIATE(T, W) template void SumRows(const CpuContext&, const RowSum<T, W>&);
-PMO_FOR_EACH_ROW_SUM(INSTANTIATE)
-#define INSTANTIATE_GRAD(T) template void SumRowsGrad(const CpuContext&, const RowSumGrad<T>&);
-PMO_FOR_EACH_FLOAT(INSTANTIATE_GRAD)
+#define INSTANTIATE(T)                                        \
+  template void SumRows(const CpuContext&, const RowSum<T>&); \
+  template void SumRowsGrad(const CpuContext&, const RowSumGrad<T>&);
+PMO_FOR_EACH_FLOAT(INSTANTIATE)
 
 }  // namespace pmo

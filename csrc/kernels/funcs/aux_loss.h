@@ -1,17 +1,19 @@
 // The load-balancing loss and its gradient; ops.yaml gives the formula.
 #pragma once
 
-#include "kernels/funcs/common.h"
+#include "kernels/funcs/numbers.h"
 
 namespace pmo {
 
-template <typename T>
+template <typename T, typename Count = int64_t>
 struct AuxLoss {
   const T* probs;  // [tokens, experts]
   int64_t tokens;
   int32_t experts;
-  const int64_t* counts;  // [count_rows, experts]
+  const Count* counts;  // [count_rows, experts]; several rows, which are added up, must be integers
   int64_t count_rows;
+  // If above 1, probs and counts hold this many such tables, and the loss sums over them.
+  int64_t sequences = 1;
   // An empty mask counts as given, so presence is apart from the pointers.
   bool has_tokens_mask;
   const T* tokens_mask;  // [tokens]
@@ -23,8 +25,8 @@ struct AuxLoss {
   Acc<T> clip_min;
 
   T* loss;
-  T* length;
-  T* ce;  // [experts]
+  T* length;  // may be null, and then so is ce
+  T* ce;      // [experts]
 
   struct Scales {
     Acc<T> length;  // n
@@ -44,8 +46,8 @@ struct AuxLoss {
 
 template <typename T>
 struct AuxLossGrad {
-  const T* length;
-  const T* ce;
+  const T* length;  // null means 1
+  Numbers ce;
   const T* loss_grad;
   Acc<T> gain;
   int64_t tokens;
@@ -53,10 +55,10 @@ struct AuxLossGrad {
   T* probs_grad;
 };
 
-template <typename T>
-void ComputeAuxLoss(const CpuContext& ctx, const AuxLoss<T>& aux);
-template <typename T>
-void ComputeAuxLoss(const GpuContext& ctx, const AuxLoss<T>& aux);
+template <typename T, typename Count>
+void ComputeAuxLoss(const CpuContext& ctx, const AuxLoss<T, Count>& aux);
+template <typename T, typename Count>
+void ComputeAuxLoss(const GpuContext& ctx, const AuxLoss<T, Count>& aux);
 
 template <typename T>
 void ComputeAuxLossGrad(const CpuContext& ctx, const AuxLossGrad<T>& grad);
@@ -64,3 +66,7 @@ template <typename T>
 void ComputeAuxLossGrad(const GpuContext& ctx, const AuxLossGrad<T>& grad);
 
 }  // namespace pmo
+
+#define PMO_FOR_EACH_AUX_LOSS(apply)                                                            \
+  apply(float, int64_t) apply(double, int64_t) apply(Float16, int64_t) apply(BFloat16, int64_t) \
+      apply(float, float) apply(Float16, float) apply(BFloat16, float)

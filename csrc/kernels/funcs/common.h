@@ -26,6 +26,8 @@ PMO_HOST_DEVICE constexpr T Max(T a, T b) {
 
 PMO_HOST_DEVICE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+PMO_HOST_DEVICE constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+
 template <typename To, typename From>
 PMO_HOST_DEVICE To BitCast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -43,12 +45,12 @@ class Divisor {
     int32_t remainder;
   };
 
-  explicit Divisor(int32_t divisor = 1) : divisor_(Max(divisor, 1)) {
+  PMO_HOST_DEVICE constexpr explicit Divisor(int32_t divisor = 1) : divisor_(Max(divisor, 1)) {
     while ((int64_t{1} << shift_) < divisor_) ++shift_;
     multiplier_ = (((uint64_t{1} << shift_) - divisor_) << 32) / divisor_ + 1;
   }
 
-  PMO_HOST_DEVICE int32_t value() const { return divisor_; }
+  PMO_HOST_DEVICE constexpr int32_t value() const { return divisor_; }
   PMO_HOST_DEVICE Result Divide(uint32_t number) const {
     const uint32_t high = uint64_t{number} * multiplier_ >> 32;
     const int32_t quotient = (high + number) >> shift_;
@@ -57,7 +59,7 @@ class Divisor {
 
  private:
   int32_t divisor_;
-  uint32_t multiplier_;
+  uint32_t multiplier_ = 0;
   int32_t shift_ = 0;
 };
 

@@ -1,46 +1,59 @@
 // The per-token sum of rows, and its gradient.
 #pragma once
 
-#include "kernels/funcs/row_plan.h"
+#include "kernels/funcs/numbers.h"
+#include "kernels/funcs/row_map.h"
 
 namespace pmo {
 
-// Which rows each token sums, and with what factors. W is the type of the weights.
-template <typename W>
+// Which rows each token sums, and with what factors.
 struct RowTerms {
-  PairCount pairs;
-  const W* weights;         // [tokens, k]
-  bool unweighted = false;  // a weight only switches its term on (factor 1) or off (factor 0)
-  float off_up_to = 0;      // the largest magnitude that switches it off
-  const int32_t* index;     // [tokens, k], or [k, tokens]
-  bool choice_major = false;
-  int32_t num_rows;
-  bool skips_past_end = false;  // an index past the last row is legal, and adds nothing
-  RankInterleave interleave = {};
+  RowMap map;
+  Numbers weights = {};         // [tokens, k]; null means 1
+  bool weights_by_row = false;  // they are [num_rows] instead
+
+  // The gate dispatch ops mark a dropped pair by its weight, not in the map: a term of factor 0 is
+  // not read, and its entry may be anything.
+  bool zero_drops = false;
+  bool switches = false;        // a weight only switches its term on (factor 1) or off (factor 0)
+  float off_up_to = 0;          // the largest magnitude that switches it off
+  bool skips_past_end = false;  // an entry past the last row is legal, and adds nothing
+
+  // `row` matters only with weights_by_row.
+  PMO_HOST_DEVICE int32_t WeightIndex(int32_t token, int32_t slot, int32_t row) const {
+    return weights_by_row ? row : token * map.pairs.k + map.Column(token, slot);
+  }
 
   template <typename Real>
-  PMO_HOST_DEVICE Real Factor(Real weight) const {
-    if (!unweighted) return weight;
+  PMO_ELEMENT Real Factor(int32_t weight_index) const {
+    if (!weights) return 1;
+    const Real weight = weights.Load<Real>(weight_index);
+    if (!switches) return weight;
     const float value = static_cast<float>(weight);
     return value >= -off_up_to && value <= off_up_to ? 0 : 1;
   }
 
-  PMO_HOST_DEVICE int32_t Index(int32_t token, int32_t choice) const {
-    return index[choice_major ? choice * pairs.tokens + token : token * pairs.k + choice];
+  // The row that the pair adds, or kNoRow.
+  template <typename Real>
+  PMO_ELEMENT int32_t LiveRow(int32_t pair) const {
+    const auto [token, slot] = map.pairs.by_k.Divide(pair);
+    const int32_t row = map.Row(token, slot);
+    return zero_drops && Factor<Real>(pair) == 0 ? kNoRow : row;
   }
-
-  // kNoRow if the index is out of range.
-  PMO_HOST_DEVICE int32_t Row(int32_t token, int32_t choice) const {
-    const int32_t value = Index(token, choice);
-    return value >= 0 && value < num_rows ? interleave(value) : kNoRow;
+  template <typename Real>
+  PMO_ELEMENT Real FactorOfPair(int32_t pair, int32_t row) const {
+    const auto [token, slot] = map.pairs.by_k.Divide(pair);
+    return Factor<Real>(WeightIndex(token, slot, row));
   }
 };
 
-// out[s] = sum over j of factor(s, j) * rows[row(s, j)], in ascending j. A term of factor 0 is not
-// read. The inputs are inputs of the op: on a GPU they are read while an earlier kernel still runs.
-template <typename T, typename W>
+// out[s] = sum over j of factor(s, j) * rows[row(s, j)], by fused multiply-adds from +0, in
+// ascending j. Without weights, a token's only row is copied bit for bit.
+//
+// The inputs are inputs of the op: on a GPU they are read while an earlier kernel still runs.
+template <typename T>
 struct RowSum {
-  RowTerms<W> terms;
+  RowTerms terms;
   const T* rows;  // [num_rows, width]
   int64_t width;
   T* out;  // [tokens, width]
@@ -50,20 +63,21 @@ struct RowSum {
 // The inputs are inputs of the op: on a GPU they are read while an earlier kernel still runs.
 template <typename T>
 struct RowSumGrad {
-  RowTerms<T> terms;
+  RowTerms terms;
   const T* rows;  // needed only for the last two outputs
   const T* out_grad;
   int64_t width;
   T* rows_grad;
-  // At most one of these is set. They cover every pair, whatever its weight.
-  T* weights_grad = nullptr;  // [tokens, k]: dot(out_grad[s], rows[row(s, j)])
+  // With zero_drops, at most one of these is set, and it covers every pair, whatever its weight.
+  // Without, weights_grad is set and has been zeroed, and only pairs that have a row write to it.
+  Numbers weights_grad = {};  // laid out as the weights: dot(out_grad[s], rows[row(s, j)])
   T* weight_terms = nullptr;  // [tokens, k, width]: the same products, not summed
 };
 
-template <typename T, typename W>
-void SumRows(const CpuContext& ctx, const RowSum<T, W>& sum);
-template <typename T, typename W>
-void SumRows(const GpuContext& ctx, const RowSum<T, W>& sum);
+template <typename T>
+void SumRows(const CpuContext& ctx, const RowSum<T>& sum);
+template <typename T>
+void SumRows(const GpuContext& ctx, const RowSum<T>& sum);
 
 template <typename T>
 void SumRowsGrad(const CpuContext& ctx, const RowSumGrad<T>& grad);
@@ -71,8 +85,3 @@ template <typename T>
 void SumRowsGrad(const GpuContext& ctx, const RowSumGrad<T>& grad);
 
 }  // namespace pmo
-
-// Every (T, W) that an op uses.
-#define PMO_FOR_EACH_ROW_SUM(apply)                                                           \
-  apply(float, float) apply(double, double) apply(Float16, Float16) apply(BFloat16, BFloat16) \
-      apply(double, float) apply(Float16, float) apply(BFloat16, float)

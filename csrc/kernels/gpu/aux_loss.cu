@@ -2,6 +2,7 @@
 // block reduces its rows to one number. A last block adds those; it handles the masks while it
 // waits.
 #include "kernels/funcs/aux_loss.h"
+#include "kernels/funcs/fill.h"
 #include "kernels/gpu/block.cuh"
 #include "kernels/gpu/launch.cuh"
 #include "kernels/gpu/pack.cuh"
@@ -18,18 +19,20 @@ constexpr int kBlocksPerMultiprocessor = 8;
 // Lays a grid over a [rows, columns] table so that a thread stays in its column as it moves down.
 struct TableWalk {
   int across_bits = 0;  // a row takes 2^across_bits threads
+  Divisor blocks;       // for each table; a grid may walk several
 
-  explicit TableWalk(int64_t columns) {
+  TableWalk(const GpuContext& ctx, int64_t rows, int64_t columns) {
     while (ColumnStep() < Min<int64_t>(columns, kThreads)) ++across_bits;
+    blocks = Divisor(Min<int64_t>(CeilDiv(rows, (kThreads >> across_bits) * kRows),
+                                  kBlocksPerMultiprocessor * ctx.multiprocessors()));
   }
-  int64_t Blocks(const GpuContext& ctx, int64_t rows) const {
-    return Min<int64_t>(CeilDiv(rows, (kThreads >> across_bits) * kRows),
-                        kBlocksPerMultiprocessor * ctx.multiprocessors());
-  }
+  PMO_DEVICE int64_t Table() const { return blocks.Divide(blockIdx.x).quotient; }
   PMO_HOST_DEVICE int ColumnStep() const { return 1 << across_bits; }
   PMO_DEVICE int FirstColumn() const { return threadIdx.x & (ColumnStep() - 1); }
-  PMO_DEVICE int FirstRow() const { return (blockIdx.x * kThreads + threadIdx.x) >> across_bits; }
-  PMO_DEVICE int RowStep() const { return gridDim.x * kThreads >> across_bits; }
+  PMO_DEVICE int FirstRow() const {
+    return (blocks.Divide(blockIdx.x).remainder * kThreads + threadIdx.x) >> across_bits;
+  }
+  PMO_DEVICE int RowStep() const { return blocks.value() * kThreads >> across_bits; }
 };
 
 // Integer sums are exact, so atomics keep the result repeatable.
@@ -44,9 +47,9 @@ __global__ void SumCountsKernel(const int64_t* counts, int64_t rows, int32_t exp
   }
 }
 
-template <typename T, int N>
+template <typename T, typename Count, int N>
 __global__ void __launch_bounds__(kThreads, 1)
-    WeightedSumKernel(const AuxLoss<T> aux, const TableWalk walk, Acc<T>* partials) {
+    WeightedSumKernel(const AuxLoss<T, Count> aux, const TableWalk walk, Acc<T>* partials) {
   using P = Pack<T, N>;
   __shared__ Acc<T> slots[kWarpSize];
   // In this order, the next kernel can read the counts without waiting for this one.
@@ -54,14 +57,14 @@ __global__ void __launch_bounds__(kThreads, 1)
   LetNextKernelStart();
   Acc<T> total = 0;
   for (int64_t column = walk.FirstColumn(); column < aux.experts / N; column += walk.ColumnStep()) {
-    int64_t counts[N];
+    Count counts[N];
 #pragma unroll
-    for (int i = 0; i < N; ++i) counts[i] = aux.counts[column * N + i];
+    for (int i = 0; i < N; ++i) counts[i] = aux.counts[walk.Table() * aux.experts + column * N + i];
     typename P::Values sums = {};
     for (int64_t first = walk.FirstRow(); first < aux.tokens; first += kRows * walk.RowStep()) {
       P data[kRows] = {};
       const int remaining = Min<int64_t>(aux.tokens - first, INT32_MAX);
-      const T* row = aux.probs + first * aux.experts;
+      const T* row = aux.probs + (walk.Table() * aux.tokens + first) * aux.experts;
 #pragma unroll
       for (int r = 0; r < kRows; ++r, row += int64_t{walk.RowStep()} * aux.experts) {
         if (r * walk.RowStep() < remaining) data[r] = {LoadOnce(P::At(row, column))};
@@ -80,8 +83,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (threadIdx.x == 0) partials[blockIdx.x] = total;
 }
 
-template <typename T>
-__global__ void FinishKernel(const AuxLoss<T> aux, const Acc<T>* partials, int count) {
+template <typename T, typename Count>
+__global__ void FinishKernel(const AuxLoss<T, Count> aux, const Acc<T>* partials, int count) {
   using Real = Acc<T>;
   __shared__ Real slots[2][kWarpSize];
   const auto sum = [&](int slot, int64_t size, const auto& term) {
@@ -95,11 +98,11 @@ __global__ void FinishKernel(const AuxLoss<T> aux, const Acc<T>* partials, int c
   const auto scales = aux.ScalesFor(mask_sum, sum(1, aux.dispatch_tokens, [&](int64_t i) {
                                       return aux.dispatch_tokens_mask[i];
                                     }));
-  for (int64_t e = threadIdx.x; e < aux.experts; e += blockDim.x) {
+  for (int64_t e = threadIdx.x; aux.length && e < aux.experts; e += blockDim.x) {
     aux.ce[e] = Narrow<T>(aux.counts[e] / scales.length);
   }
   if (Warp() != 0) return;
-  if (Lane() == 0) *aux.length = Narrow<T>(scales.length);
+  if (Lane() == 0 && aux.length) *aux.length = Narrow<T>(scales.length);
   WaitForPreviousKernel();
   Real total = 0;
 #pragma unroll 1
@@ -115,11 +118,12 @@ __global__ void FinishKernel(const AuxLoss<T> aux, const Acc<T>* partials, int c
 template <typename T, int N>
 __global__ void AuxLossGradKernel(const AuxLossGrad<T> grad, const TableWalk walk) {
   WaitForPreviousKernel();
-  const Acc<T> factor = Widen(*grad.loss_grad) * grad.gain / Widen(*grad.length);
+  const Acc<T> factor =
+      Widen(*grad.loss_grad) * grad.gain / (grad.length ? Widen(*grad.length) : 1);
   for (int64_t column = walk.FirstColumn(); column < grad.experts / N;
        column += walk.ColumnStep()) {
-    const auto pack =
-        Pack<T, N>::Of([&](int i) { return factor * Widen(grad.ce[column * N + i]); });
+    const auto pack = Pack<T, N>::Of(
+        [&](int i) { return factor * grad.ce.template Load<Acc<T>>(column * N + i); });
     for (int64_t row = walk.FirstRow(); row < grad.tokens; row += walk.RowStep()) {
       pack.Store(grad.probs_grad + row * grad.experts, column);
     }
@@ -131,26 +135,28 @@ const int64_t* SumCountRows(const GpuContext& ctx, const int64_t* counts, int64_
   if (rows == 1) return counts;
   int64_t* totals = ctx.Scratch<int64_t>(experts);
   ClearWords(ctx, totals, experts * sizeof(int64_t));
-  const TableWalk walk(experts);
-  Launch(ctx, SumCountsKernel, {walk.Blocks(ctx, rows), kThreads}, counts, rows, experts, walk,
+  const TableWalk walk(ctx, rows, experts);
+  Launch(ctx, SumCountsKernel, {walk.blocks.value(), kThreads}, counts, rows, experts, walk,
          totals);
   return totals;
 }
 
 }  // namespace
 
-template <typename T>
-void ComputeAuxLoss(const GpuContext& ctx, const AuxLoss<T>& given) {
-  AuxLoss<T> aux = given;
-  aux.counts = SumCountRows(ctx, given.counts, given.count_rows, given.experts);
+template <typename T, typename Count>
+void ComputeAuxLoss(const GpuContext& ctx, const AuxLoss<T, Count>& given) {
+  AuxLoss<T, Count> aux = given;
+  if constexpr (std::is_integral_v<Count>) {
+    aux.counts = SumCountRows(ctx, given.counts, given.count_rows, given.experts);
+  }
   const auto launch = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
-    const TableWalk walk(aux.experts / N);
+    const TableWalk walk(ctx, aux.tokens, aux.experts / N);
     // At least one, since the last kernel relies on it to have waited for the counts.
-    const int blocks = Max<int64_t>(walk.Blocks(ctx, aux.tokens), 1);
+    const int blocks = aux.sequences * walk.blocks.value();
     Acc<T>* partials = ctx.Scratch<Acc<T>>(blocks);
-    Launch(ctx, WeightedSumKernel<T, N>, {blocks, kThreads}, aux, walk, partials);
-    Launch(ctx, FinishKernel<T>, {1, kThreads}, aux, partials, blocks);
+    Launch(ctx, WeightedSumKernel<T, Count, N>, {blocks, kThreads}, aux, walk, partials);
+    Launch(ctx, FinishKernel<T, Count>, {1, kThreads}, aux, partials, blocks);
   };
   VisitPackSize(aux.experts, launch, aux.probs);
 }
@@ -159,15 +165,17 @@ template <typename T>
 void ComputeAuxLossGrad(const GpuContext& ctx, const AuxLossGrad<T>& grad) {
   const auto launch = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
-    const TableWalk walk(grad.experts / N);
-    Launch(ctx, AuxLossGradKernel<T, N>, {walk.Blocks(ctx, grad.tokens), kThreads}, grad, walk);
+    const TableWalk walk(ctx, grad.tokens, grad.experts / N);
+    Launch(ctx, AuxLossGradKernel<T, N>, {walk.blocks.value(), kThreads}, grad, walk);
   };
   VisitPackSize(grad.experts, launch, grad.probs_grad);
 }
 
-#define INSTANTIATE(T)                                                \
-  template void ComputeAuxLoss(const GpuContext&, const AuxLoss<T>&); \
+#define INSTANTIATE(T, Count) \
+  template void ComputeAuxLoss(const GpuContext&, const AuxLoss<T, Count>&);
+PMO_FOR_EACH_AUX_LOSS(INSTANTIATE)
+#define INSTANTIATE_GRAD(T) \
   template void ComputeAuxLossGrad(const GpuContext&, const AuxLossGrad<T>&);
-PMO_FOR_EACH_FLOAT(INSTANTIATE)
+PMO_FOR_EACH_FLOAT(INSTANTIATE_GRAD)
 
 }  // namespace pmo

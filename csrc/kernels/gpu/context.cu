@@ -1,7 +1,8 @@
-// The GPU context, and clearing memory.
+// The GPU context, and filling memory.
 #include "core/context.h"
 #include "kernels/funcs/fill.h"
 #include "kernels/gpu/block.cuh"
+#include "kernels/gpu/host_words.cuh"
 #include "kernels/gpu/launch.cuh"
 
 namespace pmo {
@@ -13,6 +14,12 @@ __global__ void ClearKernel(uint32_t* words, int64_t count) {
   LetNextKernelStart();
   WaitForPreviousKernel();
   if (GlobalThread() < count) words[GlobalThread()] = 0;
+}
+
+__global__ void StoreArgumentKernel(const __grid_constant__ HostWords words) {
+  LetNextKernelStart();
+  words.Store();
+  WaitForPreviousKernel();
 }
 
 }  // namespace
@@ -45,17 +52,27 @@ int64_t GpuContext::Read(const int64_t* value) const {
   return copy;
 }
 
-void FillZero(const GpuContext& ctx, void* memory, int64_t bytes) {
+void FillBytes(const GpuContext& ctx, void* memory, int64_t bytes, uint8_t value) {
   if (bytes == 0) return;
   ctx.Enqueue(/*kernel=*/false);
-  Check(cudaMemsetAsync(memory, 0, bytes, StreamOf(ctx)));
+  Check(cudaMemsetAsync(memory, value, bytes, StreamOf(ctx)));
 }
 
-void gpu::ClearWords(const GpuContext& ctx, void* memory, int64_t bytes) {
+void ClearWords(const GpuContext& ctx, void* memory, int64_t bytes) {
   constexpr int kThreads = 512;
   const int64_t count = bytes / sizeof(uint32_t);
   Launch(ctx, ClearKernel, {CeilDiv(count, kThreads), kThreads}, static_cast<uint32_t*>(memory),
          count);
+}
+
+void CopyFromHost(const GpuContext& ctx, void* destination, const void* source, int64_t bytes) {
+  const int64_t total = bytes / sizeof(uint32_t);
+  for (int64_t first = 0; first < total; first += HostWords::kMost) {
+    Launch(ctx, StoreArgumentKernel, {1, HostWords::kMost},
+           HostWords(static_cast<uint32_t*>(destination) + first,
+                     static_cast<const uint32_t*>(source) + first,
+                     Min<int64_t>(total - first, HostWords::kMost)));
+  }
 }
 
 }  // namespace pmo

@@ -85,8 +85,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (expert >= plan.experts) return;
     const QueueCounts queue = CountQueue(queues, plan.pairs.total(), expert, 0);
     if (stripe == 0 && Lane() == 0) plan.WriteExpert(expert, queue.count, queue.preceding);
-    const RowRange gap =
-        plan.GapAfter(plan.Place(expert, queue.count, queue.preceding), queue.count);
+    const RowRange gap = plan.GapAfter(expert, queue.count, queue.preceding);
     return ZeroRows<W>(scatter, int64_t{gap.begin} + stripe, gap.end, stripes.value());
   }
 #pragma unroll 1

@@ -1,6 +1,7 @@
 // Blocks count in shared memory while another kernel clears the output, then add their counts to
 // it.
 #include "kernels/funcs/expert_ids.h"
+#include "kernels/funcs/fill.h"
 #include "kernels/gpu/block.cuh"
 #include "kernels/gpu/launch.cuh"
 
@@ -12,12 +13,6 @@ using namespace gpu;
 constexpr int kThreads = 512;
 constexpr int kValues = 4;  // for each thread
 constexpr int kMaxSharedBins = 4096;
-
-template <typename Count>
-PMO_DEVICE void AddCount(Count* count, uint32_t amount) {
-  using Unsigned = std::conditional_t<sizeof(Count) == 8, unsigned long long, unsigned>;
-  atomicAdd(reinterpret_cast<Unsigned*>(count), amount);
-}
 
 template <typename T, typename Count>
 __global__ void SharedBinsKernel(const Histogram<T, Count> histogram) {

@@ -35,8 +35,7 @@ PMO_DEVICE LaneMask LanesWhere(bool holds) { return __ballot_sync(kAllLanes, hol
 PMO_DEVICE LaneMask LanesWithSame(int32_t value) { return __match_any_sync(kAllLanes, value); }
 PMO_DEVICE int CountLanes(LaneMask lanes) { return __popc(lanes); }
 PMO_DEVICE int FirstLane(LaneMask lanes) { return __ffs(lanes) - 1; }
-PMO_DEVICE uint32_t WarpMax(uint32_t value) { return __reduce_max_sync(kAllLanes, value); }
-PMO_DEVICE uint32_t WarpMin(uint32_t value) { return __reduce_min_sync(kAllLanes, value); }
+PMO_DEVICE int LeadingZeros(uint32_t bits) { return __clz(bits); }
 PMO_DEVICE int32_t WarpSum(int32_t value) { return __reduce_add_sync(kAllLanes, value); }
 PMO_DEVICE void SyncWarp() { __syncwarp(); }
 
@@ -57,6 +56,17 @@ PMO_DEVICE T Narrow(Acc<T> value) {
     return value;
   }
 }
+
+// Turns -0 into 0, and every NaN into one.
+PMO_DEVICE float Canonical(float value) { return __fadd_rn(value, 0.f); }
+// 1 / value, correctly rounded, for a value in [1, 2^125]. Division would branch to handle others.
+PMO_DEVICE float Reciprocal(float value) {
+  float estimate;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(value));
+  return fmaf(estimate, fmaf(-value, estimate, 1.f), estimate);
+}
+// Never fused into a later addition.
+PMO_DEVICE float Product(float a, float b) { return __fmul_rn(a, b); }
 
 // Two 16-bit values in one register.
 template <typename T>
@@ -87,14 +97,42 @@ PMO_DEVICE Word LoadOnce(const Word* source) {
   return __ldcs(source);
 }
 
+// Zeros unless `wanted`. A predicate, unlike a branch, keeps several such loads back to back.
+template <typename Word>
+PMO_DEVICE Word LoadIf(bool wanted, const Word* source) {
+  if constexpr (std::is_same_v<Word, uint4>) {
+    uint4 word{};
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+        : "+r"(word.x), "+r"(word.y), "+r"(word.z), "+r"(word.w)
+        : "l"(source), "r"(static_cast<int>(wanted)));
+    return word;
+  } else if constexpr (std::is_same_v<Word, int32_t>) {
+    int32_t word = 0;
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b32 %0, [%1]; }"
+                 : "+r"(word)
+                 : "l"(source), "r"(static_cast<int>(wanted)));
+    return word;
+  } else {
+    return wanted ? *source : Word{};
+  }
+}
+
+template <typename Count>
+PMO_DEVICE void AddCount(Count* count, uint32_t amount) {
+  using Unsigned = std::conditional_t<sizeof(Count) == 8, unsigned long long, unsigned>;
+  atomicAdd(reinterpret_cast<Unsigned*>(count), amount);
+}
+
 PMO_DEVICE uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Starts a copy from global to shared memory that needs no registers.
-template <typename Word>
+// Starts a copy from global to shared memory that needs no registers. kReused keeps the source in
+// L1, which spares L2 when every warp reads the same lines.
+template <bool kReused = false, typename Word>
 PMO_DEVICE void StartCopy(Word* shared, const Word* source) {
-  if constexpr (sizeof(Word) == 16) {
+  if constexpr (sizeof(Word) == 16 && !kReused) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(SharedAddress(shared)),
                  "l"(source)
                  : "memory");

@@ -67,7 +67,4 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters...), const LaunchSh
   Check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
-// Like FillZero for 32-bit words, but as a kernel, so that the next one can overlap it.
-void ClearWords(const GpuContext& ctx, void* memory, int64_t bytes);
-
 }  // namespace pmo::gpu

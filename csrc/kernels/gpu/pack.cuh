@@ -12,8 +12,8 @@ namespace pmo::gpu {
 inline constexpr int kVectorBytes = 16;
 
 template <int kBytes>
-using Word = std::tuple_element_t<kBytes == 16 ? 3 : kBytes / 4,
-                                  std::tuple<uint16_t, uint32_t, uint2, uint4>>;
+using Word = std::tuple_element_t<kBytes >= 8 ? 2 + kBytes / 8 : kBytes / 2,
+                                  std::tuple<uint8_t, uint16_t, uint32_t, uint2, uint4>>;
 
 template <typename T, int N>
 struct Array {

@@ -14,7 +14,8 @@ void VisitWord(const RowScatter& scatter, const Visitor& visit) {
                          reinterpret_cast<uintptr_t>(scatter.destination) | scatter.row_bytes;
   if (bits % 16 == 0) return visit(Word<16>{});
   if (bits % 4 == 0) return visit(Word<4>{});
-  visit(Word<2>{});
+  if (bits % 2 == 0) return visit(Word<2>{});
+  visit(Word<1>{});
 }
 
 // kWords words of a token's row, `stride` apart from word `first`, held in one thread's registers.
@@ -57,7 +58,7 @@ PMO_DEVICE void ZeroRows(const RowScatter& scatter, int64_t first, int32_t end, 
     W* destination = static_cast<W*>(scatter.destination) + row * row_words;
 #pragma unroll 1
     for (int64_t i = Lane(); i < row_words; i += kWarpSize) destination[i] = W{};
-    if (scatter.row_token && Lane() == 0) scatter.row_token[row] = scatter.pairs.tokens;
+    scatter.notes.WriteGap(Team{}, row, scatter.map.pairs.tokens);
   }
 }
 

@@ -6,10 +6,15 @@
 //
 // The table is small enough for every block to sum it alone, which saves a launch. Experts are
 // taken a window at a time, one per thread, so that shared memory does not limit their number.
+//
+// A wide mask is mostly zeros, and already has a column for each queue. There a chunk is whole
+// tokens, and each thread simply walks down its expert's column, once in each kernel.
 #include <cub/block/block_scan.cuh>
 
+#include "kernels/funcs/fill.h"
 #include "kernels/funcs/row_plan.h"
 #include "kernels/gpu/block.cuh"
+#include "kernels/gpu/host_words.cuh"
 #include "kernels/gpu/launch.cuh"
 
 namespace pmo {
@@ -27,7 +32,7 @@ constexpr int64_t kMaxTableSize = 1 << 20;
 
 struct Chunks {
   int32_t* table;
-  int64_t size;  // a multiple of kTile
+  int64_t size;  // in pairs: whole tiles, or whole tokens when walking columns
 };
 
 // One thread's pairs in a tile. Each warp takes a run of consecutive turns.
@@ -47,6 +52,16 @@ struct TilePairs {
     }
   }
 
+  // A skipped pair gets the place kNoRow, which no queue keeps.
+  PMO_DEVICE void SkipRepeats(const RowPlan& plan) {
+#pragma unroll
+    for (int i = 0; i < kPairsPerThread; ++i) {
+      if (queue[i] < 0 || !plan.IsSkippedRepeat(pair[i])) continue;
+      queue[i] = -1;
+      plan.rows[pair[i]] = kNoRow;
+    }
+  }
+
   // The queue's number within the window, or -1.
   PMO_DEVICE int32_t InWindow(int i, int64_t window) const {
     return queue[i] >= window && queue[i] < window + kWindow ? queue[i] - window : -1;
@@ -57,15 +72,53 @@ PMO_DEVICE int64_t ChunkEnd(const RowPlan& plan, const Chunks& chunks) {
   return Min<int64_t>((blockIdx.x + 1) * chunks.size, plan.pairs.total());
 }
 
-__global__ void __launch_bounds__(kThreads) RankKernel(const RowPlan plan, const Chunks chunks) {
+// Calls visit(pair, whether it is queued) for the chunk's pairs in this column of a mask.
+template <typename Visitor>
+PMO_DEVICE void WalkColumn(const RowPlan& plan, const Chunks& chunks, int32_t column,
+                           const Visitor& visit) {
+  constexpr int kInFlight = 16;
+  const int64_t end = ChunkEnd(plan, chunks), step = plan.experts;
+#pragma unroll 1
+  for (int64_t first = blockIdx.x * chunks.size + column; first < end; first += kInFlight * step) {
+    int32_t bits[kInFlight];
+    const auto load = [&](const auto* mask) {
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i)
+        bits[i] = mask[first + i * step < end ? first + i * step : first];
+    };
+    plan.bool_mask ? load(plan.bool_mask) : load(plan.int_mask);
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * step < end) visit(first + i * step, bits[i] == 1);
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kThreads)
+    CountColumnsKernel(const RowPlan plan, const Chunks chunks,
+                       const __grid_constant__ HostWords declared) {
+  LetNextKernelStart();
+  if (blockIdx.x == gridDim.x - 1) declared.Store();
+  WaitForPreviousKernel();
+  for (int64_t expert = threadIdx.x; expert < plan.experts; expert += kThreads) {
+    int32_t count = 0;
+    WalkColumn(plan, chunks, expert, [&](int32_t, bool queued) { count += queued; });
+    chunks.table[int64_t{blockIdx.x} * plan.experts + expert] = count;
+  }
+}
+
+__global__ void __launch_bounds__(kThreads) RankKernel(const RowPlan plan, const Chunks chunks,
+                                                       const __grid_constant__ HostWords declared) {
   __shared__ int32_t seen[kWarps][kWindow];
   LetNextKernelStart();
+  if (blockIdx.x == gridDim.x - 1) declared.Store();
   WaitForPreviousKernel();
   for (int64_t window = 0; window < plan.experts; window += kWindow) {
     const int width = Min<int64_t>(plan.experts - window, kWindow);
     int32_t count = 0;  // of this thread's expert
     for (int64_t turn = blockIdx.x * chunks.size; turn < ChunkEnd(plan, chunks); turn += kTile) {
-      const TilePairs tile(plan, turn);
+      TilePairs tile(plan, turn);
+      tile.SkipRepeats(plan);
       int32_t* warp_seen = seen[Warp()];
       SyncWarp();
 #pragma unroll 1
@@ -128,6 +181,7 @@ PMO_DEVICE void SumColumns(const int32_t* table, int32_t experts, int width, int
   atomicAdd(earlier + e, before);
 }
 
+template <bool kWalksColumns>
 __global__ void __launch_bounds__(kThreads, 2)
     PlaceKernel(const RowPlan plan, const Chunks chunks) {
   using Scan = cub::BlockScan<int32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
@@ -140,15 +194,16 @@ __global__ void __launch_bounds__(kThreads, 2)
   for (int64_t window = 0; window < plan.experts; window += kWindow) {
     const int width = Min<int64_t>(plan.experts - window, kWindow);
     // Loaded now so that the wait for it overlaps the sums.
-    TilePairs tile(plan, blockIdx.x * chunks.size);
+    TilePairs tile(plan, kWalksColumns ? plan.pairs.total() : blockIdx.x * chunks.size);
     totals[threadIdx.x] = earlier[threadIdx.x] = 0;
     __syncthreads();
     SumColumns(chunks.table + window, plan.experts, width, totals, earlier);
     __syncthreads();
 
     const int32_t count = totals[threadIdx.x];
+    const int32_t span = threadIdx.x < width ? plan.Span(window + threadIdx.x, count) : 0;
     int32_t preceding, in_window;
-    Scan(scan_storage).ExclusiveSum(count, preceding, in_window);
+    Scan(scan_storage).ExclusiveSum(span, preceding, in_window);
     preceding += in_earlier_windows;
     in_earlier_windows += in_window;
     if (threadIdx.x < width) {
@@ -157,7 +212,14 @@ __global__ void __launch_bounds__(kThreads, 2)
     }
     __syncthreads();
 
-    for (int64_t turn = blockIdx.x * chunks.size;;) {
+    if (kWalksColumns && threadIdx.x < width) {
+      const ExpertRows place = places[threadIdx.x];
+      int32_t queued_before = earlier[threadIdx.x];
+      WalkColumn(plan, chunks, window + threadIdx.x, [&](int32_t pair, bool queued) {
+        plan.rows[pair] = queued ? RowPlan::RowAt(place, queued_before++) : kNoRow;
+      });
+    }
+    for (int64_t turn = blockIdx.x * chunks.size; !kWalksColumns;) {
       int32_t rank[kPairsPerThread];
 #pragma unroll
       for (int i = 0; i < kPairsPerThread; ++i) {
@@ -167,7 +229,8 @@ __global__ void __launch_bounds__(kThreads, 2)
       for (int i = 0; i < kPairsPerThread; ++i) {
         const int32_t e = tile.InWindow(i, window);
         if (e >= 0) {
-          plan.WritePair(tile.pair[i], places[e], earlier[e] + rank[i]);
+          plan.WritePair(tile.pair[i], places[e],
+                         rank[i] == kNoRow ? kNoRow : earlier[e] + rank[i]);
         } else if (tile.pair[i] >= 0 && tile.queue[i] < 0 && window == 0) {
           plan.WritePair(tile.pair[i], {}, 0);
         }
@@ -182,14 +245,29 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 }  // namespace
 
-void PlanRows(const GpuContext& ctx, const RowPlan& plan) {
-  const int64_t tiles = Max<int64_t>(CeilDiv(plan.pairs.total(), kTile), 1);
+void PlanRows(const GpuContext& ctx, const RowPlan& given) {
+  RowPlan plan = given;
+  HostWords declared;  // a short list rides with the first kernel, which saves a launch
+  if (given.layout.declared) {
+    int32_t* on_device = ctx.Scratch<int32_t>(plan.experts);
+    plan.layout.declared = on_device;
+    if (plan.experts <= HostWords::kMost) {
+      declared = HostWords(on_device, given.layout.declared, plan.experts);
+    } else {
+      CopyFromHost(ctx, on_device, given.layout.declared, plan.experts * sizeof(int32_t));
+    }
+  }
+  const bool walks_columns = plan.HasMask() && plan.experts >= kWarpSize;
+  const int64_t unit = walks_columns ? plan.experts : kTile;
+  const int64_t units = Max<int64_t>(CeilDiv(plan.pairs.total(), unit), 1);
   const int64_t most_chunks = Min<int64_t>(CeilDiv(kMaxTableSize, plan.experts), kMaxChunks);
-  const int64_t tiles_per_chunk = CeilDiv(tiles, most_chunks);
-  const int64_t count = CeilDiv(tiles, tiles_per_chunk);
-  const Chunks chunks{ctx.Scratch<int32_t>(count * plan.experts), tiles_per_chunk * kTile};
-  Launch(ctx, RankKernel, {count, kThreads}, plan, chunks);
-  Launch(ctx, PlaceKernel, {count, kThreads}, plan, chunks);
+  const int64_t units_per_chunk = CeilDiv(units, most_chunks);
+  const int64_t count = CeilDiv(units, units_per_chunk);
+  const Chunks chunks{ctx.Scratch<int32_t>(count * plan.experts), units_per_chunk * unit};
+  Launch(ctx, walks_columns ? CountColumnsKernel : RankKernel, {count, kThreads}, plan, chunks,
+         declared);
+  Launch(ctx, walks_columns ? PlaceKernel<true> : PlaceKernel<false>, {count, kThreads}, plan,
+         chunks);
 }
 
 }  // namespace pmo

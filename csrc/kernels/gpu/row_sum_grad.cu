@@ -3,10 +3,10 @@
 // A row that exactly one live pair names, as all are after a dispatch, is written by that pair's
 // block while it also forms the weight's gradient. A small kernel first lists each row's claimants.
 // Extra blocks then write the other rows: zeros if unclaimed, and otherwise the sum over the
-// claimants in ascending order, so that no float is ever added atomically.
+// claimants in ascending order.
 #include "kernels/funcs/row_sum.h"
-#include "kernels/gpu/block.cuh"
-#include "kernels/gpu/launch.cuh"
+#include "kernels/gpu/claims.cuh"
+#include "kernels/gpu/live_slots.cuh"
 #include "kernels/gpu/pack.cuh"
 
 namespace pmo {
@@ -17,67 +17,22 @@ using namespace gpu;
 constexpr int kMaxThreads = 128;
 constexpr int kPacks = 2;
 constexpr int kRowsPerExtraBlock = 16;
-constexpr int kLongestWalk = 32;
 
-// A linked list in no fixed order. Links are pair numbers plus one, so that cleared memory is
-// empty.
-struct Claims {
-  int32_t count;
-  int32_t head;
-};
+template <typename Real>
+struct LivePairs {
+  RowTerms terms;
 
-struct ClaimLists {
-  Claims* of_row;
-  int32_t* next;  // by pair
-};
-
-template <typename T>
-PMO_DEVICE Acc<T> FactorOf(const RowTerms<T>& terms, int32_t pair) {
-  return terms.Factor(Widen(terms.weights[pair]));
-}
-
-template <typename T>
-PMO_DEVICE int32_t ClaimedRow(const RowTerms<T>& terms, int64_t pair) {
-  if (pair >= terms.pairs.total()) return kNoRow;
-  const auto [token, choice] = terms.pairs.by_k.Divide(pair);
-  const int32_t row = terms.Row(token, choice);
-  return FactorOf(terms, pair) != 0 ? row : kNoRow;
-}
-
-template <typename T>
-__global__ void ClaimKernel(const RowTerms<T> terms, const ClaimLists lists) {
-  LetNextKernelStart();
-  const int32_t row = ClaimedRow(terms, GlobalThread());
-  WaitForPreviousKernel();
-  if (row == kNoRow) return;
-  atomicAdd(&lists.of_row[row].count, 1);
-  lists.next[GlobalThread()] = atomicExch(&lists.of_row[row].head, GlobalThread() + 1);
-}
-
-// The row's lowest claimant above `after`, which must exist. Walking the list costs its length each
-// time, so for a long one the warp searches the pairs instead.
-template <typename T>
-PMO_DEVICE int32_t NextClaimant(const RowTerms<T>& terms, const ClaimLists& lists, int32_t row,
-                                Claims claims, int32_t after) {
-  if (claims.count <= kLongestWalk) {
-    int32_t lowest = INT32_MAX;
-    for (int32_t link = claims.head; link != 0; link = lists.next[link - 1]) {
-      if (link - 1 > after) lowest = Min(lowest, link - 1);
-    }
-    return lowest;
+  PMO_DEVICE int32_t Target(int64_t pair) const {
+    return pair < terms.map.pairs.total() ? terms.LiveRow<Real>(pair) : kNoRow;
   }
-  for (int64_t first = after + 1;; first += kWarpSize) {
-    const LaneMask found = LanesWhere(ClaimedRow(terms, first + Lane()) == row);
-    if (found) return first + FirstLane(found);
-  }
-}
+};
 
 template <typename T, int N>
 PMO_DEVICE void WriteOtherRows(const RowSumGrad<T>& grad, const ClaimLists& lists,
                                int64_t first_row) {
   using P = Pack<T, N>;
   WaitForPreviousKernel();
-  const bool has_row = Lane() < kRowsPerExtraBlock && first_row + Lane() < grad.terms.num_rows;
+  const bool has_row = Lane() < kRowsPerExtraBlock && first_row + Lane() < grad.terms.map.num_rows;
   const Claims mine = has_row ? lists.of_row[first_row + Lane()] : Claims{1, 0};
   const int64_t packs = grad.width / N;
   for (LaneMask todo = LanesWhere(mine.count != 1); todo; todo &= todo - 1) {
@@ -88,11 +43,11 @@ PMO_DEVICE void WriteOtherRows(const RowSumGrad<T>& grad, const ClaimLists& list
     for (int64_t column = threadIdx.x; column - Lane() < packs; column += blockDim.x) {
       typename P::Values total = {};
       for (int32_t done = 0, pair = -1; done < claims.count; ++done) {
-        pair = NextClaimant(grad.terms, lists, row, claims, pair);
+        pair = lists.Next(LivePairs<Acc<T>>{grad.terms}, row, claims, pair);
         if (column >= packs) continue;
         const auto values =
-            P::Load(grad.out_grad + pair / grad.terms.pairs.k * grad.width, column).Widen();
-        const Acc<T> factor = FactorOf(grad.terms, pair);
+            P::Load(grad.out_grad + pair / grad.terms.map.pairs.k * grad.width, column).Widen();
+        const Acc<T> factor = grad.terms.template FactorOfPair<Acc<T>>(pair, row);
 #pragma unroll
         for (int i = 0; i < N; ++i) total[i] += factor * values[i];
       }
@@ -106,11 +61,9 @@ PMO_DEVICE void WriteOtherRows(const RowSumGrad<T>& grad, const ClaimLists& list
 enum WeightOutput { kNone, kDot, kTerms };
 
 template <typename T, int N, int kOutput>
-PMO_DEVICE void WritePair(const RowSumGrad<T>& grad, const ClaimLists& lists, int32_t pair) {
+PMO_DEVICE void WritePair(const RowSumGrad<T>& grad, const ClaimLists& lists, int32_t token,
+                          int32_t row, int32_t weight_index, Acc<T> factor) {
   using P = Pack<T, N>;
-  const auto [token, choice] = grad.terms.pairs.by_k.Divide(pair);
-  const Acc<T> factor = FactorOf(grad.terms, pair);
-  const int32_t row = grad.terms.Row(token, choice);
   const int64_t packs = grad.width / N;
   Acc<T> dot = 0;
   bool owns_row = false;
@@ -127,7 +80,8 @@ PMO_DEVICE void WritePair(const RowSumGrad<T>& grad, const ClaimLists& lists, in
     }
     if (start == threadIdx.x) {
       WaitForPreviousKernel();
-      owns_row = row != kNoRow && factor != 0 && lists.of_row[row].count == 1;
+      owns_row =
+          row != kNoRow && (factor != 0 || !grad.terms.zero_drops) && lists.of_row[row].count == 1;
     }
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
@@ -146,55 +100,85 @@ PMO_DEVICE void WritePair(const RowSumGrad<T>& grad, const ClaimLists& lists, in
       } else if constexpr (kOutput == kTerms) {
         P::Of([&](int i) {
           return g[i] * x[i];
-        }).Store(grad.weight_terms + pair * grad.width, column);
+        }).Store(grad.weight_terms + weight_index * grad.width, column);
       }
     }
   }
   if constexpr (kOutput == kDot) {
     __shared__ Acc<T> slots[kWarpSize];
     dot = BlockSum(dot, slots);
-    if (threadIdx.x == 0) grad.weights_grad[pair] = Narrow<T>(dot);
+    if (threadIdx.x == 0) grad.weights_grad.Store(weight_index, dot);
   }
 }
 
-// One block for each pair. The extra blocks sit in the middle of the grid: at its start they could
-// only wait for the lists, and at its end they would leave the GPU half idle.
-template <typename T, int N, int kOutput>
+// The block takes every `shares`-th of the token's live slots.
+template <typename T, int N>
+PMO_DEVICE void WriteLivePairs(const RowSumGrad<T>& grad, const ClaimLists& lists, int32_t token,
+                               int32_t share, int32_t shares) {
+  __shared__ int2 found[kMaxThreads / kWarpSize][kWarpSize];
+#pragma unroll 1
+  for (int64_t number = share, total = number + 1; number < total; number += shares) {
+    LiveSlot mine;
+    total = FindLiveSlots(grad.terms.map, token, number, found[Warp()], &mine);
+    const int32_t row = FromLane(mine.row, 0);
+    if (row == kNoRow) continue;
+    const int32_t index = grad.terms.WeightIndex(token, FromLane(mine.slot, 0), row);
+    WritePair<T, N, kDot>(grad, lists, token, row, index,
+                          grad.terms.template Factor<Acc<T>>(index));
+    __syncthreads();
+  }
+}
+
+// Each token has `shares` blocks: with zero_drops, one for each pair. The extra blocks sit in the
+// middle of the grid: at its start they could only wait for the lists, and at its end they would
+// leave the GPU half idle.
+template <typename T, int N, int kOutput, bool kZeroDrops>
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    SumRowsGradKernel(const RowSumGrad<T> grad, const ClaimLists lists, uint32_t extra_blocks) {
-  const uint32_t leading = grad.terms.pairs.total() / 2;
+    SumRowsGradKernel(const RowSumGrad<T> grad, const ClaimLists lists, const Divisor shares,
+                      uint32_t extra_blocks) {
+  const uint32_t leading = (gridDim.x - extra_blocks) / 2;
   if (blockIdx.x >= leading && blockIdx.x - leading < extra_blocks) {
     return WriteOtherRows<T, N>(grad, lists, int64_t{blockIdx.x - leading} * kRowsPerExtraBlock);
   }
-  WritePair<T, N, kOutput>(grad, lists,
-                           blockIdx.x < leading ? blockIdx.x : blockIdx.x - extra_blocks);
+  const int32_t task = blockIdx.x < leading ? blockIdx.x : blockIdx.x - extra_blocks;
+  const auto [token, share] = shares.Divide(task);
+  if constexpr (kZeroDrops) {
+    const RowMap& map = grad.terms.map;
+    const int32_t entry = map.Entry(token, share);
+    const Acc<T> factor = grad.terms.template Factor<Acc<T>>(task);
+    WritePair<T, N, kOutput>(grad, lists, token,
+                             map.InRange(entry) ? map.interleave(entry) : kNoRow, task, factor);
+  } else {
+    WriteLivePairs<T, N>(grad, lists, token, share, shares.value());
+  }
 }
 
-template <int N, int kOutput, typename T>
+template <int N, int kOutput, bool kZeroDrops = true, typename T>
 void LaunchGrad(const GpuContext& ctx, const RowSumGrad<T>& grad, const ClaimLists& lists) {
-  const int64_t extra_blocks = CeilDiv(grad.terms.num_rows, kRowsPerExtraBlock);
+  const RowMap& map = grad.terms.map;
+  const int64_t extra_blocks = CeilDiv(map.num_rows, kRowsPerExtraBlock);
+  const int64_t rows_per_token = CeilDiv(map.num_rows, Max(map.pairs.tokens, 1));
+  const int64_t shares = kZeroDrops ? map.pairs.k : Min<int64_t>(rows_per_token, map.pairs.k);
   // Several passes over a row measure faster than one pass of more threads.
   constexpr int kPasses = 3;
   const int threads = ThreadsFor(CeilDiv(grad.width / N, kPacks * kPasses), kMaxThreads);
-  Launch(ctx, SumRowsGradKernel<T, N, kOutput>, {grad.terms.pairs.total() + extra_blocks, threads},
-         grad, lists, static_cast<uint32_t>(extra_blocks));
+  Launch(ctx, SumRowsGradKernel<T, N, kOutput, kZeroDrops>,
+         {map.pairs.tokens * shares + extra_blocks, threads}, grad, lists, Divisor(shares),
+         static_cast<uint32_t>(extra_blocks));
 }
 
 }  // namespace
 
 template <typename T>
 void SumRowsGrad(const GpuContext& ctx, const RowSumGrad<T>& grad) {
-  constexpr int kClaimThreads = 256;
-  const RowTerms<T>& terms = grad.terms;
-  const ClaimLists lists{ctx.Scratch<Claims>(terms.num_rows),
-                         ctx.Scratch<int32_t>(terms.pairs.total())};
-  if (terms.num_rows > 0) {
-    ClearWords(ctx, lists.of_row, terms.num_rows * sizeof(Claims));
-    Launch(ctx, ClaimKernel<T>, {CeilDiv(terms.pairs.total(), kClaimThreads), kClaimThreads}, terms,
-           lists);
-  }
+  const RowTerms& terms = grad.terms;
+  const ClaimLists lists =
+      ListClaims(ctx, LivePairs<Acc<T>>{terms}, terms.map.pairs.total(), terms.map.num_rows);
   const auto launch = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
+    if constexpr (!std::is_same_v<T, double>) {  // only the gate dispatch ops take float64
+      if (!terms.zero_drops) return LaunchGrad<N, kDot, false>(ctx, grad, lists);
+    }
     if (grad.weights_grad) return LaunchGrad<N, kDot>(ctx, grad, lists);
     if (grad.weight_terms) return LaunchGrad<N, kTerms>(ctx, grad, lists);
     LaunchGrad<N, kNone>(ctx, grad, lists);

@@ -1,25 +1,29 @@
 # Generated from ops.yaml by tools/generate.py. Do not edit.
-"""Mixture-of-Experts operators, with the signatures of `paddle.incubate.nn.functional`."""
+# ruff: noqa: I001
+"""Mixture-of-Experts operators, with Paddle's signatures where Paddle has the operator."""
 
-from ._ops import (
-    build_src_rank_and_local_expert_id,
-    cal_aux_loss,
-    cal_aux_loss_grad,
-    expand_modality_expert_id,
-    fused_rms_norm_ext,
-    fused_rms_norm_ext_grad,
-    int_bincount,
-    moe_combine,
-    moe_combine_grad,
-    moe_combine_no_weight,
-    moe_combine_no_weight_grad,
-    moe_gate_dispatch,
-    moe_gate_dispatch_grad,
-    moe_gate_dispatch_partial_nosoftmaxtopk,
-    moe_gate_dispatch_partial_nosoftmaxtopk_grad,
-    moe_gate_dispatch_permute,
-    moe_gate_dispatch_permute_grad,
-)
+from ._ops import build_src_rank_and_local_expert_id
+from ._ops import cal_aux_loss
+from ._ops import cal_aux_loss_grad
+from ._ops import expand_modality_expert_id
+from ._ops import fused_rms_norm_ext
+from ._ops import fused_rms_norm_ext_grad
+from ._ops import int_bincount
+from ._ops import moe_combine
+from ._ops import moe_combine_grad
+from ._ops import moe_combine_no_weight
+from ._ops import moe_combine_no_weight_grad
+from ._ops import moe_gate_dispatch
+from ._ops import moe_gate_dispatch_grad
+from ._ops import moe_gate_dispatch_partial_nosoftmaxtopk
+from ._ops import moe_gate_dispatch_partial_nosoftmaxtopk_grad
+from ._ops import moe_gate_dispatch_permute
+from ._ops import moe_gate_dispatch_permute_grad
+from ._ops import moe_route
+from ._ops import moe_update_bias
+from ._permute import moe_permute
+from ._permute import moe_unpermute
+from ._router import moe_sequence_aux_loss
 
 __all__ = [
     "build_src_rank_and_local_expert_id",
@@ -39,4 +43,9 @@ __all__ = [
     "moe_gate_dispatch_partial_nosoftmaxtopk_grad",
     "moe_gate_dispatch_permute",
     "moe_gate_dispatch_permute_grad",
+    "moe_permute",
+    "moe_route",
+    "moe_sequence_aux_loss",
+    "moe_unpermute",
+    "moe_update_bias",
 ]

@@ -1,4 +1,6 @@
 # Generated from ops.yaml by tools/generate.py. Do not edit.
+# ruff: noqa: E501, F401, RUF100
+# fmt: off
 
 from __future__ import annotations
 
@@ -676,3 +678,188 @@ def int_bincount(
     call.dtype("dtype", dtype, optional=True)
     outputs = call.run("pmo_int_bincount", differentiable=[])
     return outputs[0]
+
+
+@traceable
+def moe_route(
+    logits: Tensor,
+    k: int,
+    *,
+    bias: Tensor | None = None,
+    score_function: str = "softmax",
+    normalize: bool = True,
+    norm_min: float = 1.1920929e-7,
+    scaling_factor: float = 1.0,
+    num_groups: int = 1,
+    group_topk: int | None = None,
+    group_score_k: int = 2,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Choose each token's k experts from its logits, weight them, and count each expert's tokens.
+
+        s       = score_function(logits), in float32
+        c       = s + bias
+        ids     = the k largest c within the group_topk best groups, best first
+        weights = scaling_factor * s[ids] / (max(sum of s[ids], norm_min) if normalize else 1)
+
+    Ties go to the lower expert or group, and NaN ranks highest. A softmax with no bias and no groups
+    ranks by the logits, which gives the same order and is exact where s underflows. The gradient
+    reaches `logits` through the weights, with the choice held fixed.
+
+        ERNIE 4.5    moe_route(logits, k, bias=correction_bias, norm_min=1e-12)
+        DeepSeek-V3  moe_route(logits, 8, bias=bias, score_function="sigmoid", num_groups=8,
+                               group_topk=4, scaling_factor=2.5)
+
+    Args:
+        logits: [..., E]. Dtypes: float32, float16, bfloat16.
+        bias: [E] float32, or None. It steers the choice, is not in the weights and gets no
+            gradient.
+        k: Choices per token, from 1 to E.
+        score_function: 'softmax', 'sigmoid', or 'sqrtsoftplus', which is sqrt(log(1 + exp(z))).
+        normalize: Whether to divide the weights by their sum.
+        norm_min: The floor of that sum. The default is 2^-23.
+        scaling_factor: Multiplies the weights.
+        num_groups: The number of equal groups of adjacent experts. It must divide E.
+        group_topk: How many groups a token may choose from. Needed if there are several.
+        group_score_k: A group's score is the sum of its largest group_score_k values of c, or of
+            all if it has fewer.
+
+    Returns:
+        expert_ids: [..., k] int32.
+        weights: [..., k] float32.
+        counts: [E] int64, the tokens that chose each expert.
+    """
+    call = OpCall("moe_route")
+    call.tensor("logits", logits)
+    call.tensor("bias", bias, optional=True)
+    call.integer("k", k)
+    call.text("score_function", score_function)
+    call.boolean("normalize", normalize)
+    call.real("norm_min", norm_min)
+    call.real("scaling_factor", scaling_factor)
+    call.integer("num_groups", num_groups)
+    call.integer("group_topk", group_topk, optional=True)
+    call.integer("group_score_k", group_score_k)
+    outputs = call.run("pmo_moe_route", differentiable=[1])
+    return outputs[0], outputs[1], outputs[2]
+
+
+@traceable
+def moe_sequence_aux_loss(
+    logits: Tensor,
+    k: int,
+    score_function: str,
+    coeff: float,
+    caller: str = "moe_sequence_aux_loss",
+) -> tuple[Tensor, Tensor]:
+    call = OpCall(caller)
+    call.tensor("logits", logits)
+    call.integer("k", k)
+    call.text("score_function", score_function)
+    call.real("coeff", coeff)
+    call.text("caller", caller)
+    outputs = call.run("pmo_moe_sequence_aux_loss", differentiable=[0])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_update_bias(
+    bias: Tensor,
+    load: Tensor,
+    rate: float = 0.001,
+) -> Tensor:
+    """Step a router's bias towards balance, with no auxiliary loss.
+
+    Call it once for each optimizer step, store the result with `bias.set_value`, and start the next
+    load from zero.
+
+    Args:
+        bias: [E]. Dtypes: float32.
+        load: [E] int32, int64, float32 or float64: the counts of moe_route, summed over the step's
+            micro-batches and all data-parallel ranks.
+        rate: The size of the step.
+
+    Returns:
+        new_bias: bias + rate * sign(mean(load) - load).
+    """
+    call = OpCall("moe_update_bias")
+    call.tensor("bias", bias)
+    call.tensor("load", load)
+    call.real("rate", rate)
+    outputs = call.run("pmo_moe_update_bias", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def moe_permute(
+    hidden_states: Tensor,
+    scale: Tensor | None,
+    expert_routemap_topk: Tensor,
+    expert_prob_topk: Tensor,
+    num_experts: int,
+    tokens_per_expert: Sequence[int],
+    padding_alignment: int,
+    do_gather: bool,
+    using_ue8m0_scale: bool,
+    return_expert_indices: bool,
+    override_buffer_size: int,
+    caller: str = "moe_permute",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    call = OpCall(caller)
+    call.tensor("hidden_states", hidden_states)
+    call.tensor("scale", scale, optional=True)
+    call.tensor("expert_routemap_topk", expert_routemap_topk)
+    call.tensor("expert_prob_topk", expert_prob_topk)
+    call.integer("num_experts", num_experts)
+    call.integers("tokens_per_expert", tokens_per_expert)
+    call.integer("padding_alignment", padding_alignment)
+    call.boolean("do_gather", do_gather)
+    call.boolean("using_ue8m0_scale", using_ue8m0_scale)
+    call.boolean("return_expert_indices", return_expert_indices)
+    call.integer("override_buffer_size", override_buffer_size)
+    call.text("caller", caller)
+    outputs = call.run("pmo_moe_permute", differentiable=[0, 2])
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+@traceable
+def moe_unpermute(
+    hidden_states_unzipped: Tensor,
+    zipped_expertwise_rowmap: Tensor,
+    expert_routemap_topk: Tensor,
+    token_prob_unzipped: Tensor,
+    total_zipped_tokens: int,
+    num_experts: int,
+    caller: str = "moe_unpermute",
+) -> tuple[Tensor, Tensor]:
+    call = OpCall(caller)
+    call.tensor("hidden_states_unzipped", hidden_states_unzipped)
+    call.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)
+    call.tensor("expert_routemap_topk", expert_routemap_topk)
+    call.tensor("token_prob_unzipped", token_prob_unzipped)
+    call.integer("total_zipped_tokens", total_zipped_tokens)
+    call.integer("num_experts", num_experts)
+    call.text("caller", caller)
+    outputs = call.run("pmo_moe_unpermute", differentiable=[0, 1])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_unpermute_weighted(
+    hidden_states_unzipped: Tensor,
+    zipped_expertwise_rowmap: Tensor,
+    expert_routemap_topk: Tensor,
+    token_prob_unzipped: Tensor,
+    total_zipped_tokens: int,
+    num_experts: int,
+    caller: str = "moe_unpermute_weighted",
+) -> tuple[Tensor, Tensor]:
+    call = OpCall(caller)
+    call.tensor("hidden_states_unzipped", hidden_states_unzipped)
+    call.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)
+    call.tensor("expert_routemap_topk", expert_routemap_topk)
+    call.tensor("token_prob_unzipped", token_prob_unzipped)
+    call.integer("total_zipped_tokens", total_zipped_tokens)
+    call.integer("num_experts", num_experts)
+    call.text("caller", caller)
+    outputs = call.run("pmo_moe_unpermute_weighted", differentiable=[0, 1])
+    return outputs[0], outputs[1]

@@ -1,0 +1,128 @@
+// The dispatcher's ways to collapse rows into tokens, and the gradients of both directions.
+#pragma once
+
+#include "kernels/funcs/row_scatter.h"
+#include "kernels/funcs/row_sum.h"
+#include "kernels/funcs/value_checks.h"
+
+namespace pmo {
+
+// The gradient of a scatter. Absent and float8 gradients count as zeros.
+template <typename T, typename Context>
+void SumCopies(const Context& ctx, const RowMap& map, const Tensor& rows, Tensor* out) {
+  if constexpr (sizeof(T) > 1) {
+    if (rows.present) {
+      return SumRows(ctx, RowSum<T>{{map}, rows.data<T>(), out->dim(1), out->data<T>()});
+    }
+  }
+  FillZero(ctx, out);
+}
+
+// The gradients of a weighted sum. An absent one counts as zeros.
+template <typename T, typename Context>
+void WeightedSumGrad(const Context& ctx, const RowTerms& terms, const Tensor& rows,
+                     const Tensor& out_grad, Tensor* rows_grad, Tensor* weights_grad) {
+  FillZero(ctx, weights_grad);
+  if (!out_grad.present || !terms.weights) return FillZero(ctx, rows_grad);
+  SumRowsGrad(ctx, RowSumGrad<T>{terms, rows.data<T>(), out_grad.data<T>(), rows.dim(1),
+                                 rows_grad->data<T>(), NumbersOf(*weights_grad)});
+}
+
+inline MappedPairs RoutedPairs(const Tensor& rowmap, const Tensor& route, int64_t rows) {
+  return {RowMap::ByToken(rowmap, rows), Route::Of(route, rowmap.dim(1))};
+}
+
+template <typename Context>
+MappedPairs CheckedRoutedPairs(const Tensor& rowmap, const Tensor& route, int64_t rows,
+                               bool distinct) {
+  const MappedPairs pairs = RoutedPairs(rowmap, route, rows);
+  if constexpr (Context::kOnHost) {
+    CheckRoute(route.name, pairs.route);
+    CheckMap(rowmap.name, pairs.map, distinct);
+  }
+  return pairs;
+}
+
+inline RowTerms WeightedByRow(const RowMap& map, const Tensor& row_probs) {
+  return {map, NumbersOf(row_probs), /*weights_by_row=*/true};
+}
+
+template <typename T, typename Context>
+void MoePermuteBackwardKernel(const Context& ctx, const Tensor& route, const Tensor& rowmap,
+                              const Tensor& rows_grad, const Tensor& row_probs_grad, Tensor* x_grad,
+                              Tensor* probs_grad) {
+  SumCopies<T>(ctx, RowMap::ByToken(rowmap, rows_grad.dim(0)), rows_grad, x_grad);
+  if (!row_probs_grad.present) return FillZero(ctx, probs_grad);
+  const MappedPairs pairs = RoutedPairs(rowmap, route, row_probs_grad.dim(0));
+  ForEach(ctx, pairs.total(), PullValues{pairs, NumbersOf(*probs_grad), NumbersOf(row_probs_grad)},
+          Start::kAtOnce);
+}
+
+template <typename T, typename Context>
+void Unpermute(const Context& ctx, const Tensor& rows, const Tensor& rowmap, const Tensor& route,
+               const Tensor& row_probs, bool weighted, Tensor* tokens, Tensor* probs) {
+  const MappedPairs pairs =
+      CheckedRoutedPairs<Context>(rowmap, route, rows.dim(0), /*distinct=*/false);
+  const RowTerms terms = weighted ? WeightedByRow(pairs.map, row_probs) : RowTerms{pairs.map};
+  SumRows(ctx, RowSum<T>{terms, rows.data<T>(), rows.dim(1), tokens->data<T>()});
+  ForEach(ctx, pairs.total(), PullValues{pairs, NumbersOf(*probs), NumbersOf(row_probs)},
+          Start::kAtOnce);
+}
+
+template <typename T, typename Context>
+void MoeUnpermuteKernel(const Context& ctx, const Tensor& rows, const Tensor& rowmap,
+                        const Tensor& route, const Tensor& row_probs, Tensor* tokens,
+                        Tensor* probs) {
+  Unpermute<T>(ctx, rows, rowmap, route, row_probs, /*weighted=*/false, tokens, probs);
+}
+
+template <typename T, typename Context>
+void MoeUnpermuteWeightedKernel(const Context& ctx, const Tensor& rows, const Tensor& rowmap,
+                                const Tensor& route, const Tensor& row_probs, Tensor* tokens,
+                                Tensor* probs) {
+  Unpermute<T>(ctx, rows, rowmap, route, row_probs, /*weighted=*/true, tokens, probs);
+}
+
+template <typename T, typename Context>
+void TokensWeightedZipKernel(const Context& ctx, const Tensor& rows, const Tensor& row_probs,
+                             const Tensor& rowmap, Tensor* tokens) {
+  const RowMap map = RowMap::ByToken(rowmap, rows.dim(0));
+  if constexpr (Context::kOnHost) CheckMap(rowmap.name, map, /*distinct=*/false);
+  SumRows(ctx,
+          RowSum<T>{WeightedByRow(map, row_probs), rows.data<T>(), rows.dim(1), tokens->data<T>()});
+}
+
+template <typename Context>
+void AddProbsGrad(const Context& ctx, const MappedPairs& pairs, const Tensor& probs_grad,
+                  Tensor* row_probs_grad) {
+  if (!probs_grad.present) return;
+  ForEach(ctx, pairs.total(),
+          PushValues{pairs, NumbersOf(probs_grad), NumbersOf(*row_probs_grad), /*adds=*/true});
+}
+
+template <typename T, typename Context>
+void MoeUnpermuteBackwardKernel(const Context& ctx, const Tensor& rowmap, const Tensor& route,
+                                const Tensor& tokens_grad, const Tensor& probs_grad,
+                                Tensor* rows_grad, Tensor* row_probs_grad) {
+  const MappedPairs pairs =
+      CheckedRoutedPairs<Context>(rowmap, route, rows_grad->dim(0), /*distinct=*/true);
+  FillZero(ctx, row_probs_grad);
+  AddProbsGrad(ctx, pairs, probs_grad, row_probs_grad);
+  if (!tokens_grad.present) return FillZero(ctx, rows_grad);
+  ScatterRows(ctx, ScatterByMap(ctx, pairs.map, tokens_grad, rows_grad));
+}
+
+template <typename T, typename Context>
+void MoeUnpermuteWeightedBackwardKernel(const Context& ctx, const Tensor& rows,
+                                        const Tensor& rowmap, const Tensor& route,
+                                        const Tensor& row_probs, const Tensor& tokens_grad,
+                                        const Tensor& probs_grad, Tensor* rows_grad,
+                                        Tensor* row_probs_grad) {
+  const MappedPairs pairs =
+      CheckedRoutedPairs<Context>(rowmap, route, rows.dim(0), /*distinct=*/true);
+  WeightedSumGrad<T>(ctx, WeightedByRow(pairs.map, row_probs), rows, tokens_grad, rows_grad,
+                     row_probs_grad);
+  AddProbsGrad(ctx, pairs, probs_grad, row_probs_grad);
+}
+
+}  // namespace pmo

@@ -1,0 +1,45 @@
+"""What a namespace exports, and how the hand-written part of it is found."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+_GENERATED = ("__init__", "_ops")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    module: str
+    signature: str
+    doc: str
+    arguments: dict[str, str]
+    results: dict[str, str]
+
+
+def _section(text: str) -> dict[str, str]:
+    """Reads `name: description` entries, whose further lines are indented more deeply."""
+    entries = re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", text, re.MULTILINE)
+    return {name: " ".join(description.split()) for name, description in entries}
+
+
+def _definition(node: ast.FunctionDef | ast.ClassDef, module: str, lines: list[str]) -> Definition:
+    rest, _, results = (ast.get_docstring(node) or "").partition("\n\nReturns:")
+    doc, _, arguments = rest.partition("\n\nArgs:")
+    header = "\n".join(lines[node.lineno - 1 : node.body[0].lineno - 1])
+    signature = header.removeprefix("def ").removesuffix(":")
+    return Definition(node.name, module, signature, doc, _section(arguments), _section(results))
+
+
+def hand_written(folder: Path) -> list[Definition]:
+    """Every function and class with a public name in the folder's hand-written modules."""
+    definitions = []
+    for path in sorted(path for path in folder.glob("*.py") if path.stem not in _GENERATED):
+        source = path.read_text(encoding="utf-8")
+        for node in ast.parse(source).body:
+            if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and not node.name.startswith("_"):
+                definitions.append(_definition(node, path.stem, source.splitlines()))
+    return definitions
