@@ -18,7 +18,8 @@ def _row_sum(values: Array) -> Array:
 
 def _scores(logits: Array, function: str) -> Array:
     if function == "sigmoid":
-        return np.reciprocal(1 + np.exp(-logits))
+        sigmoid: Array = 1 / (1 + np.exp(-logits))
+        return sigmoid
     if function == "sqrtsoftplus":
         return np.sqrt(np.where(logits > 20, logits, np.log1p(np.exp(logits))))
     powers = np.exp(logits - logits.max(-1, keepdims=True))

@@ -5,6 +5,7 @@ from paddle.jit.sot.utils.exceptions import InnerError
 from paddle.static import InputSpec
 
 from paddle_moe_ops import _numpy_bridge as bridge
+from paddle_moe_ops._dtypes import FLOAT8
 from paddle_moe_ops._reference.gradients import trainable
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.op_test import (
@@ -18,14 +19,21 @@ from tests.op_test import (
 )
 
 DEVICE = paddle.get_device()
+NO_GRAPH_INPUT = "float8_e5m2"  # Paddle refuses it
 
 
 def dynamic_spec(array, other):
     """The dimensions in which the two differ are dynamic."""
     if isinstance(array, list):
-        return [dynamic_spec(piece, other[0][:0]) for piece in array]
+        return [InputSpec([None, *piece.shape[1:]], piece.dtype.name) for piece in array]
     shape = [a if a == b else None for a, b in zip(array.shape, other.shape)]
     return InputSpec(shape, array.dtype.name)
+
+
+def trains(case):
+    """Paddle cannot build the backward graph of an op that has a float8 output."""
+    op = REGISTRY[case.op]
+    return op.backward and case.inputs[op.data_type].dtype.name not in FLOAT8
 
 
 def static_version(first, other):
@@ -42,7 +50,7 @@ def static_version(first, other):
 
     def run(case):
         tensors = {name: bridge.to_paddle(case.inputs[name], DEVICE) for name in given}
-        for name in trainable(case.inputs, given):
+        for name in trainable(case.inputs, given) if trains(case) else []:
             tensors[name].stop_gradient = False
         return tensors, bridge.by_name(case.op, static(list(tensors.values())))
 
@@ -57,7 +65,8 @@ def check_like_eager(*cases):
         tensors, outputs = run(case)
         eager = bridge.run(case.op, case.arguments, DEVICE)
         assert_same_bits({name: bridge.to_numpy(t) for name, t in outputs.items()}, eager)
-        if REGISTRY[case.op].backward and (grads := case.output_grads(eager)):
+        if trains(case):
+            grads = case.output_grads(eager)
             paddle.autograd.backward(
                 [outputs[n] for n in grads], [bridge.to_paddle(g, DEVICE) for g in grads.values()]
             )
@@ -78,7 +87,8 @@ def cases_of(op, dtype=None, token_counts=(5, 9), **changes):
 
 
 @pytest.mark.parametrize(
-    ("op", "dtype"), [(op, dtype) for op in FORWARD_OPS for dtype in REGISTRY[op].dtypes]
+    ("op", "dtype"),
+    [(op, dtype) for op in FORWARD_OPS for dtype in REGISTRY[op].dtypes if dtype != NO_GRAPH_INPUT],
 )
 def test_dynamic_token_count(op, dtype):
     check_like_eager(*cases_of(op, dtype))
@@ -107,8 +117,6 @@ def test_raw_gradients(op):
         ("moe_permute", {"tokens_per_expert": [], "override_buffer_size": 50}),
         ("moe_permute", {"do_gather": False, "return_expert_indices": False}),
         ("moe_route", {"bias": None}),
-        ("te_permute_by_mask", {"probs": None}),
-        ("te_sort_chunks", {"probs": None}),
         ("fused_topk_to_multihot", {"expert_probability_topk": None}),
     ],
 )

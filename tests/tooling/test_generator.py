@@ -77,6 +77,32 @@ def test_a_new_entry_reaches_every_layer(tmp_path):
     assert "## scale_rows\n" in files["docs/api.md"]
 
 
+IN_PLACE = {
+    "op": "add_pieces",
+    "namespace": "compat.te",
+    "args": "(Tensor[] pieces, Tensor x, str mode = 'sum')",
+    "output": "Tensor[](totals)",
+    "inplace": "(pieces -> totals)",
+    "infer_meta": {"func": "AddPiecesInferMeta"},
+    "kernel": {"func": "add_pieces", "data_type": "x", "dtypes": ["float8_e4m3fn"]},
+    "wrapped": True,
+}
+
+
+def test_a_wrapped_in_place_entry_with_a_list(tmp_path):
+    files = generate.generated_files(load_registry(write(tmp_path, [IN_PLACE])))
+    function = ast.parse(files["paddle_moe_ops/compat/te/_ops.py"]).body[-1]
+    assert ast.unparse(function.args) == (
+        "pieces: Sequence[Tensor], x: Tensor, mode: str='sum', caller: str='add_pieces'"
+    )
+    assert ast.unparse(function.returns) == "list[Tensor]"
+    in_place = '.SetInplaceMap({{"pieces@VECTOR", "totals@VECTOR"}})'
+    assert in_place in files["csrc/paddle/registrations.cc"]
+    assert "int64_t pieces_size" in files["csrc/c_api/entry_points.cc"]
+    for public in ("paddle_moe_ops/compat/te/__init__.py", "docs/api-te.md"):
+        assert "add_pieces" not in files[public] and "moe_permute_with_probs" in files[public]
+
+
 @pytest.mark.parametrize(
     ("entry", "field", "value", "problem"),
     [
@@ -100,6 +126,11 @@ def test_a_new_entry_reaches_every_layer(tmp_path):
         (FORWARD, "kernel.data_type", "factors", "is not one of x"),
         (FORWARD, "kernel.param", ["y"], "'y' is not one of"),
         (FORWARD, "backward", "nothing", "there is no backward_op nothing"),
+        (FORWARD, "namespace", "compat.other", "'compat.other' is not one of"),
+        (FORWARD, "inplace", "(x -> out)", "must be '(input -> last output)'"),
+        (FORWARD, "output", "Tensor[](out)", "only an output that is updated in place"),
+        (FORWARD, "wrapped", "yes please", "must be a bool"),
+        (FORWARD, "args", "(Tensor x, str mode = 3)", "cannot be the default"),
         (FORWARD, "doc", None, "is missing"),
         (FORWARD, "describe.gain", None, "is missing"),
         (

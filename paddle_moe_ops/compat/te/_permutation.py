@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import OpCall, is_float8
+from paddle_moe_ops._op_call import OpCall, is_float8, is_tensor
 
 from . import _ops
 
@@ -55,11 +55,19 @@ def _is_index_map(caller: str, map_type: str) -> bool:
     return map_type == "index"
 
 
+def _lacks_probs_for_a_graph(data: Tensor, probs: Tensor | None) -> bool:
+    """A static graph cannot run an op's gradient if an input that would get one is None."""
+    in_graph = not paddle.in_dynamic_mode() and is_tensor(data)
+    return probs is None and in_graph and not data.stop_gradient
+
+
 def _permute_by_mask(
     caller: str, inp: Any, probs: Tensor | None, mask: Tensor, num_out_tokens: int
 ) -> tuple[Any, Tensor, Tensor]:
     data, scales = _unpack(caller, "inp", inp)
     num_out_tokens = OpCall(caller).int64("num_out_tokens", num_out_tokens)
+    if _lacks_probs_for_a_graph(data, probs) and is_tensor(mask):
+        probs = mask.astype("float32")
     outputs = _ops.te_permute_by_mask(data, mask, probs, scales, [], 1, num_out_tokens, caller)
     return _repack(inp, outputs[0], outputs[3]), outputs[1], outputs[2]
 
@@ -233,6 +241,8 @@ def _sort_chunks(
     data, scales = _unpack(caller, "inp", inp)
     if scales is not None:
         OpCall(caller).refuse("inp.scale_inv", "have shape [] or [1]", scales, ValueError)
+    if _lacks_probs_for_a_graph(data, probs) and data.ndim == 2:
+        probs = paddle.zeros(paddle.shape(data)[:1], "float32")
     rows, row_probs, _ = _ops.te_sort_chunks(data, split_sizes, sorted_index, probs, caller)
     return _repack(inp, rows, None), row_probs
 
