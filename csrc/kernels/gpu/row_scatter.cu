@@ -1,8 +1,8 @@
 // destination[rows[s, j]] = source[s], and zeros in the gaps.
 //
 // Work is split by token, so each source row is read once however many copies it has, and the
-// first blocks read theirs while the plan is still being made. A few more blocks zero the gaps; no
-// row is written twice.
+// first blocks read theirs while the plan is still being made. A grid's leading blocks zero the
+// gaps instead; no row is written twice.
 #include "kernels/gpu/launch.cuh"
 #include "kernels/gpu/row_copy.cuh"
 
@@ -13,8 +13,9 @@ using namespace gpu;
 
 // Warp w of n takes every gap row whose number is w modulo n, which shares out even one huge gap.
 template <typename W>
-PMO_DEVICE void ZeroGaps(const RowScatter& scatter, uint32_t warp, uint32_t warps) {
+PMO_DEVICE void ZeroGaps(const RowScatter& scatter, int zero_blocks) {
   WaitForPreviousKernel();
+  const uint32_t warps = zero_blocks * WarpsPerBlock(), warp = GlobalWarp();
   for (int64_t base = 0; base < scatter.num_gaps; base += kWarpSize) {
     const RowRange gap =
         base + Lane() < scatter.num_gaps ? scatter.gaps[base + Lane()] : RowRange{};
@@ -54,9 +55,8 @@ PMO_DEVICE void WriteNotes(const RowScatter& scatter, int32_t token, int32_t pie
 template <typename W, int kWords>
 __global__ void ScatterKernel(const RowScatter scatter, int zero_blocks, const Divisor pieces) {
   LetNextKernelStart();
-  const int zero_warps = zero_blocks * WarpsPerBlock();
-  if (blockIdx.x < zero_blocks) return ZeroGaps<W>(scatter, GlobalWarp(), zero_warps);
-  const auto [token, piece] = pieces.Divide(GlobalWarp() - zero_warps);
+  if (blockIdx.x < zero_blocks) return ZeroGaps<W>(scatter, zero_blocks);
+  const auto [token, piece] = pieces.Divide(GlobalWarp() - zero_blocks * WarpsPerBlock());
   if (token >= scatter.map.pairs.tokens) return;
   if (IsSkipped(scatter, token)) return WriteNotes(scatter, token, piece);
   const RowPiece<W, kWords> data(scatter, token, int64_t{piece} * kWords * kWarpSize + Lane(),
@@ -71,16 +71,14 @@ __global__ void ScatterKernel(const RowScatter scatter, int zero_blocks, const D
   }
 }
 
-// Each block is one warp, and carries a piece through shared memory with bulk copies. Blocks past
-// the `tasks` zero the gaps.
-__global__ void BulkScatterKernel(const RowScatter scatter, const Divisor pieces, int piece_bytes,
-                                  int32_t first_task, int32_t tasks) {
+// Each block is one warp, and carries a piece through shared memory with bulk copies.
+__global__ void BulkScatterKernel(const RowScatter scatter, int zero_blocks, const Divisor pieces,
+                                  int piece_bytes, int32_t first_task) {
   extern __shared__ __align__(128) char staged[];
   __shared__ uint64_t arrival;
   LetNextKernelStart();
-  if (blockIdx.x >= tasks)
-    return ZeroGaps<Word<16>>(scatter, blockIdx.x - tasks, gridDim.x - tasks);
-  const auto [token, piece] = pieces.Divide(first_task + blockIdx.x);
+  if (blockIdx.x < zero_blocks) return ZeroGaps<Word<16>>(scatter, zero_blocks);
+  const auto [token, piece] = pieces.Divide(first_task + blockIdx.x - zero_blocks);
   if (first_task > 0) WaitForPreviousKernel();
   if (IsSkipped(scatter, token)) return WriteNotes(scatter, token, piece);
   const int64_t offset = int64_t{piece} * piece_bytes;
@@ -129,9 +127,10 @@ void LaunchInWaves(const GpuContext& ctx, const RowScatter& scatter) {
       leaves_room ? Max(piece_bytes, share - kReservedPerBlock - kAlignment) : piece_bytes;
   for (int32_t first = 0; first < tasks; first += per_sm * sms) {
     const int32_t in_wave = Min(per_sm * sms, tasks - first);
-    const int zero_blocks = first == 0 && HasRowsToZero(scatter) ? sms : 0;
-    Launch(ctx, BulkScatterKernel, {in_wave + zero_blocks, kWarpSize, shared_bytes}, scatter,
-           pieces, piece_bytes, first, in_wave);
+    // Only the last wave has places to spare.
+    const int zero_blocks = first + in_wave == tasks && HasRowsToZero(scatter) ? sms : 0;
+    Launch(ctx, BulkScatterKernel, {zero_blocks + in_wave, kWarpSize, shared_bytes}, scatter,
+           zero_blocks, pieces, piece_bytes, first);
   }
 }
 
