@@ -12,6 +12,13 @@ def test_the_readme_example_runs():
     assert variables["experts"].grad.any() and variables["gate"].weight.grad.any()
 
 
+def test_the_permute_example_runs():
+    page = (ROOT / "docs/permute.md").read_text(encoding="utf-8")
+    variables = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), variables)
+    assert (variables["y"] - variables["x"]).abs().max() < 1e-5
+
+
 def test_the_performance_tables_are_the_recorded_results():
     page = (ROOT / "docs/performance.md").read_text(encoding="utf-8")
     assert "| `combine` | dsv3 |" in page
