@@ -1191,3 +1191,317 @@
     param : [slopes, loss_grad]
     data_type : probs
   no_need_buffer : probs
+
+# ------------------------------------------------------------------------------------ quantisation
+
+# An output that was not asked for is empty.
+- op : fp8_quant_blockwise
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor x, float epsilon, bool input_transpose, bool output_scale_transpose, bool return_transpose_only, bool using_pow2_scale, bool using_ue8m0_scale, str quant_method, str output_type)
+  output : Tensor(codes), Tensor(scales), Tensor(codes_t), Tensor(scales_t)
+  infer_meta :
+    func : Fp8QuantBlockwiseInferMeta
+    param : [x, epsilon, input_transpose, output_scale_transpose, return_transpose_only, using_ue8m0_scale, quant_method, output_type]
+  kernel :
+    func : fp8_quant_blockwise
+    param : [x, epsilon, output_scale_transpose, using_pow2_scale, using_ue8m0_scale, quant_method]
+    data_type : x
+    dtypes : [bfloat16, float16]
+
+- op : fused_act_dequant
+  needs_float8 : true
+  name_argument : false
+  args : (Tensor x, Tensor x_scale)
+  output : Tensor(out)
+  infer_meta : &dequant_meta
+    func : DequantInferMeta
+  kernel : &dequant_kernel
+    func : dequant
+    data_type : x
+    dtypes : [float8_e4m3fn]
+  doc : Multiply codes by the scales of their 1x128 blocks. No activation is applied.
+  describe :
+    x : "[M, N] codes."
+    x_scale : "[M or more, ceil(N / 128)] float32, or packed as [M or more, ceil(N / 512)] int32."
+    out : "[M, N] bfloat16, the float32 product rounded once."
+
+- op : fused_weighted_swiglu_act_quant
+  needs_float8 : true
+  args : (Tensor x, Tensor prob = None, bool using_pow2_scaling = false)
+  output : Tensor(codes), Tensor(scales)
+  infer_meta : &weighted_swiglu_quant_meta
+    func : WeightedSwigluQuantInferMeta
+    param : [x, prob]
+  kernel : &weighted_swiglu_quant_kernel
+    func : weighted_swiglu_quant
+    data_type : x
+    dtypes : [bfloat16]
+  doc : &weighted_swiglu_quant_doc |
+    Quantise `silu(g) * u * prob` in 1x128 blocks, with no rounding on the way.
+
+    A row of zeros gives codes of 0 and scales of 1.
+  describe : &weighted_swiglu_quant_names
+    x : &gate_and_up "[..., 2I], flattened to R rows. The first half of a row is g, and the second is u."
+    prob : "[R] or [R, 1] float32, or None."
+    using_pow2_scaling : &pow2 Whether the scales are rounded up to powers of two.
+    codes : "[R, I] float8_e4m3fn."
+    scales : "[R, ceil(I / 128)] float32."
+
+- op : fused_swiglu_weighted_bwd
+  args : (Tensor o1, Tensor do2_s, Tensor unzipped_probs)
+  output : Tensor(do1), Tensor(probs_grad), Tensor(o2_s)
+  infer_meta :
+    func : SwigluWeightedBwdInferMeta
+  kernel : &swiglu_bwd_kernel
+    func : swiglu_bwd
+    data_type : o1
+    dtypes : [bfloat16, float16, float32]
+  doc : Compute the gradients of `silu(g) * u * prob`, and that value again, in one pass.
+  describe :
+    o1 : *gate_and_up
+    do2_s : "[..., I] in o1's dtype, the gradient of the weighted value."
+    unzipped_probs : "[..., 1] or [R] float32."
+    do1 : The gradient of o1.
+    probs_grad : "[..., 1] float32."
+    o2_s : "[..., I], the weighted value."
+
+- op : fused_stack_transpose_quant
+  needs_float8 : true
+  name_argument : false
+  args : (Tensor[] x, bool transpose = true)
+  output : Tensor(codes), Tensor(scales)
+  infer_meta :
+    func : StackTransposeQuantInferMeta
+  kernel :
+    func : stack_transpose_quant
+    data_type : x
+    dtypes : [bfloat16]
+  doc : Stack weights and quantise them in 128x128 tiles. The scales are not rounded to powers of two.
+  describe :
+    x : &weight_list n tensors of [M, K], where M and K are multiples of 128.
+    transpose : Whether to transpose each one first.
+    codes : "[n * K, M] float8_e4m3fn if transposed, else [n * M, K]."
+    scales : &tile_scales float32, one for each tile of the codes.
+
+- op : transpose_split_quant
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor x, Tensor input_scales, Tensor[] outs, Tensor[] scales, bool pow_2_scales, bool wlch)
+  output : Tensor[](filled_outs), Tensor[](filled_scales)
+  inplace : (outs -> filled_outs), (scales -> filled_scales)
+  infer_meta :
+    func : SplitQuantInferMeta
+    param : [x, input_scales, outs, scales, wlch]
+  kernel :
+    func : split_quant
+    data_type : x
+    dtypes : [bfloat16, float8_e4m3fn]
+  optional : input_scales
+
+- op : moe_gate_dispatch_and_quant
+  needs_float8 : true
+  name_argument : false
+  args : (Tensor x, Tensor gate_logits, Tensor corr_bias, int64_t k, int64_t capacity, bool use_pad, bool use_pow2_scale)
+  output : Tensor(out_fp8), Tensor(scale), Tensor(combine_weights), Tensor(scatter_index), Tensor(expert_offset), Tensor(expert_id)
+  infer_meta :
+    func : GateDispatchQuantInferMeta
+    param : [x, gate_logits, corr_bias, k, capacity, use_pad]
+  kernel :
+    func : gate_dispatch_quant
+    param : [x, gate_logits, corr_bias, capacity, use_pad, use_pow2_scale]
+    data_type : x
+    dtypes : [bfloat16]
+  optional : corr_bias
+  doc : |
+    `moe_gate_dispatch`, with each token quantised once in 1x128 blocks on its way.
+
+    There is no autograd. In a `PyLayer`, pass a bfloat16 gradient to `moe_gate_dispatch_grad`.
+  describe :
+    x : "[S, H] token rows, where H is a multiple of 128."
+    gate_logits : *gate_logits
+    corr_bias : *corr_bias
+    k : *k
+    capacity : *capacity
+    use_pad : As in moe_gate_dispatch.
+    use_pow2_scale : *pow2
+    out_fp8 : float8_e4m3fn, in the shape of moe_gate_dispatch's y. Unused rows are 0.
+    scale : "[rows, H / 128] float32. Those of unused rows are 1."
+    combine_weights : *weights_out
+    scatter_index : "[k, S] int32, each pair's row; 0 if dropped."
+    expert_offset : *offset_out
+    expert_id : *id_out
+
+# ------------------------------------------------------------------------------------------ SwiGLU
+
+- op : swiglu
+  wrapped : true
+  args : (Tensor x)
+  output : Tensor(out)
+  infer_meta :
+    func : SwigluInferMeta
+  kernel :
+    func : swiglu
+    data_type : x
+    dtypes : *narrow_floats
+  backward : swiglu_backward
+
+- backward_op : swiglu_backward
+  args : (Tensor x, Tensor out_grad)
+  output : Tensor(x_grad)
+  infer_meta :
+    func : SwigluBackwardInferMeta
+  kernel :
+    func : swiglu_backward
+    data_type : x
+
+- op : weighted_swiglu
+  wrapped : true
+  args : (Tensor x, Tensor prob)
+  output : Tensor(out)
+  infer_meta :
+    func : WeightedSwigluInferMeta
+  kernel :
+    func : weighted_swiglu
+    data_type : x
+    dtypes : *narrow_floats
+  backward : weighted_swiglu_backward
+
+- backward_op : weighted_swiglu_backward
+  args : (Tensor x, Tensor prob, Tensor out_grad)
+  output : Tensor(x_grad), Tensor(prob_grad)
+  infer_meta :
+    func : WeightedSwigluBackwardInferMeta
+  kernel :
+    func : weighted_swiglu_backward
+    data_type : x
+
+# ----------------------------------------------------------------------------------- FusedQuantOps
+
+- op : fused_act_quant
+  namespace : &quant compat.FusedQuantOps
+  needs_float8 : true
+  args : (Tensor x, bool transpose_output, bool padding_last_dim_to_8x, bool using_pow2_scaling)
+  output : Tensor(codes), Tensor(scales)
+  infer_meta :
+    func : ActQuantInferMeta
+    param : [x, transpose_output, padding_last_dim_to_8x]
+  kernel :
+    func : act_quant
+    param : [x, transpose_output, using_pow2_scaling]
+    data_type : x
+    dtypes : [bfloat16]
+  doc : Quantise x, or its transpose, in 1x128 blocks. No activation is applied.
+  describe :
+    x : "[..., N], flattened to [M, N]."
+    transpose_output : &transpose_output Whether to transpose the values first, so that blocks run down their columns.
+    padding_last_dim_to_8x : &pad_to_8 Whether to widen the codes with zeros to a multiple of 8.
+    using_pow2_scaling : *pow2
+    codes : "[M, N] float8_e4m3fn, or [N, M] if transposed."
+    scales : &row_major_scales "[rows, ceil(columns / 128)] float32, for the codes' rows and columns."
+
+- op : fused_act_dequant_transpose_act_quant
+  namespace : *quant
+  needs_float8 : true
+  args : (Tensor x, Tensor xscale, bool padding_last_dim_to_8x, bool using_pow2_scaling)
+  output : Tensor(codes), Tensor(scales)
+  infer_meta :
+    func : RequantTransposedInferMeta
+    param : [x, xscale, padding_last_dim_to_8x]
+  kernel :
+    func : requant_transposed
+    param : [x, xscale, using_pow2_scaling]
+    data_type : x
+    dtypes : [float8_e4m3fn]
+  doc : Dequantise to float32, transpose, and quantise again in 1x128 blocks.
+  describe :
+    x : "[..., N] codes, flattened to [M, N]."
+    xscale : "[M or more, ceil(N / 128)] float32."
+    padding_last_dim_to_8x : *pad_to_8
+    using_pow2_scaling : *pow2
+    codes : "[N, M] float8_e4m3fn."
+    scales : "[N, ceil(M / 128)] float32."
+
+- op : act_dequant
+  namespace : *quant
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor x, Tensor xscale)
+  output : Tensor(out)
+  infer_meta : *dequant_meta
+  kernel : *dequant_kernel
+
+- op : fused_spaq
+  namespace : *quant
+  needs_float8 : true
+  args : (Tensor x, Tensor prob, bool using_pow2_scaling)
+  output : Tensor(codes), Tensor(scales)
+  infer_meta : *weighted_swiglu_quant_meta
+  kernel : *weighted_swiglu_quant_kernel
+  optional : prob
+  doc : *weighted_swiglu_quant_doc
+  describe : *weighted_swiglu_quant_names
+
+- op : fused_swiglu_act_quant
+  namespace : *quant
+  needs_float8 : true
+  args : (Tensor x, Tensor y, bool transpose_output, bool to_e4m3, bool using_pow2_scaling, bool padding_last_dim_to_8x = false)
+  output : Tensor(codes), Tensor(scales)
+  infer_meta :
+    func : SwigluQuantInferMeta
+    param : [x, y, transpose_output, to_e4m3, padding_last_dim_to_8x]
+  kernel :
+    func : swiglu_quant
+    param : [x, y, transpose_output, using_pow2_scaling]
+    data_type : x
+    dtypes : [bfloat16]
+  optional : y
+  doc : "`fused_act_quant` of `silu(g) * u`, with no rounding on the way. The last two flags are in the other order."
+  describe :
+    x : g as [..., I] if y is given, else g and u side by side as [..., 2I]. It is flattened to R rows.
+    y : u in x's shape and dtype, or None.
+    transpose_output : *transpose_output
+    to_e4m3 : Whether the codes are float8_e4m3fn, and not float8_e5m2.
+    using_pow2_scaling : *pow2
+    padding_last_dim_to_8x : *pad_to_8
+    codes : "[R, I], or [I, R] if transposed."
+    scales : *row_major_scales
+
+- op : swiglu_probs_bwd
+  namespace : *quant
+  wrapped : true
+  args : (Tensor o1, Tensor do2_s, Tensor unzipped_probs)
+  output : Tensor(do1), Tensor(probs_grad), Tensor(o2_s)
+  infer_meta :
+    func : SwigluProbsBwdInferMeta
+  kernel : *swiglu_bwd_kernel
+
+- op : swiglu_probs_bwd_in_place
+  namespace : *quant
+  wrapped : true
+  args : (Tensor o1, Tensor do2_s, Tensor unzipped_probs)
+  output : Tensor(probs_grad), Tensor(do1), Tensor(o2_s)
+  inplace : (o1 -> do1), (do2_s -> o2_s)
+  infer_meta :
+    func : SwigluBwdInPlaceInferMeta
+  kernel :
+    func : swiglu_bwd_in_place
+    data_type : o1
+    dtypes : [bfloat16, float16, float32]
+
+- op : fused_stack_quant
+  namespace : *quant
+  needs_float8 : true
+  args : (Tensor[] x)
+  output : Tensor(codes), Tensor(scales)
+  infer_meta :
+    func : StackQuantInferMeta
+  kernel :
+    func : stack_quant
+    data_type : x
+    dtypes : [bfloat16]
+  doc : Stack weights and quantise them in 128x128 tiles. The scales are not rounded to powers of two.
+  describe :
+    x : *weight_list
+    codes : "[n * M, K] float8_e4m3fn."
+    scales : *tile_scales

@@ -33,7 +33,7 @@ def _gather(x: Tensor, tokens: Tensor) -> Tensor:
     return x[tokens]
 
 
-def _scatter(x: Tensor, rows: Tensor) -> Tensor:
+def scatter_rows(x: Tensor, rows: Tensor) -> Tensor:
     y = x.new_empty(rows.numel(), x.shape[1])
     return y.index_put_((rows,), x[:, None])
 
@@ -46,7 +46,7 @@ def permute_peers(x: Tensor, model: Model) -> dict[str, Callable[[Tensor], tuple
     """Each goes from the ids to y and each token's rows."""
     k, experts = model.k, torch.arange(model.experts, device="cuda")
     row_map = torch.full((model.tokens, 2 * k + 1), k, dtype=torch.int32, device="cuda")
-    gather, scatter, mask = map(compiled, (_gather, _scatter, _mask))
+    gather, scatter, mask = map(compiled, (_gather, scatter_rows, _mask))
 
     def after_sonic(
         permute: Callable[[Tensor, Tensor], Tensor], ids: Tensor
@@ -86,6 +86,15 @@ def _dispatch_peers(x: Tensor, scores: Tensor, model: Model) -> dict[str, Work]:
     }
 
 
+def require_routed(scores: Tensor, ids: Tensor, rows: Tensor) -> None:
+    """The ids are the best, and the [k, tokens] rows go by expert and then by token."""
+    # Compared by score, since SonicMoE overwrites each score's last bits with its index.
+    chosen = scores.gather(1, ids.long()).sort(descending=True).values
+    torch.testing.assert_close(chosen, scores.topk(len(rows)).values, rtol=1e-4, atol=0)
+    wanted = ids.flatten().argsort(stable=True).argsort().view(ids.shape).sort().values
+    require(torch.equal(rows.T.sort().values, wanted), "the rows do not match the ids")
+
+
 def _unpadded(library: Library, model: Model) -> Workload:
     x, scores = randn(model.tokens, model.hidden), gate_probs(model)
     inputs = {"x": x, "gate_logits": scores, "corr_bias": None}
@@ -94,13 +103,8 @@ def _unpadded(library: Library, model: Model) -> Workload:
     ours = calling(library, "moe_gate_dispatch", results, **inputs, **attributes)
 
     def check(y: Tensor, ids: Tensor, rows: Tensor) -> None:
-        # Compared by score, since SonicMoE overwrites each score's last bits with its index.
-        chosen = scores.gather(1, ids.long()).sort(descending=True).values
-        torch.testing.assert_close(chosen, scores.topk(model.k).values, rtol=1e-4, atol=0)
-        order = ids.flatten().argsort(stable=True)
-        require(torch.equal(y, x[order // model.k]), "y is not x grouped by expert")
-        wanted = order.argsort().view(ids.shape).sort().values
-        require(torch.equal(rows.T.sort().values, wanted), "the rows do not match y")
+        require_routed(scores, ids, rows)
+        require(all(torch.equal(y[choice], x) for choice in rows), "y is not x grouped by expert")
 
     min_bytes = size_of(x, scores) + model.k * size_of(x)
     return Workload(ours, check, min_bytes, _dispatch_peers(x, scores, model))

@@ -13,6 +13,7 @@ import torch
 
 from benchmarks import dispatch_workloads as dispatch
 from benchmarks import permute_workloads as permutes
+from benchmarks import quant_workloads as quant
 from benchmarks import results_file, timing
 from benchmarks import router_workloads as routers
 from benchmarks import sum_workloads as sums
@@ -44,6 +45,17 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], floa
     routers.router_softmax: (_BOTH, 1.05),
     routers.router_softmax_counts: (_BOTH, 1.05),
     routers.router_grouped: (("dsv3",), 5.0),
+    quant.fp8_quant: (("7168",), 1.0),
+    quant.fp8_quant_transposed: (("7168",), 0.88),
+    quant.fp8_quant_both: (("7168",), 0.88),
+    quant.fp8_dequant: (("7168",), 0.92),
+    quant.fp8_split_quant: (("7168",), 0.85),
+    quant.fp8_split_requant: (("7168",), 0.85),
+    quant.fp8_stack_quant: (("7168",), 0.88),
+    quant.swiglu_quant: (("4096",), 1.0),
+    quant.swiglu: (("4096",), 0.92),
+    quant.swiglu_grad: (("4096",), 0.92),
+    quant.gate_dispatch_quant: (("dsv3",), 1.35),
 }
 
 

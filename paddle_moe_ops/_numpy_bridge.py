@@ -11,12 +11,16 @@ import paddle
 
 from paddle_moe_ops._dtypes import FLOAT8
 from paddle_moe_ops._op_table import OPS
-from paddle_moe_ops._reference.arrays import Array
+from paddle_moe_ops._reference.arrays import Array, joined
 from paddle_moe_ops._reference.gradients import trainable
 
 
 def has_dtype(name: str) -> bool:
     return hasattr(paddle, name)
+
+
+def can_run(op: str) -> bool:
+    return not OPS[op].needs_float8 or has_dtype(FLOAT8[0])
 
 
 def to_paddle(value: Any, device: str) -> Any:
@@ -37,7 +41,7 @@ def to_paddle(value: Any, device: str) -> Any:
 def to_numpy(tensor: paddle.Tensor | list[paddle.Tensor]) -> Array:
     """A list of pieces becomes one array."""
     if isinstance(tensor, list):
-        return np.concatenate([to_numpy(piece) for piece in tensor])
+        return joined([to_numpy(piece) for piece in tensor])
     array: Array = tensor.numpy()
     name = str(tensor.dtype).removeprefix("paddle.")
     return array.view(name) if name in ("bfloat16", *FLOAT8) else array

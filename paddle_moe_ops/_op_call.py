@@ -97,6 +97,13 @@ class OpCall:
             received = reprlib.repr(value)
         raise error(f"{self._op}: {name} must {rule}, but received {received}")
 
+    def require_float8(self) -> None:
+        if not _FLOAT8_DTYPES:
+            raise RuntimeError(
+                f"{self._op}: needs the float8 dtypes of Paddle 3.0 or later, "
+                f"but this is Paddle {paddle.__version__}"
+            )
+
     def int64(self, name: str, value: Any) -> int:
         integer = value if type(value) is int else _as_integer(value)
         if integer is None:
@@ -116,14 +123,27 @@ class OpCall:
             self._check_tensor(name, value, "be a Tensor or None" if optional else "be a Tensor")
         self._arguments.append(value)
 
-    def tensors(self, name: str, values: Any) -> None:
+    def tensors(self, name: str, values: Any, updated: bool = False) -> None:
         if not isinstance(values, (list, tuple)):
             self.refuse(name, "be a list of Tensors", values)
         if not values:
             self.refuse(name, "hold at least one tensor", values, ValueError)
         for value in values:
             self._check_tensor(f"each element of {name}", value, "be a Tensor")
+        if updated and not self._eager:
+            values = [self._kept_apart(f"each element of {name}", value) for value in values]
         self._arguments.append(list(values))
+
+    def _kept_apart(self, name: str, value: Any) -> Any:
+        """A static graph merges tensors that are made alike, unless it sees an op update them.
+
+        It does not look into an op's lists, so each item gets an update that changes nothing.
+        """
+        if -1 not in value.shape:
+            return paddle._C_ops.reshape_(value, value.shape)
+        if is_float8(value):  # whose shape Paddle cannot read
+            self.refuse(name, "have a fixed shape in a static graph", value.shape, ValueError)
+        return paddle._C_ops.reshape_(value, paddle.shape(value))
 
     def text(self, name: str, value: Any) -> None:
         if not isinstance(value, str):

@@ -13,6 +13,7 @@ class OpInfo(NamedTuple):
     outputs: list[str]
     differentiable: list[str]  # outputs that pass gradient
     gradients: list[str]  # inputs that get one
+    needs_float8: bool
 
 
 OPS = {
@@ -23,6 +24,7 @@ OPS = {
         outputs=["y", "combine_weights", "scatter_index", "expert_offset", "expert_id"],
         differentiable=["y", "combine_weights"],
         gradients=["x", "gate_logits"],
+        needs_float8=False,
     ),
     "moe_gate_dispatch_grad": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -31,6 +33,7 @@ OPS = {
         outputs=["x_grad", "gate_logits_grad"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "moe_gate_dispatch_permute": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -39,6 +42,7 @@ OPS = {
         outputs=["y", "combine_weights", "scatter_index", "expert_offset", "expert_id"],
         differentiable=["y", "combine_weights"],
         gradients=["x", "gate_logits"],
+        needs_float8=False,
     ),
     "moe_gate_dispatch_permute_grad": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -47,6 +51,7 @@ OPS = {
         outputs=["x_grad", "gate_logits_grad"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "moe_gate_dispatch_partial_nosoftmaxtopk": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -55,6 +60,7 @@ OPS = {
         outputs=["y", "combine_weights_out", "scatter_index", "scatter_index_rev", "expert_offset", "expert_nums_local"],
         differentiable=["y", "combine_weights_out"],
         gradients=["x", "combine_weights"],
+        needs_float8=False,
     ),
     "moe_gate_dispatch_partial_nosoftmaxtopk_grad": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -63,6 +69,7 @@ OPS = {
         outputs=["x_grad", "combine_weights_grad"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "moe_combine": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -71,6 +78,7 @@ OPS = {
         outputs=["y"],
         differentiable=["y"],
         gradients=["x", "combine_weights"],
+        needs_float8=False,
     ),
     "moe_combine_grad": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -79,6 +87,7 @@ OPS = {
         outputs=["x_grad", "weight_terms"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "moe_combine_no_weight": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -87,6 +96,7 @@ OPS = {
         outputs=["y"],
         differentiable=["y"],
         gradients=["x"],
+        needs_float8=False,
     ),
     "moe_combine_no_weight_grad": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -95,6 +105,7 @@ OPS = {
         outputs=["x_grad"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "cal_aux_loss": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -103,6 +114,7 @@ OPS = {
         outputs=["l_aux_loss", "seqlen_float", "ce"],
         differentiable=["l_aux_loss"],
         gradients=["gate_prob"],
+        needs_float8=False,
     ),
     "cal_aux_loss_grad": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -111,6 +123,7 @@ OPS = {
         outputs=["gate_prob_grad"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "fused_rms_norm_ext": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -119,6 +132,7 @@ OPS = {
         outputs=["y", "invvar"],
         differentiable=["y"],
         gradients=["x", "scale"],
+        needs_float8=False,
     ),
     "fused_rms_norm_ext_grad": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -127,6 +141,7 @@ OPS = {
         outputs=["x_grad", "scale_grad"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "expand_modality_expert_id": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -135,6 +150,7 @@ OPS = {
         outputs=["expert_id_out"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "build_src_rank_and_local_expert_id": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -143,6 +159,7 @@ OPS = {
         outputs=["src_rank", "local_expert_id"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "int_bincount": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -151,6 +168,7 @@ OPS = {
         outputs=["out"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "moe_route": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -159,6 +177,7 @@ OPS = {
         outputs=["expert_ids", "weights", "counts"],
         differentiable=["weights"],
         gradients=["logits"],
+        needs_float8=False,
     ),
     "moe_sequence_aux_loss": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional._ops",
@@ -167,6 +186,7 @@ OPS = {
         outputs=["loss", "counts"],
         differentiable=["loss"],
         gradients=["logits"],
+        needs_float8=False,
     ),
     "moe_update_bias": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
@@ -175,6 +195,7 @@ OPS = {
         outputs=["new_bias"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "moe_permute": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional._ops",
@@ -183,6 +204,7 @@ OPS = {
         outputs=["rows", "rowmap", "row_probs", "row_scales", "row_experts"],
         differentiable=["rows", "row_probs"],
         gradients=["hidden_states", "expert_prob_topk"],
+        needs_float8=False,
     ),
     "moe_unpermute": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional._ops",
@@ -191,6 +213,7 @@ OPS = {
         outputs=["tokens", "probs"],
         differentiable=["tokens", "probs"],
         gradients=["hidden_states_unzipped", "token_prob_unzipped"],
+        needs_float8=False,
     ),
     "moe_unpermute_weighted": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional._ops",
@@ -199,6 +222,7 @@ OPS = {
         outputs=["tokens", "probs"],
         differentiable=["tokens", "probs"],
         gradients=["hidden_states_unzipped", "token_prob_unzipped"],
+        needs_float8=False,
     ),
     "tokens_unzip_stable": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -207,6 +231,7 @@ OPS = {
         outputs=["rows", "rowmap", "row_probs", "row_scales"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "tokens_unzip": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -215,6 +240,7 @@ OPS = {
         outputs=["rows", "rowmap", "row_probs", "row_experts"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "tokens_guided_unzip": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -223,6 +249,7 @@ OPS = {
         outputs=["rows"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "probs_topk_guided_unzip": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -231,6 +258,7 @@ OPS = {
         outputs=["row_probs"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "tokens_unzip_gather": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -239,6 +267,7 @@ OPS = {
         outputs=["rows", "row_scales", "row_tokens"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "regroup_tokens": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -247,6 +276,7 @@ OPS = {
         outputs=["x_grouped", "dout_grouped"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "tokens_zip": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -255,6 +285,7 @@ OPS = {
         outputs=["tokens", "probs"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "tokens_weighted_zip": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -263,6 +294,7 @@ OPS = {
         outputs=["tokens"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "tokens_zip_unique_add": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils._ops",
@@ -271,6 +303,7 @@ OPS = {
         outputs=["totals"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "tokens_zip_prob": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -279,6 +312,7 @@ OPS = {
         outputs=["probs"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "tokens_zip_prob_seq_subbatch": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils._ops",
@@ -287,6 +321,7 @@ OPS = {
         outputs=["probs"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "tokens_unzip_slice": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils._ops",
@@ -295,6 +330,7 @@ OPS = {
         outputs=["row_tokens"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "merge_subbatch_cast": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -303,6 +339,7 @@ OPS = {
         outputs=["out"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "fused_topk_to_multihot": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils._ops",
@@ -311,6 +348,7 @@ OPS = {
         outputs=["hot", "hot_probs"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "fused_multihot_prob_backto_topk": OpInfo(
         module="paddle_moe_ops.compat.TokenDispatcherUtils",
@@ -319,6 +357,7 @@ OPS = {
         outputs=["probs"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "te_permute_by_index": OpInfo(
         module="paddle_moe_ops.compat.te._ops",
@@ -327,6 +366,7 @@ OPS = {
         outputs=["rows", "row_id_map"],
         differentiable=["rows"],
         gradients=["inp"],
+        needs_float8=False,
     ),
     "te_permute_by_mask": OpInfo(
         module="paddle_moe_ops.compat.te._ops",
@@ -335,6 +375,7 @@ OPS = {
         outputs=["rows", "row_probs", "row_id_map", "row_scales", "pad_offsets", "padded_counts"],
         differentiable=["rows", "row_probs"],
         gradients=["inp", "probs"],
+        needs_float8=False,
     ),
     "te_permute_by_map": OpInfo(
         module="paddle_moe_ops.compat.te._ops",
@@ -343,6 +384,7 @@ OPS = {
         outputs=["rows", "row_scales"],
         differentiable=[],
         gradients=[],
+        needs_float8=False,
     ),
     "te_unpermute": OpInfo(
         module="paddle_moe_ops.compat.te._ops",
@@ -351,6 +393,7 @@ OPS = {
         outputs=["out"],
         differentiable=["out"],
         gradients=["inp"],
+        needs_float8=False,
     ),
     "te_unpermute_weighted": OpInfo(
         module="paddle_moe_ops.compat.te._ops",
@@ -359,6 +402,7 @@ OPS = {
         outputs=["out"],
         differentiable=["out"],
         gradients=["inp", "merging_probs"],
+        needs_float8=False,
     ),
     "te_sort_chunks": OpInfo(
         module="paddle_moe_ops.compat.te._ops",
@@ -367,6 +411,7 @@ OPS = {
         outputs=["rows", "row_probs", "row_id_map"],
         differentiable=["rows", "row_probs"],
         gradients=["inp", "probs"],
+        needs_float8=False,
     ),
     "te_topk": OpInfo(
         module="paddle_moe_ops.compat.te._ops",
@@ -375,6 +420,7 @@ OPS = {
         outputs=["probs", "routing_map", "expert_ids"],
         differentiable=["probs"],
         gradients=["logits"],
+        needs_float8=False,
     ),
     "te_aux_scores": OpInfo(
         module="paddle_moe_ops.compat.te._ops",
@@ -383,6 +429,7 @@ OPS = {
         outputs=["routing_map", "scores"],
         differentiable=["scores"],
         gradients=["logits"],
+        needs_float8=False,
     ),
     "te_aux_loss": OpInfo(
         module="paddle_moe_ops.compat.te._ops",
@@ -391,5 +438,159 @@ OPS = {
         outputs=["loss", "slopes"],
         differentiable=["loss"],
         gradients=["probs"],
+        needs_float8=False,
+    ),
+    "fp8_quant_blockwise": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional._ops",
+        dtypes=["bfloat16", "float16"],
+        arguments=["x", "epsilon", "input_transpose", "output_scale_transpose", "return_transpose_only", "using_pow2_scale", "using_ue8m0_scale", "quant_method", "output_type", "caller"],
+        outputs=["codes", "scales", "codes_t", "scales_t"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "fused_act_dequant": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
+        dtypes=["float8_e4m3fn"],
+        arguments=["x", "x_scale"],
+        outputs=["out"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "fused_weighted_swiglu_act_quant": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
+        dtypes=["bfloat16"],
+        arguments=["x", "prob", "using_pow2_scaling"],
+        outputs=["codes", "scales"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "fused_swiglu_weighted_bwd": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
+        dtypes=["bfloat16", "float16", "float32"],
+        arguments=["o1", "do2_s", "unzipped_probs"],
+        outputs=["do1", "probs_grad", "o2_s"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=False,
+    ),
+    "fused_stack_transpose_quant": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
+        dtypes=["bfloat16"],
+        arguments=["x", "transpose"],
+        outputs=["codes", "scales"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "transpose_split_quant": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional._ops",
+        dtypes=["bfloat16", "float8_e4m3fn"],
+        arguments=["x", "input_scales", "outs", "scales", "pow_2_scales", "wlch", "caller"],
+        outputs=["filled_outs", "filled_scales"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "moe_gate_dispatch_and_quant": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional",
+        dtypes=["bfloat16"],
+        arguments=["x", "gate_logits", "corr_bias", "k", "capacity", "use_pad", "use_pow2_scale"],
+        outputs=["out_fp8", "scale", "combine_weights", "scatter_index", "expert_offset", "expert_id"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "swiglu": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["x", "caller"],
+        outputs=["out"],
+        differentiable=["out"],
+        gradients=["x"],
+        needs_float8=False,
+    ),
+    "weighted_swiglu": OpInfo(
+        module="paddle_moe_ops.incubate.nn.functional._ops",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["x", "prob", "caller"],
+        outputs=["out"],
+        differentiable=["out"],
+        gradients=["x", "prob"],
+        needs_float8=False,
+    ),
+    "fused_act_quant": OpInfo(
+        module="paddle_moe_ops.compat.FusedQuantOps",
+        dtypes=["bfloat16"],
+        arguments=["x", "transpose_output", "padding_last_dim_to_8x", "using_pow2_scaling"],
+        outputs=["codes", "scales"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "fused_act_dequant_transpose_act_quant": OpInfo(
+        module="paddle_moe_ops.compat.FusedQuantOps",
+        dtypes=["float8_e4m3fn"],
+        arguments=["x", "xscale", "padding_last_dim_to_8x", "using_pow2_scaling"],
+        outputs=["codes", "scales"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "act_dequant": OpInfo(
+        module="paddle_moe_ops.compat.FusedQuantOps._ops",
+        dtypes=["float8_e4m3fn"],
+        arguments=["x", "xscale", "caller"],
+        outputs=["out"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "fused_spaq": OpInfo(
+        module="paddle_moe_ops.compat.FusedQuantOps",
+        dtypes=["bfloat16"],
+        arguments=["x", "prob", "using_pow2_scaling"],
+        outputs=["codes", "scales"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "fused_swiglu_act_quant": OpInfo(
+        module="paddle_moe_ops.compat.FusedQuantOps",
+        dtypes=["bfloat16"],
+        arguments=["x", "y", "transpose_output", "to_e4m3", "using_pow2_scaling", "padding_last_dim_to_8x"],
+        outputs=["codes", "scales"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
+    ),
+    "swiglu_probs_bwd": OpInfo(
+        module="paddle_moe_ops.compat.FusedQuantOps._ops",
+        dtypes=["bfloat16", "float16", "float32"],
+        arguments=["o1", "do2_s", "unzipped_probs", "caller"],
+        outputs=["do1", "probs_grad", "o2_s"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=False,
+    ),
+    "swiglu_probs_bwd_in_place": OpInfo(
+        module="paddle_moe_ops.compat.FusedQuantOps._ops",
+        dtypes=["bfloat16", "float16", "float32"],
+        arguments=["o1", "do2_s", "unzipped_probs", "caller"],
+        outputs=["probs_grad", "do1", "o2_s"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=False,
+    ),
+    "fused_stack_quant": OpInfo(
+        module="paddle_moe_ops.compat.FusedQuantOps",
+        dtypes=["bfloat16"],
+        arguments=["x"],
+        outputs=["codes", "scales"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=True,
     ),
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import platform
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import paddle
@@ -22,26 +22,28 @@ from paddle_moe_ops._reference.gradients import (
 )
 from paddle_moe_ops._reference.samples import Sampler
 
+Arrays = Mapping[str, Array]
+
 # The first takes the kernels' general paths, and the second their vector and many-block ones.
 _SIZES = ({"tokens": 37, "hidden": 33}, {"tokens": 1500, "hidden": 64})
 
 
-def _compare(
-    run: Callable[[str], Mapping[str, Array]], expected: Mapping[str, Array], device: str
-) -> Mapping[str, Array]:
+def _assert_all_match(actual: Arrays, expected: Arrays, where: str, roundings: int = 1) -> None:
+    for name, array in actual.items():
+        assert_matches(array, expected[name], f"{name} on {where}", roundings)
+
+
+def _check_outputs(op: str, arguments: Mapping[str, Any], device: str) -> Arrays:
     """Holds the CPU to the reference, and a GPU to the CPU. Returns the CPU's results."""
-    on_cpu = run("cpu")
-    for name, array in on_cpu.items():
-        assert_matches(array, expected[name], f"{name} on cpu")
+    on_cpu = _numpy_bridge.run(op, arguments, "cpu")
+    _reference.assert_right(op, arguments, on_cpu, " on cpu")
     if device != "cpu":
-        for name, array in run(device).items():
-            assert_matches(array, on_cpu[name], f"{name} on {device}", roundings=2)
+        on_device = _numpy_bridge.run(op, arguments, device)
+        if _reference.has_one_answer(op):
+            _assert_all_match(on_device, on_cpu, device, roundings=2)
+        else:
+            _reference.assert_right(op, arguments, on_device)
     return on_cpu
-
-
-def _check_outputs(op: str, arguments: Mapping[str, Any], device: str) -> Mapping[str, Array]:
-    expected = dict(zip(OPS[op].outputs, _reference.compute(op, arguments)))
-    return _compare(functools.partial(_numpy_bridge.run, op, arguments), expected, device)
 
 
 def _check_op(op: str, sampler: Sampler, device: str) -> None:
@@ -55,7 +57,10 @@ def _check_op(op: str, sampler: Sampler, device: str) -> None:
         return
     forward = {**arguments, **outputs, **{f"{name}_grad": grad for name, grad in grads.items()}}
     autograd = functools.partial(_numpy_bridge.run_autograd, op, arguments, grads)
-    _compare(autograd, expected_gradients(op, forward), device)
+    on_cpu = autograd("cpu")
+    _assert_all_match(on_cpu, expected_gradients(op, forward), "cpu")
+    if device != "cpu":
+        _assert_all_match(autograd(device), on_cpu, device, roundings=2)
     if has_raw_gradient(op):
         _check_outputs(f"{op}_grad", raw_gradient_arguments(op, forward), device)
 
@@ -89,6 +94,9 @@ def check(device: str) -> bool:
     _print_versions(device)
     failed = 0
     for op in (name for name in OPS if not name.endswith("_grad")):
+        if not _numpy_bridge.can_run(op):
+            print(f"{'absent':6} {op}, which needs Paddle 3.0 or later")
+            continue
         failures = list(_failures(op, device))
         gradients = ", with autograd" if OPS[op].gradients else ""
         gradients += " and its raw gradient" if has_raw_gradient(op) else ""

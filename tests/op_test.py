@@ -104,13 +104,14 @@ class OpTest:
         )
 
     def check_output(self, runner, **options):
-        outputs, expected = runner.run(self.op, self.arguments, **options), self.reference()
-        assert list(outputs) == list(expected)
-        for name, array in outputs.items():
-            assert is_float(array) == is_float(expected[name]), name
-            assert_matches(array, expected[name], name)
-            if self.op in MOVING_OPS and is_float(array):
-                np.testing.assert_array_equal(array.astype(np.float64), expected[name], name)
+        outputs = runner.run(self.op, self.arguments, **options)
+        assert tuple(outputs) == REGISTRY[self.op].outputs
+        _reference.assert_right(self.op, self.arguments, outputs)
+        if self.op in MOVING_OPS:
+            for name, expected in self.reference().items():
+                assert is_float(outputs[name]) == is_float(expected), name
+                if is_float(expected):
+                    np.testing.assert_array_equal(outputs[name].astype(np.float64), expected, name)
         return outputs
 
     def output_grads(self, outputs):

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+from paddle_moe_ops._reference.arrays import joined
 from paddle_moe_ops._reference.gradients import trainable
 from tests.op_test import map_arrays
 from tools import c_api
@@ -88,7 +89,7 @@ class CRunner:
 
         def download(value):
             if isinstance(value, list):
-                return np.concatenate([download(piece) for piece in value])
+                return joined([download(piece) for piece in value])
             return self.memory.download(value)
 
         return {name: download(value) for name, value in tensors.items()}
@@ -130,6 +131,8 @@ class PaddleRunner:
         return call()
 
     def run(self, op, arguments):
+        if not self.bridge.can_run(op):
+            pytest.skip("this Paddle has no float8")
         return self._after_dirtying(arguments, lambda: self.bridge.run(op, arguments, self.device))
 
     def run_autograd(self, op, arguments, output_grads):

@@ -140,8 +140,7 @@ class Library:
             values += _attribute(attribute, arguments)
         if status := getattr(self._library, PREFIX + name)(ctypes.byref(runtime), *values):
             raise ERROR_TYPES[status](runtime.error.decode())
-        if op.inplace:
-            outputs[op.outputs[-1]] = arguments[op.inplace]
+        outputs |= {output: arguments[a.name] for output, a in op.updated_inputs.items()}
         return {output: outputs[output] for output in op.outputs}
 
     def _input(self, argument: Argument, value: Any) -> list[Any]:

@@ -217,11 +217,12 @@ def _registration(
     emits, reads = ("{}", positions) if is_gradient else (positions, "{}")
     attributes = _quoted(f"{a.name}: {_STORED_TYPES[a.type]}" for a in forward.attributes)
     fields = _braces([f"pmo::k{_camel(op.name)}", slots, emits, reads, _flag(forward.wrapped)])
-    inplace = ""
-    if op.inplace:
-        source = _input_names(op)[op.inplace]
-        outputs = [*outputs[:-1], outputs[-1] + source.removeprefix(op.inplace)]
-        inplace = f"\n    .SetInplaceMap({_braces([_quoted([source, outputs[-1]])])})"
+    updated = {}
+    for output, argument in op.updated_inputs.items():
+        source = _input_names(op)[argument.name]
+        updated[source] = output + source.removeprefix(argument.name)
+    outputs = [*outputs[: len(outputs) - len(updated)], *updated.values()]
+    inplace = f"\n    .SetInplaceMap({_braces(map(_quoted, updated.items()))})" if updated else ""
     return f"""static const pmo::Binding {binding} = {fields};
 {"PD_BUILD_GRAD_OP" if is_gradient else "PD_BUILD_OP"}({registered_name(forward)})
     .Inputs({_quoted(inputs)})

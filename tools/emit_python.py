@@ -56,10 +56,15 @@ def _signature(op: Op) -> str:
 
 def _result(op: Op) -> tuple[str, str]:
     """The annotation, and the expression that is returned."""
-    types = ["Tensor"] * len(op.outputs)
-    values = [f"outputs[{i}]" for i in range(len(op.outputs))]
-    if any(a.name == op.inplace and a.type == TENSOR_LIST for a in op.inputs):
-        types[-1], values[-1] = "list[Tensor]", f"list(outputs[{len(op.new_outputs)}:])"
+    types = ["Tensor"] * len(op.new_outputs)
+    values = [f"outputs[{i}]" for i in range(len(op.new_outputs))]
+    start = str(len(values))
+    for argument in op.inplace:  # Paddle flattens the lists among them
+        is_list = argument.type == TENSOR_LIST
+        end = f"{start} + len({argument.name})" if is_list else f"{start} + 1"
+        types.append("list[Tensor]" if is_list else "Tensor")
+        values.append(f"list(outputs[{start} : {end}])" if is_list else f"outputs[{start}]")
+        start = end
     if len(op.outputs) == 1:
         return types[0], values[0]
     if op.namespace.returns_lists:
@@ -88,9 +93,11 @@ def _docstring(op: Op) -> str:
 
 def _function(op: Op, registry: Registry) -> str:
     lines = [f"call = OpCall({CALLER})" if op.wrapped else f'call = OpCall("{op.name}")']
+    lines += ["call.require_float8()"] * op.needs_float8
     for a in op.arguments:
         optional = ", optional=True" if a.optional else ""
-        lines.append(f'call.{_TYPES[a.type][1]}("{a.name}", {a.name}{optional})')
+        updated = ", updated=True" if a in op.inplace and a.type == TENSOR_LIST else ""
+        lines.append(f'call.{_TYPES[a.type][1]}("{a.name}", {a.name}{optional}{updated})')
     differentiable = [op.outputs.index(name) for name in differentiable_outputs(op, registry)]
     lines.append(f'outputs = call.run("{registered_name(op)}", differentiable={differentiable})')
     lines.append(f"return {_result(op)[1]}")
@@ -153,6 +160,7 @@ def table(registry: Registry) -> str:
         outputs={strings(op.outputs)},
         differentiable={strings(differentiable_outputs(op, registry))},
         gradients={strings(name.removesuffix("_grad") for name in backward)},
+        needs_float8={op.needs_float8},
     ),
 """
 
@@ -171,6 +179,7 @@ class OpInfo(NamedTuple):
     outputs: list[str]
     differentiable: list[str]  # outputs that pass gradient
     gradients: list[str]  # inputs that get one
+    needs_float8: bool
 
 
 OPS = {{

@@ -33,7 +33,15 @@ CALLER = "caller"
 _SHARED_FIELDS = {"args", "output", "infer_meta", "kernel", "optional", "doc", "describe"}
 _FIELDS = {
     "op": _SHARED_FIELDS
-    | {"backward", "keyword_only", "name_argument", "namespace", "wrapped", "inplace"},
+    | {
+        "backward",
+        "keyword_only",
+        "name_argument",
+        "namespace",
+        "wrapped",
+        "inplace",
+        "needs_float8",
+    },
     "backward_op": _SHARED_FIELDS | {"no_need_buffer"},
 }
 _NAME = r"[a-z][a-z0-9_]*"
@@ -76,6 +84,12 @@ NAMESPACES = (
         returns_lists=True,
     ),
     Namespace(
+        "compat.FusedQuantOps",
+        "The fused FP8 custom ops, as DeepSeek-V3 training code calls them.",
+        "api-quant.md",
+        returns_lists=True,
+    ),
+    Namespace(
         "compat.te",
         "Transformer Engine's permutation and router functions, on Paddle tensors.",
         "api-te.md",
@@ -107,7 +121,7 @@ class Op:
     inputs: tuple[Argument, ...]
     attributes: tuple[Argument, ...]
     outputs: tuple[str, ...]
-    inplace: str | None  # the input that the last output is
+    inplace: tuple[Argument, ...]  # the inputs that the last outputs are
     infer_meta: Step
     kernel: Step
     data_type: str
@@ -116,6 +130,7 @@ class Op:
     no_need_buffer: tuple[str, ...]
     namespace: Namespace
     wrapped: bool
+    needs_float8: bool
     name_argument: bool
     doc: str
     describe: dict[str, str]
@@ -126,7 +141,12 @@ class Op:
 
     @property
     def new_outputs(self) -> tuple[str, ...]:
-        return self.outputs[:-1] if self.inplace else self.outputs
+        return self.outputs[: len(self.outputs) - len(self.inplace)]
+
+    @property
+    def updated_inputs(self) -> dict[str, Argument]:
+        """By the name of the output that each is."""
+        return dict(zip(self.outputs[len(self.new_outputs) :], self.inplace))
 
     @property
     def has_function(self) -> bool:
@@ -205,7 +225,7 @@ def _parse_argument(fields: _Fields, text: str) -> Argument:
         value = ast.literal_eval({"true": "True", "false": "False"}.get(default, default))
     except (ValueError, SyntaxError):
         value = ...
-    if type(value) not in ATTRIBUTE_DEFAULTS.get(kind, ()):
+    if type(value) not in {**ATTRIBUTE_DEFAULTS, TENSOR: (type(None),)}.get(kind, ()):
         fields.fail("args", f"{default} cannot be the default of {kind} {name}")
     spelling = repr(value).replace("e-0", "e-").replace("'", '"')
     return Argument(kind, name, spelling, optional=value is None)
@@ -220,12 +240,13 @@ def _parse_arguments(fields: _Fields) -> tuple[list[Argument], list[Argument]]:
     attributes = arguments[len(inputs) :]
     if not inputs or inputs != arguments[: len(inputs)]:
         fields.fail("args", "must list one or more tensors first, then the attributes")
-    for before, after in zip(attributes, attributes[1:]):
-        if before.default is not None and after.default is None:
-            fields.fail("args", f"{after.name} needs a default, since {before.name} has one")
     optional = fields.choices("optional", [a.name for a in inputs if a.type == TENSOR])
     keyword_only = fields.choices("keyword_only", [*optional, *names(attributes)])
-    inputs = [replace(a, optional=a.name in optional) for a in inputs]
+    positional = [a for a in arguments if a.name not in keyword_only]
+    for before, after in zip(positional, positional[1:]):
+        if before.default is not None and after.default is None:
+            fields.fail("args", f"{after.name} needs a default, since {before.name} has one")
+    inputs = [replace(a, optional=a.optional or a.name in optional) for a in inputs]
     return (
         [
             replace(a, keyword_only=True, default="None") if a.name in keyword_only else a
@@ -235,8 +256,8 @@ def _parse_arguments(fields: _Fields) -> tuple[list[Argument], list[Argument]]:
     )
 
 
-def _parse_outputs(fields: _Fields, inputs: Sequence[Argument]) -> tuple[list[str], str | None]:
-    """Returns the outputs, and the input that is updated in place."""
+def _parse_outputs(fields: _Fields, inputs: Sequence[Argument]) -> tuple[list[str], list[Argument]]:
+    """Returns the outputs, and the inputs that are updated in place."""
     outputs, types = [], []
     for part in fields.get("output", str).split(","):
         match = re.fullmatch(rf"\s*(Tensor(?:\[\])?)\(({_NAME})\)\s*", part)
@@ -244,13 +265,16 @@ def _parse_outputs(fields: _Fields, inputs: Sequence[Argument]) -> tuple[list[st
             fields.fail("output", f"cannot read {part.strip()!r} as 'Tensor(name)'")
         types.append(match[1])
         outputs.append(match[2])
-    inplace = None
-    if text := fields.get("inplace", str, ""):
-        spellings = {f"({a.name}->{outputs[-1]})": a.name for a in inputs if a.type == types[-1]}
-        if (inplace := spellings.get(text.replace(" ", ""))) is None:
-            fields.fail(
-                "inplace", f"must be '(input -> last output)', of one type, but is {text!r}"
-            )
+    inplace: list[Argument] = []
+    text = fields.get("inplace", str, "")
+    for pair in reversed(text.replace(" ", "").split(",") if text else []):
+        spellings = {
+            f"({a.name}->{outputs[len(types) - 1]})": a for a in inputs if [a.type] == types[-1:]
+        }
+        if pair not in spellings or spellings[pair] in inplace:
+            rule = "must be '(input -> output), ...' for the last outputs, of one type each"
+            fields.fail("inplace", f"{rule}, but is {text!r}")
+        inplace.insert(0, spellings[pair])
         types.pop()
     if TENSOR_LIST in types:
         fields.fail("output", "only an output that is updated in place can be a list")
@@ -308,7 +332,7 @@ def _parse_entry(number: int, values: Any) -> Op:
         inputs=tuple(inputs),
         attributes=tuple(attributes),
         outputs=tuple(outputs),
-        inplace=inplace,
+        inplace=tuple(inplace),
         infer_meta=fields.section("infer_meta", {"func", "param"}).step(arguments),
         kernel=kernel.step(arguments),
         data_type=data_type[0],
@@ -317,6 +341,7 @@ def _parse_entry(number: int, values: Any) -> Op:
         no_need_buffer=fields.choices("no_need_buffer", names(inputs)),
         namespace=namespace,
         wrapped=wrapped,
+        needs_float8=fields.get("needs_float8", bool, False),
         name_argument=fields.get(
             "name_argument", bool, namespace.name_argument and not (is_backward or wrapped)
         ),

@@ -966,3 +966,251 @@ PMO_EXPORT int32_t pmo_te_aux_loss_backward(
       {{probs}, {slopes}, {loss_grad}},
       {});
 }
+
+PMO_EXPORT int32_t pmo_fp8_quant_blockwise(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    float epsilon,
+    bool input_transpose,
+    bool output_scale_transpose,
+    bool return_transpose_only,
+    bool using_pow2_scale,
+    bool using_ue8m0_scale,
+    const char* quant_method,
+    const char* output_type,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8QuantBlockwise,
+      runtime,
+      {{x}},
+      {epsilon, input_transpose, output_scale_transpose, return_transpose_only, using_pow2_scale, using_ue8m0_scale, std::string(quant_method), std::string(output_type), std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fused_act_dequant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* x_scale) {
+  return pmo::CallFromC(
+      pmo::kFusedActDequant,
+      runtime,
+      {{x}, {x_scale}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_fused_weighted_swiglu_act_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* prob,
+    bool using_pow2_scaling) {
+  return pmo::CallFromC(
+      pmo::kFusedWeightedSwigluActQuant,
+      runtime,
+      {{x}, {prob}},
+      {using_pow2_scaling});
+}
+
+PMO_EXPORT int32_t pmo_fused_swiglu_weighted_bwd(
+    PmoRuntime* runtime,
+    const PmoTensor* o1,
+    const PmoTensor* do2_s,
+    const PmoTensor* unzipped_probs) {
+  return pmo::CallFromC(
+      pmo::kFusedSwigluWeightedBwd,
+      runtime,
+      {{o1}, {do2_s}, {unzipped_probs}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_fused_stack_transpose_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    int64_t x_size,
+    bool transpose) {
+  return pmo::CallFromC(
+      pmo::kFusedStackTransposeQuant,
+      runtime,
+      {{x, x_size}},
+      {transpose});
+}
+
+PMO_EXPORT int32_t pmo_transpose_split_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* input_scales,
+    const PmoTensor* outs,
+    int64_t outs_size,
+    const PmoTensor* scales,
+    int64_t scales_size,
+    bool pow_2_scales,
+    bool wlch,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kTransposeSplitQuant,
+      runtime,
+      {{x}, {input_scales}, {outs, outs_size}, {scales, scales_size}},
+      {pow_2_scales, wlch, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_gate_dispatch_and_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* gate_logits,
+    const PmoTensor* corr_bias,
+    int64_t k,
+    int64_t capacity,
+    bool use_pad,
+    bool use_pow2_scale) {
+  return pmo::CallFromC(
+      pmo::kMoeGateDispatchAndQuant,
+      runtime,
+      {{x}, {gate_logits}, {corr_bias}},
+      {k, capacity, use_pad, use_pow2_scale});
+}
+
+PMO_EXPORT int32_t pmo_swiglu(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kSwiglu,
+      runtime,
+      {{x}},
+      {std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_swiglu_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* out_grad) {
+  return pmo::CallFromC(
+      pmo::kSwigluBackward,
+      runtime,
+      {{x}, {out_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_weighted_swiglu(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* prob,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kWeightedSwiglu,
+      runtime,
+      {{x}, {prob}},
+      {std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_weighted_swiglu_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* prob,
+    const PmoTensor* out_grad) {
+  return pmo::CallFromC(
+      pmo::kWeightedSwigluBackward,
+      runtime,
+      {{x}, {prob}, {out_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_fused_act_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    bool transpose_output,
+    bool padding_last_dim_to_8x,
+    bool using_pow2_scaling) {
+  return pmo::CallFromC(
+      pmo::kFusedActQuant,
+      runtime,
+      {{x}},
+      {transpose_output, padding_last_dim_to_8x, using_pow2_scaling});
+}
+
+PMO_EXPORT int32_t pmo_fused_act_dequant_transpose_act_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* xscale,
+    bool padding_last_dim_to_8x,
+    bool using_pow2_scaling) {
+  return pmo::CallFromC(
+      pmo::kFusedActDequantTransposeActQuant,
+      runtime,
+      {{x}, {xscale}},
+      {padding_last_dim_to_8x, using_pow2_scaling});
+}
+
+PMO_EXPORT int32_t pmo_act_dequant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* xscale,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kActDequant,
+      runtime,
+      {{x}, {xscale}},
+      {std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fused_spaq(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* prob,
+    bool using_pow2_scaling) {
+  return pmo::CallFromC(
+      pmo::kFusedSpaq,
+      runtime,
+      {{x}, {prob}},
+      {using_pow2_scaling});
+}
+
+PMO_EXPORT int32_t pmo_fused_swiglu_act_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* y,
+    bool transpose_output,
+    bool to_e4m3,
+    bool using_pow2_scaling,
+    bool padding_last_dim_to_8x) {
+  return pmo::CallFromC(
+      pmo::kFusedSwigluActQuant,
+      runtime,
+      {{x}, {y}},
+      {transpose_output, to_e4m3, using_pow2_scaling, padding_last_dim_to_8x});
+}
+
+PMO_EXPORT int32_t pmo_swiglu_probs_bwd(
+    PmoRuntime* runtime,
+    const PmoTensor* o1,
+    const PmoTensor* do2_s,
+    const PmoTensor* unzipped_probs,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kSwigluProbsBwd,
+      runtime,
+      {{o1}, {do2_s}, {unzipped_probs}},
+      {std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_swiglu_probs_bwd_in_place(
+    PmoRuntime* runtime,
+    const PmoTensor* o1,
+    const PmoTensor* do2_s,
+    const PmoTensor* unzipped_probs,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kSwigluProbsBwdInPlace,
+      runtime,
+      {{o1}, {do2_s}, {unzipped_probs}},
+      {std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fused_stack_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    int64_t x_size) {
+  return pmo::CallFromC(
+      pmo::kFusedStackQuant,
+      runtime,
+      {{x, x_size}},
+      {});
+}

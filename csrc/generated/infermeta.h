@@ -540,4 +540,127 @@ void TeAuxLossBackwardInferMeta(
     const MetaTensor& loss_grad,
     MetaTensor* probs_grad);
 
+void Fp8QuantBlockwiseInferMeta(
+    const MetaTensor& x,
+    float epsilon,
+    bool input_transpose,
+    bool output_scale_transpose,
+    bool return_transpose_only,
+    bool using_ue8m0_scale,
+    const std::string& quant_method,
+    const std::string& output_type,
+    MetaTensor* codes,
+    MetaTensor* scales,
+    MetaTensor* codes_t,
+    MetaTensor* scales_t);
+
+void DequantInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& x_scale,
+    MetaTensor* out);
+
+void WeightedSwigluQuantInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& prob,
+    MetaTensor* codes,
+    MetaTensor* scales);
+
+void SwigluWeightedBwdInferMeta(
+    const MetaTensor& o1,
+    const MetaTensor& do2_s,
+    const MetaTensor& unzipped_probs,
+    MetaTensor* do1,
+    MetaTensor* probs_grad,
+    MetaTensor* o2_s);
+
+void StackTransposeQuantInferMeta(
+    const TensorList& x,
+    bool transpose,
+    MetaTensor* codes,
+    MetaTensor* scales);
+
+void SplitQuantInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& input_scales,
+    const TensorList& outs,
+    const TensorList& scales,
+    bool wlch);
+
+void GateDispatchQuantInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& gate_logits,
+    const MetaTensor& corr_bias,
+    int64_t k,
+    int64_t capacity,
+    bool use_pad,
+    MetaTensor* out_fp8,
+    MetaTensor* scale,
+    MetaTensor* combine_weights,
+    MetaTensor* scatter_index,
+    MetaTensor* expert_offset,
+    MetaTensor* expert_id);
+
+void SwigluInferMeta(
+    const MetaTensor& x,
+    MetaTensor* out);
+
+void SwigluBackwardInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& out_grad,
+    MetaTensor* x_grad);
+
+void WeightedSwigluInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& prob,
+    MetaTensor* out);
+
+void WeightedSwigluBackwardInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& prob,
+    const MetaTensor& out_grad,
+    MetaTensor* x_grad,
+    MetaTensor* prob_grad);
+
+void ActQuantInferMeta(
+    const MetaTensor& x,
+    bool transpose_output,
+    bool padding_last_dim_to_8x,
+    MetaTensor* codes,
+    MetaTensor* scales);
+
+void RequantTransposedInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& xscale,
+    bool padding_last_dim_to_8x,
+    MetaTensor* codes,
+    MetaTensor* scales);
+
+void SwigluQuantInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& y,
+    bool transpose_output,
+    bool to_e4m3,
+    bool padding_last_dim_to_8x,
+    MetaTensor* codes,
+    MetaTensor* scales);
+
+void SwigluProbsBwdInferMeta(
+    const MetaTensor& o1,
+    const MetaTensor& do2_s,
+    const MetaTensor& unzipped_probs,
+    MetaTensor* do1,
+    MetaTensor* probs_grad,
+    MetaTensor* o2_s);
+
+void SwigluBwdInPlaceInferMeta(
+    const MetaTensor& o1,
+    const MetaTensor& do2_s,
+    const MetaTensor& unzipped_probs,
+    MetaTensor* probs_grad);
+
+void StackQuantInferMeta(
+    const TensorList& x,
+    MetaTensor* codes,
+    MetaTensor* scales);
+
 }  // namespace pmo

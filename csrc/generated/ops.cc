@@ -11,9 +11,11 @@
 #include "kernels/expert_ids_kernel.h"
 #include "kernels/pair_values_kernel.h"
 #include "kernels/permute_kernel.h"
+#include "kernels/quant_kernel.h"
 #include "kernels/rms_norm_kernel.h"
 #include "kernels/router_kernel.h"
 #include "kernels/subbatch_kernel.h"
+#include "kernels/swiglu_kernel.h"
 #include "kernels/te_permute_kernel.h"
 #include "kernels/te_router_kernel.h"
 #include "kernels/unpermute_kernel.h"
@@ -2223,5 +2225,596 @@ const OpDef kTeAuxLossBackward = {
     InferTeAuxLossBackward,
     RunTeAuxLossBackward<CpuContext>,
     PMO_IF_CUDA(RunTeAuxLossBackward<GpuContext>)};
+
+static void InferFp8QuantBlockwise(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>});
+  Fp8QuantBlockwiseInferMeta(
+      /*x=*/call.inputs[0],
+      /*epsilon=*/call.Get<float>(0),
+      /*input_transpose=*/call.Get<bool>(1),
+      /*output_scale_transpose=*/call.Get<bool>(2),
+      /*return_transpose_only=*/call.Get<bool>(3),
+      /*using_ue8m0_scale=*/call.Get<bool>(5),
+      /*quant_method=*/call.Get<std::string>(6),
+      /*output_type=*/call.Get<std::string>(7),
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1],
+      /*codes_t=*/&call.outputs[2],
+      /*scales_t=*/&call.outputs[3]);
+}
+
+template <typename Context>
+static void RunFp8QuantBlockwise(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float16>(call.inputs[0].dtype, [&](auto element) {
+    Fp8QuantBlockwiseKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*epsilon=*/call.Get<float>(0),
+        /*output_scale_transpose=*/call.Get<bool>(2),
+        /*using_pow2_scale=*/call.Get<bool>(4),
+        /*using_ue8m0_scale=*/call.Get<bool>(5),
+        /*quant_method=*/call.Get<std::string>(6),
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1],
+        /*codes_t=*/&call.outputs[2],
+        /*scales_t=*/&call.outputs[3]);
+  });
+}
+
+const OpDef kFp8QuantBlockwise = {
+    "fp8_quant_blockwise",
+    {{"x", false, false}},
+    {"codes", "scales", "codes_t", "scales_t"},
+    InferFp8QuantBlockwise,
+    RunFp8QuantBlockwise<CpuContext>,
+    PMO_IF_CUDA(RunFp8QuantBlockwise<GpuContext>)};
+
+static void InferFusedActDequant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>});
+  DequantInferMeta(
+      /*x=*/call.inputs[0],
+      /*x_scale=*/call.inputs[1],
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunFusedActDequant(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+    DequantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*x_scale=*/call.inputs[1],
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kFusedActDequant = {
+    "fused_act_dequant",
+    {{"x", false, false}, {"x_scale", false, false}},
+    {"out"},
+    InferFusedActDequant,
+    RunFusedActDequant<CpuContext>,
+    PMO_IF_CUDA(RunFusedActDequant<GpuContext>)};
+
+static void InferFusedWeightedSwigluActQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  WeightedSwigluQuantInferMeta(
+      /*x=*/call.inputs[0],
+      /*prob=*/call.inputs[1],
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunFusedWeightedSwigluActQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    WeightedSwigluQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*prob=*/call.inputs[1],
+        /*using_pow2_scaling=*/call.Get<bool>(0),
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kFusedWeightedSwigluActQuant = {
+    "fused_weighted_swiglu_act_quant",
+    {{"x", false, false}, {"prob", true, false}},
+    {"codes", "scales"},
+    InferFusedWeightedSwigluActQuant,
+    RunFusedWeightedSwigluActQuant<CpuContext>,
+    PMO_IF_CUDA(RunFusedWeightedSwigluActQuant<GpuContext>)};
+
+static void InferFusedSwigluWeightedBwd(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>, kDTypeOf<float>});
+  SwigluWeightedBwdInferMeta(
+      /*o1=*/call.inputs[0],
+      /*do2_s=*/call.inputs[1],
+      /*unzipped_probs=*/call.inputs[2],
+      /*do1=*/&call.outputs[0],
+      /*probs_grad=*/&call.outputs[1],
+      /*o2_s=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunFusedSwigluWeightedBwd(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float16, float>(call.inputs[0].dtype, [&](auto element) {
+    SwigluBwdKernel<decltype(element)>(
+        ctx,
+        /*o1=*/call.inputs[0],
+        /*do2_s=*/call.inputs[1],
+        /*unzipped_probs=*/call.inputs[2],
+        /*do1=*/&call.outputs[0],
+        /*probs_grad=*/&call.outputs[1],
+        /*o2_s=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kFusedSwigluWeightedBwd = {
+    "fused_swiglu_weighted_bwd",
+    {{"o1", false, false}, {"do2_s", false, false}, {"unzipped_probs", false, false}},
+    {"do1", "probs_grad", "o2_s"},
+    InferFusedSwigluWeightedBwd,
+    RunFusedSwigluWeightedBwd<CpuContext>,
+    PMO_IF_CUDA(RunFusedSwigluWeightedBwd<GpuContext>)};
+
+static void InferFusedStackTransposeQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  StackTransposeQuantInferMeta(
+      /*x=*/call.lists[0],
+      /*transpose=*/call.Get<bool>(0),
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunFusedStackTransposeQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    StackTransposeQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.lists[0],
+        /*transpose=*/call.Get<bool>(0),
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kFusedStackTransposeQuant = {
+    "fused_stack_transpose_quant",
+    {{"x", false, true}},
+    {"codes", "scales"},
+    InferFusedStackTransposeQuant,
+    RunFusedStackTransposeQuant<CpuContext>,
+    PMO_IF_CUDA(RunFusedStackTransposeQuant<GpuContext>)};
+
+static void InferTransposeSplitQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>});
+  SplitQuantInferMeta(
+      /*x=*/call.inputs[0],
+      /*input_scales=*/call.inputs[1],
+      /*outs=*/call.lists[2],
+      /*scales=*/call.lists[3],
+      /*wlch=*/call.Get<bool>(1));
+}
+
+template <typename Context>
+static void RunTransposeSplitQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+    SplitQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*input_scales=*/call.inputs[1],
+        /*outs=*/call.lists[2],
+        /*scales=*/call.lists[3],
+        /*pow_2_scales=*/call.Get<bool>(0),
+        /*wlch=*/call.Get<bool>(1));
+  });
+}
+
+const OpDef kTransposeSplitQuant = {
+    "transpose_split_quant",
+    {{"x", false, false}, {"input_scales", true, false}, {"outs", false, true}, {"scales", false, true}},
+    {},
+    InferTransposeSplitQuant,
+    RunTransposeSplitQuant<CpuContext>,
+    PMO_IF_CUDA(RunTransposeSplitQuant<GpuContext>)};
+
+static void InferMoeGateDispatchAndQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  GateDispatchQuantInferMeta(
+      /*x=*/call.inputs[0],
+      /*gate_logits=*/call.inputs[1],
+      /*corr_bias=*/call.inputs[2],
+      /*k=*/call.Get<int64_t>(0),
+      /*capacity=*/call.Get<int64_t>(1),
+      /*use_pad=*/call.Get<bool>(2),
+      /*out_fp8=*/&call.outputs[0],
+      /*scale=*/&call.outputs[1],
+      /*combine_weights=*/&call.outputs[2],
+      /*scatter_index=*/&call.outputs[3],
+      /*expert_offset=*/&call.outputs[4],
+      /*expert_id=*/&call.outputs[5]);
+}
+
+template <typename Context>
+static void RunMoeGateDispatchAndQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    GateDispatchQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*gate_logits=*/call.inputs[1],
+        /*corr_bias=*/call.inputs[2],
+        /*capacity=*/call.Get<int64_t>(1),
+        /*use_pad=*/call.Get<bool>(2),
+        /*use_pow2_scale=*/call.Get<bool>(3),
+        /*out_fp8=*/&call.outputs[0],
+        /*scale=*/&call.outputs[1],
+        /*combine_weights=*/&call.outputs[2],
+        /*scatter_index=*/&call.outputs[3],
+        /*expert_offset=*/&call.outputs[4],
+        /*expert_id=*/&call.outputs[5]);
+  });
+}
+
+const OpDef kMoeGateDispatchAndQuant = {
+    "moe_gate_dispatch_and_quant",
+    {{"x", false, false}, {"gate_logits", false, false}, {"corr_bias", true, false}},
+    {"out_fp8", "scale", "combine_weights", "scatter_index", "expert_offset", "expert_id"},
+    InferMoeGateDispatchAndQuant,
+    RunMoeGateDispatchAndQuant<CpuContext>,
+    PMO_IF_CUDA(RunMoeGateDispatchAndQuant<GpuContext>)};
+
+static void InferSwiglu(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  SwigluInferMeta(
+      /*x=*/call.inputs[0],
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunSwiglu(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    SwigluKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kSwiglu = {
+    "swiglu",
+    {{"x", false, false}},
+    {"out"},
+    InferSwiglu,
+    RunSwiglu<CpuContext>,
+    PMO_IF_CUDA(RunSwiglu<GpuContext>)};
+
+static void InferSwigluBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  SwigluBackwardInferMeta(
+      /*x=*/call.inputs[0],
+      /*out_grad=*/call.inputs[1],
+      /*x_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunSwigluBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    SwigluBackwardKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*out_grad=*/call.inputs[1],
+        /*x_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kSwigluBackward = {
+    "swiglu_backward",
+    {{"x", false, false}, {"out_grad", false, false}},
+    {"x_grad"},
+    InferSwigluBackward,
+    RunSwigluBackward<CpuContext>,
+    PMO_IF_CUDA(RunSwigluBackward<GpuContext>)};
+
+static void InferWeightedSwiglu(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  WeightedSwigluInferMeta(
+      /*x=*/call.inputs[0],
+      /*prob=*/call.inputs[1],
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunWeightedSwiglu(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    WeightedSwigluKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*prob=*/call.inputs[1],
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kWeightedSwiglu = {
+    "weighted_swiglu",
+    {{"x", false, false}, {"prob", false, false}},
+    {"out"},
+    InferWeightedSwiglu,
+    RunWeightedSwiglu<CpuContext>,
+    PMO_IF_CUDA(RunWeightedSwiglu<GpuContext>)};
+
+static void InferWeightedSwigluBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  WeightedSwigluBackwardInferMeta(
+      /*x=*/call.inputs[0],
+      /*prob=*/call.inputs[1],
+      /*out_grad=*/call.inputs[2],
+      /*x_grad=*/&call.outputs[0],
+      /*prob_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunWeightedSwigluBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    WeightedSwigluBackwardKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*prob=*/call.inputs[1],
+        /*out_grad=*/call.inputs[2],
+        /*x_grad=*/&call.outputs[0],
+        /*prob_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kWeightedSwigluBackward = {
+    "weighted_swiglu_backward",
+    {{"x", false, false}, {"prob", false, false}, {"out_grad", false, false}},
+    {"x_grad", "prob_grad"},
+    InferWeightedSwigluBackward,
+    RunWeightedSwigluBackward<CpuContext>,
+    PMO_IF_CUDA(RunWeightedSwigluBackward<GpuContext>)};
+
+static void InferFusedActQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  ActQuantInferMeta(
+      /*x=*/call.inputs[0],
+      /*transpose_output=*/call.Get<bool>(0),
+      /*padding_last_dim_to_8x=*/call.Get<bool>(1),
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunFusedActQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    ActQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*transpose_output=*/call.Get<bool>(0),
+        /*using_pow2_scaling=*/call.Get<bool>(2),
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kFusedActQuant = {
+    "fused_act_quant",
+    {{"x", false, false}},
+    {"codes", "scales"},
+    InferFusedActQuant,
+    RunFusedActQuant<CpuContext>,
+    PMO_IF_CUDA(RunFusedActQuant<GpuContext>)};
+
+static void InferFusedActDequantTransposeActQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>});
+  RequantTransposedInferMeta(
+      /*x=*/call.inputs[0],
+      /*xscale=*/call.inputs[1],
+      /*padding_last_dim_to_8x=*/call.Get<bool>(0),
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunFusedActDequantTransposeActQuant(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+    RequantTransposedKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*xscale=*/call.inputs[1],
+        /*using_pow2_scaling=*/call.Get<bool>(1),
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kFusedActDequantTransposeActQuant = {
+    "fused_act_dequant_transpose_act_quant",
+    {{"x", false, false}, {"xscale", false, false}},
+    {"codes", "scales"},
+    InferFusedActDequantTransposeActQuant,
+    RunFusedActDequantTransposeActQuant<CpuContext>,
+    PMO_IF_CUDA(RunFusedActDequantTransposeActQuant<GpuContext>)};
+
+static void InferActDequant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>});
+  DequantInferMeta(
+      /*x=*/call.inputs[0],
+      /*xscale=*/call.inputs[1],
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunActDequant(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+    DequantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*xscale=*/call.inputs[1],
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kActDequant = {
+    "act_dequant",
+    {{"x", false, false}, {"xscale", false, false}},
+    {"out"},
+    InferActDequant,
+    RunActDequant<CpuContext>,
+    PMO_IF_CUDA(RunActDequant<GpuContext>)};
+
+static void InferFusedSpaq(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  WeightedSwigluQuantInferMeta(
+      /*x=*/call.inputs[0],
+      /*prob=*/call.inputs[1],
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunFusedSpaq(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    WeightedSwigluQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*prob=*/call.inputs[1],
+        /*using_pow2_scaling=*/call.Get<bool>(0),
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kFusedSpaq = {
+    "fused_spaq",
+    {{"x", false, false}, {"prob", true, false}},
+    {"codes", "scales"},
+    InferFusedSpaq,
+    RunFusedSpaq<CpuContext>,
+    PMO_IF_CUDA(RunFusedSpaq<GpuContext>)};
+
+static void InferFusedSwigluActQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  SwigluQuantInferMeta(
+      /*x=*/call.inputs[0],
+      /*y=*/call.inputs[1],
+      /*transpose_output=*/call.Get<bool>(0),
+      /*to_e4m3=*/call.Get<bool>(1),
+      /*padding_last_dim_to_8x=*/call.Get<bool>(3),
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunFusedSwigluActQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    SwigluQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*y=*/call.inputs[1],
+        /*transpose_output=*/call.Get<bool>(0),
+        /*using_pow2_scaling=*/call.Get<bool>(2),
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kFusedSwigluActQuant = {
+    "fused_swiglu_act_quant",
+    {{"x", false, false}, {"y", true, false}},
+    {"codes", "scales"},
+    InferFusedSwigluActQuant,
+    RunFusedSwigluActQuant<CpuContext>,
+    PMO_IF_CUDA(RunFusedSwigluActQuant<GpuContext>)};
+
+static void InferSwigluProbsBwd(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>, kDTypeOf<float>});
+  SwigluProbsBwdInferMeta(
+      /*o1=*/call.inputs[0],
+      /*do2_s=*/call.inputs[1],
+      /*unzipped_probs=*/call.inputs[2],
+      /*do1=*/&call.outputs[0],
+      /*probs_grad=*/&call.outputs[1],
+      /*o2_s=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunSwigluProbsBwd(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float16, float>(call.inputs[0].dtype, [&](auto element) {
+    SwigluBwdKernel<decltype(element)>(
+        ctx,
+        /*o1=*/call.inputs[0],
+        /*do2_s=*/call.inputs[1],
+        /*unzipped_probs=*/call.inputs[2],
+        /*do1=*/&call.outputs[0],
+        /*probs_grad=*/&call.outputs[1],
+        /*o2_s=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kSwigluProbsBwd = {
+    "swiglu_probs_bwd",
+    {{"o1", false, false}, {"do2_s", false, false}, {"unzipped_probs", false, false}},
+    {"do1", "probs_grad", "o2_s"},
+    InferSwigluProbsBwd,
+    RunSwigluProbsBwd<CpuContext>,
+    PMO_IF_CUDA(RunSwigluProbsBwd<GpuContext>)};
+
+static void InferSwigluProbsBwdInPlace(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>, kDTypeOf<float>});
+  SwigluBwdInPlaceInferMeta(
+      /*o1=*/call.inputs[0],
+      /*do2_s=*/call.inputs[1],
+      /*unzipped_probs=*/call.inputs[2],
+      /*probs_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunSwigluProbsBwdInPlace(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float16, float>(call.inputs[0].dtype, [&](auto element) {
+    SwigluBwdInPlaceKernel<decltype(element)>(
+        ctx,
+        /*o1=*/call.inputs[0],
+        /*do2_s=*/call.inputs[1],
+        /*unzipped_probs=*/call.inputs[2],
+        /*probs_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kSwigluProbsBwdInPlace = {
+    "swiglu_probs_bwd_in_place",
+    {{"o1", false, false}, {"do2_s", false, false}, {"unzipped_probs", false, false}},
+    {"probs_grad"},
+    InferSwigluProbsBwdInPlace,
+    RunSwigluProbsBwdInPlace<CpuContext>,
+    PMO_IF_CUDA(RunSwigluProbsBwdInPlace<GpuContext>)};
+
+static void InferFusedStackQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  StackQuantInferMeta(
+      /*x=*/call.lists[0],
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunFusedStackQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    StackQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.lists[0],
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kFusedStackQuant = {
+    "fused_stack_quant",
+    {{"x", false, true}},
+    {"codes", "scales"},
+    InferFusedStackQuant,
+    RunFusedStackQuant<CpuContext>,
+    PMO_IF_CUDA(RunFusedStackQuant<GpuContext>)};
 
 }  // namespace pmo

@@ -70,5 +70,24 @@ extern const OpDef kTeAuxScores;
 extern const OpDef kTeAuxScoresBackward;
 extern const OpDef kTeAuxLoss;
 extern const OpDef kTeAuxLossBackward;
+extern const OpDef kFp8QuantBlockwise;
+extern const OpDef kFusedActDequant;
+extern const OpDef kFusedWeightedSwigluActQuant;
+extern const OpDef kFusedSwigluWeightedBwd;
+extern const OpDef kFusedStackTransposeQuant;
+extern const OpDef kTransposeSplitQuant;
+extern const OpDef kMoeGateDispatchAndQuant;
+extern const OpDef kSwiglu;
+extern const OpDef kSwigluBackward;
+extern const OpDef kWeightedSwiglu;
+extern const OpDef kWeightedSwigluBackward;
+extern const OpDef kFusedActQuant;
+extern const OpDef kFusedActDequantTransposeActQuant;
+extern const OpDef kActDequant;
+extern const OpDef kFusedSpaq;
+extern const OpDef kFusedSwigluActQuant;
+extern const OpDef kSwigluProbsBwd;
+extern const OpDef kSwigluProbsBwdInPlace;
+extern const OpDef kFusedStackQuant;
 
 }  // namespace pmo

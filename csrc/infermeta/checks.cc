@@ -25,6 +25,11 @@ void RequireSameDType(const MetaTensor& tensor, const MetaTensor& other) {
        ", but received ", tensor.dtype);
 }
 
+bool MayBeEqual(const Shape& a, const Shape& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](int64_t x, int64_t y) { return x == y || x == kDynamic || y == kDynamic; });
+}
+
 void RequireRank(const MetaTensor& tensor, int rank, const char* layout) {
   Require(!tensor.has_shape || tensor.rank() == rank, tensor.name, " must have rank ", rank, ", ",
           layout, ", but received shape ", tensor.shape);
@@ -32,11 +37,8 @@ void RequireRank(const MetaTensor& tensor, int rank, const char* layout) {
 
 void RequireShape(const MetaTensor& tensor, const Shape& expected, const char* layout) {
   if (!tensor.has_shape) return;
-  const bool matches =
-      std::equal(expected.begin(), expected.end(), tensor.shape.begin(), tensor.shape.end(),
-                 [](int64_t a, int64_t b) { return a == b || a == kDynamic || b == kDynamic; });
-  Require(matches, tensor.name, " must have shape ", layout, " = ", expected, ", but received ",
-          tensor.shape);
+  Require(MayBeEqual(expected, tensor.shape), tensor.name, " must have shape ", layout, " = ",
+          expected, ", but received ", tensor.shape);
 }
 
 void RequireOneElement(const MetaTensor& tensor) {

@@ -1,14 +1,10 @@
 // The dispatcher's ops that expand tokens into rows.
-#include <algorithm>
-
 #include "generated/infermeta.h"
+#include "infermeta/quant_checks.h"
 #include "infermeta/routing_checks.h"
 
 namespace pmo {
 namespace {
-
-constexpr int64_t kScaleBlock = 128;
-constexpr int64_t kPackedScaleBlock = 4 * kScaleBlock;  // four 8-bit exponents in an int32
 
 // Returns the words in a row of scales.
 int64_t CheckScale(const MetaTensor& scale, const MetaTensor& x, bool packed, bool needed) {
@@ -17,13 +13,8 @@ int64_t CheckScale(const MetaTensor& scale, const MetaTensor& x, bool packed, bo
     Fail(ErrorKind::kType, scale.name, " must be a Tensor when ", x.name, " is ", x.dtype,
          ", but received None");
   }
-  const int64_t words = BlocksIn(x.dim(1), packed ? kPackedScaleBlock : kScaleBlock);
-  RequireRank(scale, 2, "[T or more, S]");
-  RequireShape(scale,
-               {scale.dim(0) == kDynamic ? kDynamic : std::max(scale.dim(0), x.dim(0)), words},
-               packed ? "[T or more, ceil(H / 512)]" : "[T or more, ceil(H / 128)]");
-  RequireDType(scale, {packed ? DType::kInt32 : DType::kFloat32});
-  return words;
+  CheckScaleRows(scale, {x.dim(0), x.dim(1)}, packed);
+  return ScaleWords(x.dim(1), packed);
 }
 
 void InferRouted(const MetaTensor& x, const MetaTensor& route, const MetaTensor& probs,

@@ -29,9 +29,4 @@ int64_t CheckedAlignedRows(const std::vector<int64_t>& tokens_per_expert, int64_
 // Scales come with float8 rows alone.
 void RequireFloat8For(const MetaTensor& scale, const MetaTensor& x);
 
-// The number of blocks that cover a row.
-inline int64_t BlocksIn(int64_t width, int64_t block) {
-  return width == kDynamic ? kDynamic : (width + block - 1) / block;
-}
-
 }  // namespace pmo

@@ -16,8 +16,7 @@ void InferRowProbs(const MetaTensor& probs, int64_t rows, MetaTensor* row_probs)
 
 void InferRows(const MetaTensor& x, const MetaTensor& scale_inv, int64_t rows, MetaTensor* x_rows,
                MetaTensor* row_scales) {
-  constexpr int64_t kScaleBlock = 128;
-  const int64_t words = BlocksIn(x.dim(1), kScaleBlock);
+  const int64_t words = ScaleWords(x.dim(1));
   RequireFloat8For(scale_inv, x);
   RequireShape(scale_inv, {words, x.dim(0)}, "[ceil(H / 128), T]");
   RequireDType(scale_inv, {DType::kFloat32});

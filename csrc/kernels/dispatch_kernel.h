@@ -12,11 +12,15 @@ inline RankInterleave InterleaveRanks(int64_t experts, int64_t capacity, int64_t
   return {static_cast<int32_t>(world_size), Divisor(experts / world_size), Divisor(capacity)};
 }
 
+inline RowLayout GateLayout(const Tensor& gate_logits, int64_t capacity, bool padded) {
+  return {0, static_cast<int32_t>(gate_logits.dim(1)), static_cast<int32_t>(capacity), padded};
+}
+
+// Returns the plan, still to be run, that gives the chosen pairs their rows.
 template <typename Context>
-void GateDispatch(const Context& ctx, const Tensor& x, const Tensor& gate_logits,
-                  const Tensor& corr_bias, const RowLayout& layout, Tensor* y,
-                  Tensor* combine_weights, Tensor* scatter_index, Tensor* expert_offset,
-                  Tensor* expert_id) {
+RowPlan ChooseExperts(const Context& ctx, const Tensor& gate_logits, const Tensor& corr_bias,
+                      const RowLayout& layout, Tensor* combine_weights, Tensor* scatter_index,
+                      Tensor* expert_offset, Tensor* expert_id) {
   const PairCount pairs = PairsOf(*expert_id);
   const int32_t experts = layout.end_expert;
   RowPlan plan{};
@@ -38,7 +42,7 @@ void GateDispatch(const Context& ctx, const Tensor& x, const Tensor& gate_logits
   router.expert_id = expert_id->data<int32_t>();
   router.weights = combine_weights->data<float>();
   RouteTokens(ctx, router);
-  PlanAndScatterRows(ctx, plan, ScatterByPlan(plan, x, y));
+  return plan;
 }
 
 template <typename T, typename Context>
@@ -46,10 +50,10 @@ void MoeGateDispatchKernel(const Context& ctx, const Tensor& x, const Tensor& ga
                            const Tensor& corr_bias, int64_t /*k*/, int64_t capacity, bool use_pad,
                            Tensor* y, Tensor* combine_weights, Tensor* scatter_index,
                            Tensor* expert_offset, Tensor* expert_id) {
-  const RowLayout layout{0, static_cast<int32_t>(gate_logits.dim(1)),
-                         static_cast<int32_t>(capacity), use_pad};
-  GateDispatch(ctx, x, gate_logits, corr_bias, layout, y, combine_weights, scatter_index,
-               expert_offset, expert_id);
+  const RowLayout layout = GateLayout(gate_logits, capacity, use_pad);
+  const RowPlan plan = ChooseExperts(ctx, gate_logits, corr_bias, layout, combine_weights,
+                                     scatter_index, expert_offset, expert_id);
+  PlanAndScatterRows(ctx, plan, ScatterByPlan(plan, x, y));
 }
 
 template <typename T, typename Context>
@@ -57,11 +61,11 @@ void MoeGateDispatchPermuteKernel(const Context& ctx, const Tensor& x, const Ten
                                   const Tensor& corr_bias, int64_t /*k*/, int64_t capacity,
                                   int64_t world_size, Tensor* y, Tensor* combine_weights,
                                   Tensor* scatter_index, Tensor* expert_offset, Tensor* expert_id) {
-  RowLayout layout{0, static_cast<int32_t>(gate_logits.dim(1)), static_cast<int32_t>(capacity),
-                   /*padded=*/true};
+  RowLayout layout = GateLayout(gate_logits, capacity, /*padded=*/true);
   layout.interleave = InterleaveRanks(gate_logits.dim(1), capacity, world_size);
-  GateDispatch(ctx, x, gate_logits, corr_bias, layout, y, combine_weights, scatter_index,
-               expert_offset, expert_id);
+  const RowPlan plan = ChooseExperts(ctx, gate_logits, corr_bias, layout, combine_weights,
+                                     scatter_index, expert_offset, expert_id);
+  PlanAndScatterRows(ctx, plan, ScatterByPlan(plan, x, y));
 }
 
 // Two plans: the first queues by choice and decides who is kept, the second orders those by token.

@@ -472,3 +472,138 @@ PD_BUILD_GRAD_OP(pmo_te_aux_loss)
     .Outputs({"probs@GRAD"})
     .Attrs({"total_num_tokens: int64_t", "num_experts: int64_t", "topk: int64_t", "coeff: float", "caller: std::string"})
     .PMO_SET_CALLBACKS(kTeAuxLossGradient);
+
+static const pmo::Binding kFp8QuantBlockwiseForward = {pmo::kFp8QuantBlockwise, {0, 1, 2, 3, 4, 5, 6, 7, 8}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_quant_blockwise)
+    .Inputs({"x"})
+    .Outputs({"codes", "scales", "codes_t", "scales_t"})
+    .Attrs({"epsilon: float", "input_transpose: bool", "output_scale_transpose: bool", "return_transpose_only: bool", "using_pow2_scale: bool", "using_ue8m0_scale: bool", "quant_method: std::string", "output_type: std::string", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kFp8QuantBlockwiseForward);
+
+static const pmo::Binding kFusedActDequantForward = {pmo::kFusedActDequant, {}, {}, {}, false};
+PD_BUILD_OP(pmo_fused_act_dequant)
+    .Inputs({"x", "x_scale"})
+    .Outputs({"out"})
+    .Attrs({})
+    .PMO_SET_CALLBACKS(kFusedActDequantForward);
+
+static const pmo::Binding kFusedWeightedSwigluActQuantForward = {pmo::kFusedWeightedSwigluActQuant, {0}, {}, {}, false};
+PD_BUILD_OP(pmo_fused_weighted_swiglu_act_quant)
+    .Inputs({"x", "prob@OPTIONAL"})
+    .Outputs({"codes", "scales"})
+    .Attrs({"using_pow2_scaling: bool"})
+    .PMO_SET_CALLBACKS(kFusedWeightedSwigluActQuantForward);
+
+static const pmo::Binding kFusedSwigluWeightedBwdForward = {pmo::kFusedSwigluWeightedBwd, {}, {}, {}, false};
+PD_BUILD_OP(pmo_fused_swiglu_weighted_bwd)
+    .Inputs({"o1", "do2_s", "unzipped_probs"})
+    .Outputs({"do1", "probs_grad", "o2_s"})
+    .Attrs({})
+    .PMO_SET_CALLBACKS(kFusedSwigluWeightedBwdForward);
+
+static const pmo::Binding kFusedStackTransposeQuantForward = {pmo::kFusedStackTransposeQuant, {0}, {}, {}, false};
+PD_BUILD_OP(pmo_fused_stack_transpose_quant)
+    .Inputs({"x@VECTOR"})
+    .Outputs({"codes", "scales"})
+    .Attrs({"transpose: bool"})
+    .PMO_SET_CALLBACKS(kFusedStackTransposeQuantForward);
+
+static const pmo::Binding kTransposeSplitQuantForward = {pmo::kTransposeSplitQuant, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_transpose_split_quant)
+    .Inputs({"x", "input_scales@OPTIONAL", "outs@VECTOR", "scales@VECTOR"})
+    .Outputs({"filled_outs@VECTOR", "filled_scales@VECTOR"})
+    .Attrs({"pow_2_scales: bool", "wlch: bool", "caller: std::string"})
+    .SetInplaceMap({{"outs@VECTOR", "filled_outs@VECTOR"}, {"scales@VECTOR", "filled_scales@VECTOR"}})
+    .PMO_SET_CALLBACKS(kTransposeSplitQuantForward);
+
+static const pmo::Binding kMoeGateDispatchAndQuantForward = {pmo::kMoeGateDispatchAndQuant, {0, 1, 2, 3}, {}, {}, false};
+PD_BUILD_OP(pmo_moe_gate_dispatch_and_quant)
+    .Inputs({"x", "gate_logits", "corr_bias@OPTIONAL"})
+    .Outputs({"out_fp8", "scale", "combine_weights", "scatter_index", "expert_offset", "expert_id"})
+    .Attrs({"k: int64_t", "capacity: int64_t", "use_pad: bool", "use_pow2_scale: bool"})
+    .PMO_SET_CALLBACKS(kMoeGateDispatchAndQuantForward);
+
+static const pmo::Binding kSwigluForward = {pmo::kSwiglu, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_swiglu)
+    .Inputs({"x"})
+    .Outputs({"out"})
+    .Attrs({"caller: std::string"})
+    .PMO_SET_CALLBACKS(kSwigluForward);
+
+static const pmo::Binding kSwigluGradient = {pmo::kSwigluBackward, {}, {}, {}, true};
+PD_BUILD_GRAD_OP(pmo_swiglu)
+    .Inputs({"x", "out@GRAD"})
+    .Outputs({"x@GRAD"})
+    .Attrs({"caller: std::string"})
+    .PMO_SET_CALLBACKS(kSwigluGradient);
+
+static const pmo::Binding kWeightedSwigluForward = {pmo::kWeightedSwiglu, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_weighted_swiglu)
+    .Inputs({"x", "prob"})
+    .Outputs({"out"})
+    .Attrs({"caller: std::string"})
+    .PMO_SET_CALLBACKS(kWeightedSwigluForward);
+
+static const pmo::Binding kWeightedSwigluGradient = {pmo::kWeightedSwigluBackward, {}, {}, {}, true};
+PD_BUILD_GRAD_OP(pmo_weighted_swiglu)
+    .Inputs({"x", "prob", "out@GRAD"})
+    .Outputs({"x@GRAD", "prob@GRAD"})
+    .Attrs({"caller: std::string"})
+    .PMO_SET_CALLBACKS(kWeightedSwigluGradient);
+
+static const pmo::Binding kFusedActQuantForward = {pmo::kFusedActQuant, {0, 1, 2}, {}, {}, false};
+PD_BUILD_OP(pmo_fused_act_quant)
+    .Inputs({"x"})
+    .Outputs({"codes", "scales"})
+    .Attrs({"transpose_output: bool", "padding_last_dim_to_8x: bool", "using_pow2_scaling: bool"})
+    .PMO_SET_CALLBACKS(kFusedActQuantForward);
+
+static const pmo::Binding kFusedActDequantTransposeActQuantForward = {pmo::kFusedActDequantTransposeActQuant, {0, 1}, {}, {}, false};
+PD_BUILD_OP(pmo_fused_act_dequant_transpose_act_quant)
+    .Inputs({"x", "xscale"})
+    .Outputs({"codes", "scales"})
+    .Attrs({"padding_last_dim_to_8x: bool", "using_pow2_scaling: bool"})
+    .PMO_SET_CALLBACKS(kFusedActDequantTransposeActQuantForward);
+
+static const pmo::Binding kActDequantForward = {pmo::kActDequant, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_act_dequant)
+    .Inputs({"x", "xscale"})
+    .Outputs({"out"})
+    .Attrs({"caller: std::string"})
+    .PMO_SET_CALLBACKS(kActDequantForward);
+
+static const pmo::Binding kFusedSpaqForward = {pmo::kFusedSpaq, {0}, {}, {}, false};
+PD_BUILD_OP(pmo_fused_spaq)
+    .Inputs({"x", "prob@OPTIONAL"})
+    .Outputs({"codes", "scales"})
+    .Attrs({"using_pow2_scaling: bool"})
+    .PMO_SET_CALLBACKS(kFusedSpaqForward);
+
+static const pmo::Binding kFusedSwigluActQuantForward = {pmo::kFusedSwigluActQuant, {0, 1, 2, 3}, {}, {}, false};
+PD_BUILD_OP(pmo_fused_swiglu_act_quant)
+    .Inputs({"x", "y@OPTIONAL"})
+    .Outputs({"codes", "scales"})
+    .Attrs({"transpose_output: bool", "to_e4m3: bool", "using_pow2_scaling: bool", "padding_last_dim_to_8x: bool"})
+    .PMO_SET_CALLBACKS(kFusedSwigluActQuantForward);
+
+static const pmo::Binding kSwigluProbsBwdForward = {pmo::kSwigluProbsBwd, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_swiglu_probs_bwd)
+    .Inputs({"o1", "do2_s", "unzipped_probs"})
+    .Outputs({"do1", "probs_grad", "o2_s"})
+    .Attrs({"caller: std::string"})
+    .PMO_SET_CALLBACKS(kSwigluProbsBwdForward);
+
+static const pmo::Binding kSwigluProbsBwdInPlaceForward = {pmo::kSwigluProbsBwdInPlace, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_swiglu_probs_bwd_in_place)
+    .Inputs({"o1", "do2_s", "unzipped_probs"})
+    .Outputs({"probs_grad", "do1", "o2_s"})
+    .Attrs({"caller: std::string"})
+    .SetInplaceMap({{"o1", "do1"}, {"do2_s", "o2_s"}})
+    .PMO_SET_CALLBACKS(kSwigluProbsBwdInPlaceForward);
+
+static const pmo::Binding kFusedStackQuantForward = {pmo::kFusedStackQuant, {}, {}, {}, false};
+PD_BUILD_OP(pmo_fused_stack_quant)
+    .Inputs({"x@VECTOR"})
+    .Outputs({"codes", "scales"})
+    .Attrs({})
+    .PMO_SET_CALLBACKS(kFusedStackQuantForward);

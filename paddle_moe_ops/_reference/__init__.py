@@ -11,14 +11,56 @@ from typing import Any
 
 import numpy as np
 
-from . import combine, dispatch, dispatcher, integers, loss_and_norm, router, te_permute
-from .arrays import Array, is_float
+from paddle_moe_ops._op_table import OPS
 
-_MODULES = (combine, dispatch, dispatcher, integers, loss_and_norm, router, te_permute)
+from . import (
+    combine,
+    dispatch,
+    dispatcher,
+    integers,
+    loss_and_norm,
+    quant,
+    router,
+    swiglu,
+    te_permute,
+)
+from .arrays import Array, assert_identical, assert_matches, is_float
+
+_MODULES = (
+    combine,
+    dispatch,
+    dispatcher,
+    integers,
+    loss_and_norm,
+    quant,
+    router,
+    swiglu,
+    te_permute,
+)
+
+
+def _widened(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v.astype(np.float64) if is_float(v) else v for k, v in arguments.items()}
 
 
 def compute(op: str, arguments: Mapping[str, Any]) -> list[Array]:
     function = next(getattr(module, op) for module in _MODULES if hasattr(module, op))
-    exact = {k: v.astype(np.float64) if is_float(v) else v for k, v in arguments.items()}
     with np.errstate(all="ignore"):
-        return [np.asarray(output) for output in function(**exact)]
+        return [np.asarray(output) for output in function(**_widened(arguments))]
+
+
+def has_one_answer(op: str) -> bool:
+    """If not, it has no function for `compute`."""
+    return not hasattr(swiglu, f"check_{op}")
+
+
+def assert_right(
+    op: str, arguments: Mapping[str, Any], outputs: Mapping[str, Array], where: str = ""
+) -> None:
+    with np.errstate(all="ignore"):
+        if not has_one_answer(op):
+            getattr(swiglu, f"check_{op}")(**outputs, **_widened(arguments))
+            return
+        compare = assert_identical if hasattr(quant, op) else assert_matches
+        for name, expected in zip(OPS[op].outputs, compute(op, arguments)):
+            compare(outputs[name], expected, name + where)

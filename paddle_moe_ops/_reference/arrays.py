@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes  # also teaches NumPy the name "bfloat16"
@@ -26,6 +27,23 @@ def placed(size: int, rows: Array, values: Array, padding: int = 0) -> Array:
     return table
 
 
+def joined(pieces: Sequence[Array]) -> Array:
+    """A list of tensors as one array: their rows, or their elements if their widths differ."""
+    same_width = len({piece.shape[1:] for piece in pieces}) == 1
+    return np.concatenate(pieces, axis=0 if same_width else None)
+
+
+def assert_identical(actual: Array, expected: Array, what: str) -> None:
+    """Bit for bit, but any NaN matches any other."""
+    if not is_float(actual):
+        return assert_matches(actual, expected, what)
+    if actual.dtype != expected.dtype:
+        raise AssertionError(f"{what} has dtype {actual.dtype}, not {expected.dtype}")
+    arrays = (array.astype(np.float32) for array in (actual, expected))
+    got, wanted = (np.where(np.isnan(array), -1, array.view(np.int32)) for array in arrays)
+    assert_matches(got, wanted, f"the bits of {what}")
+
+
 def assert_matches(actual: Array, expected: Array, what: str, roundings: int = 1) -> None:
     """Integers and float8 must be equal. A float may be off by its rounding and its sum's error.
 
@@ -33,7 +51,7 @@ def assert_matches(actual: Array, expected: Array, what: str, roundings: int = 1
     """
     if actual.shape != expected.shape:
         raise AssertionError(f"{what} has shape {actual.shape}, not {expected.shape}")
-    if actual.dtype.name in FLOAT8:  # only ever moved
+    if actual.dtype.name in FLOAT8:
         actual, expected = actual.view(np.uint8), expected.view(np.uint8)
     if not is_float(actual):
         np.testing.assert_array_equal(actual, expected, err_msg=what)

@@ -169,6 +169,17 @@ def test_unique_add_in_a_graph():
         assert static(*ADDED).tolist() == [[2, 4], PAD, [10, 12], [14, 16]]
 
 
+def test_a_graph_keeps_equal_starts_apart():
+    def forward(rows, index):
+        pieces = [paddle.zeros([2, 2]), paddle.zeros([2, 2])]
+        pieces = TDU.tokens_zip_unique_add_subbatch(pieces, rows, index, 4, 2)
+        others = [TDU.tokens_zip_unique_add(paddle.zeros([0, 2]), rows, index, 4) for _ in range(2)]
+        return paddle.concat(pieces), *others
+
+    for totals in paddle.jit.to_static(forward, full_graph=True)(*ADDED):
+        assert totals.tolist() == [A, PAD, C, D]
+
+
 @pytest.mark.parametrize(("number", "dtype"), [(16, paddle.bfloat16), (10, paddle.float32)])
 def test_merge_takes_a_dtype_or_its_number(number, dtype):
     for spelling in (number, dtype):

@@ -9,12 +9,13 @@ from paddle.distributed.fleet.utils import recompute
 
 from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops._numpy_bridge import call
+from paddle_moe_ops._op_call import is_float8
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
 from tools.registry import differentiable_outputs
 
 PERMUTES = ["moe_permute", "moe_unpermute"]
-OUR_OWN_OPS = ["moe_route", "moe_sequence_aux_loss", "moe_update_bias"]
+OUR_OWN_OPS = ["moe_route", "moe_sequence_aux_loss", "moe_update_bias", "fused_weighted_swiglu"]
 PADDLES_OPS = [op for op in ops.__all__ if op not in OUR_OWN_OPS and not op.endswith("_grad")]
 
 each_op = pytest.mark.parametrize("op", FORWARD_OPS)
@@ -91,7 +92,7 @@ def test_paddles_own_operator_is_not_overridden():
 
 @each_op
 def test_only_differentiable_outputs_join_the_graph(op):
-    outputs = call(op, tensors_of(OpTest.sample(op), trainable=True))
+    outputs = call(op, tensors_of(OpTest.sample(op), trainable=not REGISTRY[op].inplace))
     in_graph = [
         name
         for name, output in outputs.items()
@@ -134,6 +135,12 @@ def strided(tensor, how):
         return [strided(piece, how) for piece in tensor]
     if not isinstance(tensor, paddle.Tensor) or tensor.ndim == 0 or tensor.size == 0:
         return tensor
+    if is_float8(tensor):
+        return (
+            strided(tensor.view("uint8"), how).view(tensor.dtype)
+            if how == "shifted"
+            else tensor.T.contiguous().T
+        )
     if how == "transposed":
         order = list(range(tensor.ndim))[::-1]
         return tensor.transpose(order).contiguous().transpose(order)

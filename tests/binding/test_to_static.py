@@ -25,6 +25,8 @@ NO_GRAPH_INPUT = "float8_e5m2"  # Paddle refuses it
 def dynamic_spec(array, other):
     """The dimensions in which the two differ are dynamic."""
     if isinstance(array, list):
+        if array[0].dtype.name in FLOAT8:
+            return [InputSpec(piece.shape, piece.dtype.name) for piece in array]
         return [InputSpec([None, *piece.shape[1:]], piece.dtype.name) for piece in array]
     shape = [a if a == b else None for a, b in zip(array.shape, other.shape)]
     return InputSpec(shape, array.dtype.name)
@@ -79,8 +81,8 @@ def check_like_eager(*cases):
 
 def cases_of(op, dtype=None, token_counts=(5, 9), **changes):
     fixed = {"capacity": 2} if "capacity" in OpTest.sample(op).attrs else {}
-    if "expert_num_global" in OpTest.sample(op).attrs:
-        return [OpTest.sample(op)] * 2
+    if "expert_num_global" in OpTest.sample(op).attrs or op == "transpose_split_quant":
+        return [OpTest.sample(op, dtype)] * 2
     return [
         OpTest.sample(op, dtype, tokens=tokens).given(**fixed | changes) for tokens in token_counts
     ]

@@ -173,3 +173,70 @@ def test_rms_norm_past_2_to_the_31_elements(cuda_runner):
         case.raw_gradient(last, {"y": last["y_grad"]}).reference()["x_grad"],
         "x_grad",
     )
+
+
+def assert_repeats(torch, tensor, pattern, axis=0):
+    """Along the axis, the tensor is the pattern again and again."""
+    tensor, pattern = (t.view(torch.uint8).movedim(axis, 0) for t in (tensor, pattern))
+    assert (tensor.unflatten(0, (-1, len(pattern))) == pattern).all()
+
+
+def test_quantising_past_2_to_the_31_elements(cuda_runner):
+    torch, call = cuda_runner.memory.torch, cuda_runner.library.call
+    small = torch.randn(384, 7168, device="cuda").bfloat16()
+    x = small.repeat(782, 1)
+    assert x.numel() > 2**31
+    for transpose in (False, True):
+        attrs = OpTest.sample("fp8_quant_blockwise").attrs | {
+            "input_transpose": transpose,
+            "output_scale_transpose": False,
+        }
+        expected, outputs = (call("fp8_quant_blockwise", x=rows, **attrs) for rows in (small, x))
+        for name in list(outputs)[: 4 if transpose else 2]:
+            assert_repeats(torch, outputs[name], expected[name], axis=int(name.endswith("_t")))
+    expected, outputs = (
+        call("fused_act_dequant", x=q["codes"], x_scale=q["scales"]) for q in (expected, outputs)
+    )
+    assert_repeats(torch, outputs["out"], expected["out"])
+
+    def swiglu(o1):
+        probs = o1[:, 0].float()
+        forward = call("fused_spaq", x=o1, prob=probs, using_pow2_scaling=False)
+        grads = call(
+            "fused_swiglu_weighted_bwd", o1=o1, do2_s=o1[:, ::2].contiguous(), unzipped_probs=probs
+        )
+        return forward | grads
+
+    expected = swiglu(small)
+    for name, output in swiglu(x).items():
+        assert_repeats(torch, output, expected[name])
+
+
+def test_quantising_dispatch_in_many_waves_past_2_to_the_31_elements(cuda_runner):
+    torch, call = cuda_runner.memory.torch, cuda_runner.library.call
+    x = torch.randn(37504, 7168, device="cuda").bfloat16()
+    routing = {"gate_logits": torch.rand(len(x), 16, device="cuda"), "corr_bias": None, "k": 8}
+    routed = call(
+        "moe_gate_dispatch_and_quant",
+        x=x,
+        **routing,
+        capacity=20000,
+        use_pad=True,
+        use_pow2_scale=False,
+    )
+    flags = {
+        "transpose_output": False,
+        "padding_last_dim_to_8x": False,
+        "using_pow2_scaling": False,
+    }
+    codes, scales = call("fused_act_quant", x=x, **flags).values()
+    out, unused = (
+        routed["out_fp8"].view(torch.uint8),
+        torch.ones(16 * 20000, dtype=torch.bool, device="cuda"),
+    )
+    for rows in routed["scatter_index"]:
+        assert torch.equal(out[rows], codes.view(torch.uint8)) and torch.equal(
+            routed["scale"][rows], scales
+        )
+        unused[rows] = False
+    assert out.numel() > 2**31 and not out[unused].any() and (routed["scale"][unused] == 1).all()

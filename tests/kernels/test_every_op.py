@@ -6,11 +6,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.op_test import FORWARD_OPS, REGISTRY, OpTest, assert_same_bits, map_arrays
+from tools.registry import names
 
 each_op = pytest.mark.parametrize("op", FORWARD_OPS)
 each_op_and_dtype = pytest.mark.parametrize(
     ("op", "dtype"), [(op, dtype) for op in FORWARD_OPS for dtype in REGISTRY[op].dtypes]
 )
+CODES = ["float8_e4m3fn", "float32"]
 # What each output's dtype is, or the input whose dtype it takes.
 OUTPUT_DTYPES = {
     "moe_gate_dispatch": ["x", "float32", "int32", "int64", "int32"],
@@ -53,7 +55,28 @@ OUTPUT_DTYPES = {
     "te_topk": ["logits", "bool", "int32"],
     "te_aux_scores": ["uint8", "float32"],
     "te_aux_loss": ["probs", "float32"],
-}
+    "fp8_quant_blockwise": CODES * 2,
+    "fused_act_dequant": ["bfloat16"],
+    "act_dequant": ["bfloat16"],
+    "moe_gate_dispatch_and_quant": [*CODES, "float32", "int32", "int64", "int32"],
+    "swiglu": ["x"],
+    "weighted_swiglu": ["x"],
+    "fused_swiglu_weighted_bwd": ["o1", "float32", "o1"],
+    "swiglu_probs_bwd": ["o1", "float32", "o1"],
+    "swiglu_probs_bwd_in_place": ["float32", "o1", "o1"],
+} | dict.fromkeys(
+    [
+        "fused_act_quant",
+        "fused_act_dequant_transpose_act_quant",
+        "fused_spaq",
+        "fused_weighted_swiglu_act_quant",
+        "fused_swiglu_act_quant",
+        "fused_stack_quant",
+        "fused_stack_transpose_quant",
+        "transpose_split_quant",
+    ],
+    CODES,
+)
 
 
 @each_op_and_dtype
@@ -83,7 +106,9 @@ def test_misaligned_inputs(c_runner, op, dtype):
 def test_inputs_are_not_modified(c_runner, op):
     case = OpTest.sample(op)
     tensors = c_runner.upload(case.inputs)
-    read_only = {n: v for n, v in tensors.items() if v is not None and n != REGISTRY[op].inplace}
+    read_only = {
+        n: v for n, v in tensors.items() if v is not None and n not in names(REGISTRY[op].inplace)
+    }
     before = {name: array.copy() for name, array in c_runner.download(read_only).items()}
     c_runner.library.call(op, **case.arguments | tensors)
     assert_same_bits(c_runner.download(read_only), before)

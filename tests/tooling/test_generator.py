@@ -103,6 +103,25 @@ def test_a_wrapped_in_place_entry_with_a_list(tmp_path):
         assert "add_pieces" not in files[public] and "moe_permute_with_probs" in files[public]
 
 
+def test_two_in_place_lists_a_default_tensor_and_the_float8_guard(tmp_path):
+    entry = IN_PLACE | {
+        "args": "(Tensor[] pieces, Tensor[] more, Tensor x, Tensor bias = None)",
+        "output": "Tensor(count), Tensor[](totals), Tensor[](others)",
+        "inplace": "(pieces -> totals), (more -> others)",
+        "needs_float8": True,
+    }
+    source = generate.generated_files(load_registry(write(tmp_path, [entry])))[
+        "paddle_moe_ops/compat/te/_ops.py"
+    ]
+    assert "bias: Tensor | None = None" in source and "call.require_float8()" in source
+    result = ast.unparse(ast.parse(source).body[-1].body[-1].value)
+    assert eval(result, {"outputs": range(6), "pieces": "ab", "more": "abc"}) == (
+        0,
+        [1, 2],
+        [3, 4, 5],
+    )
+
+
 @pytest.mark.parametrize(
     ("entry", "field", "value", "problem"),
     [
@@ -117,7 +136,12 @@ def test_a_wrapped_in_place_entry_with_a_list(tmp_path):
         (FORWARD, "args", "(Tensor x, float lambda)", "cannot read"),
         (FORWARD, "args", "(bool exact, Tensor x)", "tensors first"),
         (FORWARD, "args", "(Tensor x, bool exact = 3)", "cannot be the default"),
-        (FORWARD, "args", "(Tensor x, float gain = 1, bool exact)", "exact needs a default"),
+        (
+            FORWARD,
+            "args",
+            "(Tensor x, Tensor factors, float gain = 1, bool exact)",
+            "exact needs a default",
+        ),
         (FORWARD, "args", "(Tensor x, Tensor factors, bool x)", "x is named twice"),
         (FORWARD, "output", "out", "cannot read 'out'"),
         (FORWARD, "optional", "gain", "'gain' is not one of x, factors"),
@@ -127,7 +151,7 @@ def test_a_wrapped_in_place_entry_with_a_list(tmp_path):
         (FORWARD, "kernel.param", ["y"], "'y' is not one of"),
         (FORWARD, "backward", "nothing", "there is no backward_op nothing"),
         (FORWARD, "namespace", "compat.other", "'compat.other' is not one of"),
-        (FORWARD, "inplace", "(x -> out)", "must be '(input -> last output)'"),
+        (FORWARD, "inplace", "(x -> out)", "must be '(input -> output), ...' for the last"),
         (FORWARD, "output", "Tensor[](out)", "only an output that is updated in place"),
         (FORWARD, "wrapped", "yes please", "must be a bool"),
         (FORWARD, "args", "(Tensor x, str mode = 3)", "cannot be the default"),

@@ -22,12 +22,6 @@ inline float Widen(Float16 value) {
   return BitCast<float>(bits | (uint32_t{value.bits} & 0x8000) << 16);
 }
 
-// Drops the low `kShift` bits, to nearest with ties to even.
-template <int kShift>
-uint32_t RoundShift(uint32_t bits) {
-  return (bits + (1u << (kShift - 1)) - 1 + (bits >> kShift & 1)) >> kShift;
-}
-
 template <typename T>
 inline T Narrow(Acc<T> value) {
   return value;

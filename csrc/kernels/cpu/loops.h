@@ -1,6 +1,8 @@
 // Threads and vectors for CPU kernels. Neither changes a result's bits.
 #pragma once
 
+#include <cfenv>
+
 #include "kernels/funcs/common.h"
 
 // Compiles a function for AVX2 as well, chosen when the library loads.
@@ -39,6 +41,21 @@ void WithFma(const Body& body) {
   body();
 }
 #endif
+
+// Paddle's static executor runs ops with subnormals flushed to zero. This undoes that for a scope.
+class KeepSubnormals {
+ public:
+  KeepSubnormals() {
+    std::fegetenv(&previous_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~KeepSubnormals() { std::fesetenv(&previous_); }
+  KeepSubnormals(const KeepSubnormals&) = delete;
+  KeepSubnormals& operator=(const KeepSubnormals&) = delete;
+
+ private:
+  std::fenv_t previous_;
+};
 
 // A team of one thread, for code that a warp runs on a GPU. A set of members is a bit mask.
 struct Team {

@@ -8,8 +8,10 @@
 
 #ifdef __CUDACC__
 #define PMO_HOST_DEVICE __host__ __device__ __forceinline__
+#define PMO_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define PMO_HOST_DEVICE inline __attribute__((always_inline))
+#define PMO_KEEP_LOOP
 #endif
 
 namespace pmo {
@@ -34,6 +36,12 @@ PMO_HOST_DEVICE To BitCast(const From& from) {
   To to;
   __builtin_memcpy(&to, &from, sizeof(To));
   return to;
+}
+
+// Drops the low `kShift` bits, to nearest with ties to even.
+template <int kShift>
+PMO_HOST_DEVICE uint32_t RoundShift(uint32_t bits) {
+  return (bits + (1u << (kShift - 1)) - 1 + (bits >> kShift & 1)) >> kShift;
 }
 
 // Divides numbers in [0, 2^31) by a fixed one with a multiplication, since a GPU has no integer

@@ -28,6 +28,7 @@ struct RowNotes {
   int32_t* row_expert = nullptr;  // -1 in a gap
   Numbers row_probs;
   ScaleTable row_scales;
+  float gap_scale = 0;
   int32_t* rows_by_expert = nullptr;  // [tokens, experts]
   int32_t experts = 0;
   int32_t* listed_rows = nullptr;        // a listed RowMap; the slots must be the experts
@@ -40,7 +41,7 @@ struct RowNotes {
   template <typename Team>
   PMO_ELEMENT void WriteGap(const Team& team, int32_t row, int32_t tokens) const {
     for (int32_t word = team.rank(); word < scale_words; word += team.size()) {
-      row_scales.At(row, word) = 0;
+      row_scales.At(row, word) = BitCast<uint32_t>(gap_scale);
     }
     if (team.rank() != 0) return;
     if (row_token) row_token[row] = tokens;

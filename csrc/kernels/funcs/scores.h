@@ -21,13 +21,12 @@ PMO_ELEMENT float ValueOfKey(uint32_t key) {
   return BitCast<float>(key ^ (~static_cast<int32_t>(key) >> 31 | INT32_MIN));
 }
 
-// Within 2 ulp. It is 0 below -87.7 and infinite above 88.4.
-PMO_ELEMENT float Exp(float x) {
+// Exp, for an x that is at most 88.8.
+PMO_ELEMENT float BoundedExp(float x) {
   constexpr float kLog2E = 1.44269502f, kLn2High = 0.693145752f, kLn2Low = 1.42860677e-6f;
   // Adding this rounds to an integer n, and leaves the exponent field of 2^n in the low bits.
   constexpr float kRounder = 0x1.8p23f + 127;
   x = x < -88.f ? -88.f : x;
-  x = x > 88.8f ? 88.8f : x;
   const float rounded = fmaf(x, kLog2E, kRounder), n = rounded - kRounder;
   const float r = fmaf(n, -kLn2Low, fmaf(n, -kLn2High, x));
   float series = 1.f / 5040;
@@ -39,6 +38,9 @@ PMO_ELEMENT float Exp(float x) {
   series = fmaf(fmaf(series, r, 1.f), r, 1.f);
   return backend::Product(series, BitCast<float>(BitCast<uint32_t>(rounded) << 23));
 }
+
+// Within 2 ulp. It is 0 below -87.7 and infinite above 88.4.
+PMO_ELEMENT float Exp(float x) { return BoundedExp(x > 88.8f ? 88.8f : x); }
 
 // log(1 + u) for a finite u >= 0: 1 + u = 2^n * m with m near 1, and log m = 2 atanh((m-1) /
 // (m+1)).

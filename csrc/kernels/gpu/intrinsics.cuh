@@ -5,7 +5,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
-#include "kernels/funcs/common.h"
+#include "kernels/funcs/float8.h"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 #define PMO_HOPPER_ASM(...) asm volatile(__VA_ARGS__)
@@ -65,6 +65,13 @@ PMO_DEVICE float Reciprocal(float value) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(value));
   return fmaf(estimate, fmaf(-value, estimate, 1.f), estimate);
 }
+// Within 5e-6 of the sigmoid, relatively, and 0 below -87.3.
+PMO_DEVICE float QuickSigmoid(float value) {
+  float power, sigmoid;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(value * -1.44269502f));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
+  return sigmoid;
+}
 // Never fused into a later addition.
 PMO_DEVICE float Product(float a, float b) { return __fmul_rn(a, b); }
 
@@ -89,6 +96,49 @@ PMO_DEVICE uint32_t NarrowTwo(float low, float high) {
   return bits;
 }
 
+// The larger magnitude in each half, NaNs aside.
+template <typename T>
+PMO_DEVICE uint32_t LargerTwo(uint32_t a, uint32_t b) {
+  using Two = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
+  const Two larger =
+      __hmax2(__habs2(reinterpret_cast<const Two&>(a)), __habs2(reinterpret_cast<const Two&>(b)));
+  return reinterpret_cast<const uint32_t&>(larger);
+}
+
+template <typename Code>
+PMO_DEVICE uint32_t EncodeFour(float a, float b, float c, float d) {
+#if __CUDA_ARCH__ >= 900
+  uint16_t low, high;
+  if constexpr (std::is_same_v<Code, Float8E5M2>) {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %3, %2; cvt.rn.satfinite.e5m2x2.f32 %1, %5, %4;"
+        : "=h"(low), "=h"(high)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
+  } else {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %3, %2; cvt.rn.satfinite.e4m3x2.f32 %1, %5, %4;"
+        : "=h"(low), "=h"(high)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
+  }
+  uint32_t codes;
+  asm("mov.b32 %0, {%1, %2};" : "=r"(codes) : "h"(low), "h"(high));
+  return codes;
+#else
+  return BitCast<uint32_t>(uchar4{EncodeFloat8<Code>(a), EncodeFloat8<Code>(b),
+                                  EncodeFloat8<Code>(c), EncodeFloat8<Code>(d)});
+#endif
+}
+
+// Two e4m3 codes.
+PMO_DEVICE float2 DecodeTwo(uint16_t codes) {
+#if __CUDA_ARCH__ >= 900
+  uint32_t halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(codes));
+  return WidenTwo<Float16>(halves);
+#else
+  return {DecodeFloat8({static_cast<uint8_t>(codes)}),
+          DecodeFloat8({static_cast<uint8_t>(codes >> 8)})};
+#endif
+}
+
 // ---- Global memory
 
 // What is loaded this way leaves the cache first, so it pushes less else out.
@@ -106,6 +156,12 @@ PMO_DEVICE Word LoadIf(bool wanted, const Word* source) {
         "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
         : "+r"(word.x), "+r"(word.y), "+r"(word.z), "+r"(word.w)
         : "l"(source), "r"(static_cast<int>(wanted)));
+    return word;
+  } else if constexpr (std::is_same_v<Word, uint2>) {
+    uint2 word{};
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.u32 {%0, %1}, [%2]; }"
+                 : "+r"(word.x), "+r"(word.y)
+                 : "l"(source), "r"(static_cast<int>(wanted)));
     return word;
   } else if constexpr (std::is_same_v<Word, int32_t>) {
     int32_t word = 0;
@@ -171,6 +227,10 @@ PMO_DEVICE void WaitForBulkLoad(uint64_t* arrival) {
   PMO_HOPPER_ASM(
       "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;"
       "  @!done bra AGAIN; }" ::"r"(SharedAddress(arrival)) : "memory");
+}
+// Each thread that wrote the shared memory calls this, before a barrier.
+PMO_DEVICE void ShareWithBulkStores() {
+  PMO_HOPPER_ASM("fence.proxy.async.shared::cta;" :: : "memory");
 }
 PMO_DEVICE void StartBulkStore(void* destination, const void* shared, uint32_t bytes) {
   PMO_HOPPER_ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" : : "l"(destination),

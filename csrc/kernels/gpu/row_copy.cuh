@@ -62,4 +62,33 @@ PMO_DEVICE void ZeroRows(const RowScatter& scatter, int64_t first, int32_t end, 
   }
 }
 
+inline bool HasRowsToZero(const RowScatter& scatter) {
+  return scatter.num_gaps > 0 || scatter.marks;
+}
+
+// Warp w of n takes every gap row whose number is w modulo n, which shares out even one huge gap.
+template <typename W>
+PMO_DEVICE void ZeroGaps(const RowScatter& scatter, int zero_blocks) {
+  WaitForPreviousKernel();
+  const uint32_t warps = zero_blocks * WarpsPerBlock(), warp = GlobalWarp();
+  for (int64_t base = 0; base < scatter.num_gaps; base += kWarpSize) {
+    const RowRange gap =
+        base + Lane() < scatter.num_gaps ? scatter.gaps[base + Lane()] : RowRange{};
+    const uint32_t first = gap.begin + (warp + warps - gap.begin % warps) % warps;
+    for (LaneMask todo = LanesWhere(first < gap.end); todo; todo &= todo - 1) {
+      const int lane = FirstLane(todo);
+      ZeroRows<W>(scatter, FromLane(first, lane), FromLane(gap.end, lane), warps);
+    }
+  }
+  if (!scatter.marks) return;
+  for (int64_t base = warp; base < scatter.num_rows; base += warps * kWarpSize) {
+    const int64_t row = base + Lane() * warps;
+    const bool unmarked = row < scatter.num_rows && scatter.marks.Load(row) == 0;
+    for (LaneMask todo = LanesWhere(unmarked); todo; todo &= todo - 1) {
+      const int32_t found = base + FirstLane(todo) * warps;
+      ZeroRows<W>(scatter, found, found + 1, 1);
+    }
+  }
+}
+
 }  // namespace pmo::gpu

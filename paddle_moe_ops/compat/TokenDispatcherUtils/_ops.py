@@ -301,14 +301,14 @@ def tokens_zip_unique_add(
     caller: str = "tokens_zip_unique_add",
 ) -> list[Tensor]:
     call = OpCall(caller)
-    call.tensors("x_zipped", x_zipped)
+    call.tensors("x_zipped", x_zipped, updated=True)
     call.tensor("x_unzipped", x_unzipped)
     call.tensor("idx_unzipped", idx_unzipped)
     call.integer("zipped_rows", zipped_rows)
     call.integer("subbatch_rows", subbatch_rows)
     call.text("caller", caller)
     outputs = call.run("pmo_tokens_zip_unique_add", differentiable=[])
-    return list(outputs[0:])
+    return list(outputs[0 : 0 + len(x_zipped)])
 
 
 @traceable

@@ -7,30 +7,17 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor
 
+from paddle_moe_ops import _buffers
 from paddle_moe_ops._op_call import OpCall
 
 from . import _ops
-
-
-def _zeros(shape: Sequence[int], dtype: paddle.dtype, beside: Tensor) -> Tensor:
-    """On the device of `beside`, which need not be the current one."""
-    if not paddle.in_dynamic_mode():
-        return paddle.zeros(shape, dtype)
-    return paddle._C_ops.full(shape, 0.0, dtype, beside.place)
 
 
 def _add_in_place(
     caller: str, pieces: Sequence[Tensor], rows: Tensor, index: Tensor, total: int, each: int
 ) -> list[Tensor]:
     results = _ops.tokens_zip_unique_add(pieces, rows, index, total, each, caller)
-    if not paddle.in_dynamic_mode():
-        return results
-    # Paddle gives a custom op a copy of a strided view.
-    for piece, result in zip(pieces, results):
-        if not piece.is_contiguous():
-            with paddle.no_grad():
-                piece[:] = result
-    return list(pieces)
+    return _buffers.updated(pieces, results)
 
 
 def tokens_zip_unique_add(
@@ -60,7 +47,9 @@ def tokens_zip_unique_add(
     if x_zipped.ndim == 2 and x_zipped.shape[0] == 0:
         if zipped_rows >= 2**31:
             call.refuse("zipped_rows", "be below 2^31", zipped_rows, ValueError)
-        x_zipped = _zeros([zipped_rows, x_zipped.shape[1]], x_zipped.dtype, beside=x_unzipped)
+        x_zipped = _buffers.zeros(
+            [zipped_rows, x_zipped.shape[1]], x_zipped.dtype, beside=x_unzipped
+        )
     return _add_in_place(caller, [x_zipped], x_unzipped, idx_unzipped, zipped_rows, 0)[0]
 
 

@@ -863,3 +863,231 @@ def moe_unpermute_weighted(
     call.text("caller", caller)
     outputs = call.run("pmo_moe_unpermute_weighted", differentiable=[0, 1])
     return outputs[0], outputs[1]
+
+
+@traceable
+def fp8_quant_blockwise(
+    x: Tensor,
+    epsilon: float,
+    input_transpose: bool,
+    output_scale_transpose: bool,
+    return_transpose_only: bool,
+    using_pow2_scale: bool,
+    using_ue8m0_scale: bool,
+    quant_method: str,
+    output_type: str,
+    caller: str = "fp8_quant_blockwise",
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("x", x)
+    call.real("epsilon", epsilon)
+    call.boolean("input_transpose", input_transpose)
+    call.boolean("output_scale_transpose", output_scale_transpose)
+    call.boolean("return_transpose_only", return_transpose_only)
+    call.boolean("using_pow2_scale", using_pow2_scale)
+    call.boolean("using_ue8m0_scale", using_ue8m0_scale)
+    call.text("quant_method", quant_method)
+    call.text("output_type", output_type)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_quant_blockwise", differentiable=[])
+    return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+@traceable
+def fused_act_dequant(
+    x: Tensor,
+    x_scale: Tensor,
+) -> Tensor:
+    """Multiply codes by the scales of their 1x128 blocks. No activation is applied.
+
+    Args:
+        x: [M, N] codes. Dtypes: float8_e4m3fn.
+        x_scale: [M or more, ceil(N / 128)] float32, or packed as [M or more, ceil(N / 512)] int32.
+
+    Returns:
+        out: [M, N] bfloat16, the float32 product rounded once.
+    """
+    call = OpCall("fused_act_dequant")
+    call.require_float8()
+    call.tensor("x", x)
+    call.tensor("x_scale", x_scale)
+    outputs = call.run("pmo_fused_act_dequant", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fused_weighted_swiglu_act_quant(
+    x: Tensor,
+    prob: Tensor | None = None,
+    using_pow2_scaling: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Quantise `silu(g) * u * prob` in 1x128 blocks, with no rounding on the way.
+
+    A row of zeros gives codes of 0 and scales of 1.
+
+    Args:
+        x: [..., 2I], flattened to R rows. The first half of a row is g, and the second is u.
+            Dtypes: bfloat16.
+        prob: [R] or [R, 1] float32, or None.
+        using_pow2_scaling: Whether the scales are rounded up to powers of two.
+        name: Ignored.
+
+    Returns:
+        codes: [R, I] float8_e4m3fn.
+        scales: [R, ceil(I / 128)] float32.
+    """
+    call = OpCall("fused_weighted_swiglu_act_quant")
+    call.require_float8()
+    call.tensor("x", x)
+    call.tensor("prob", prob, optional=True)
+    call.boolean("using_pow2_scaling", using_pow2_scaling)
+    outputs = call.run("pmo_fused_weighted_swiglu_act_quant", differentiable=[])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def fused_swiglu_weighted_bwd(
+    o1: Tensor,
+    do2_s: Tensor,
+    unzipped_probs: Tensor,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Compute the gradients of `silu(g) * u * prob`, and that value again, in one pass.
+
+    Args:
+        o1: [..., 2I], flattened to R rows. The first half of a row is g, and the second is u.
+            Dtypes: bfloat16, float16, float32.
+        do2_s: [..., I] in o1's dtype, the gradient of the weighted value.
+        unzipped_probs: [..., 1] or [R] float32.
+        name: Ignored.
+
+    Returns:
+        do1: The gradient of o1.
+        probs_grad: [..., 1] float32.
+        o2_s: [..., I], the weighted value.
+    """
+    call = OpCall("fused_swiglu_weighted_bwd")
+    call.tensor("o1", o1)
+    call.tensor("do2_s", do2_s)
+    call.tensor("unzipped_probs", unzipped_probs)
+    outputs = call.run("pmo_fused_swiglu_weighted_bwd", differentiable=[])
+    return outputs[0], outputs[1], outputs[2]
+
+
+@traceable
+def fused_stack_transpose_quant(
+    x: Sequence[Tensor],
+    transpose: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """Stack weights and quantise them in 128x128 tiles. The scales are not rounded to powers of two.
+
+    Args:
+        x: n tensors of [M, K], where M and K are multiples of 128. Dtypes: bfloat16.
+        transpose: Whether to transpose each one first.
+
+    Returns:
+        codes: [n * K, M] float8_e4m3fn if transposed, else [n * M, K].
+        scales: float32, one for each tile of the codes.
+    """
+    call = OpCall("fused_stack_transpose_quant")
+    call.require_float8()
+    call.tensors("x", x)
+    call.boolean("transpose", transpose)
+    outputs = call.run("pmo_fused_stack_transpose_quant", differentiable=[])
+    return outputs[0], outputs[1]
+
+
+@traceable
+def transpose_split_quant(
+    x: Tensor,
+    input_scales: Tensor | None,
+    outs: Sequence[Tensor],
+    scales: Sequence[Tensor],
+    pow_2_scales: bool,
+    wlch: bool,
+    caller: str = "transpose_split_quant",
+) -> tuple[list[Tensor], list[Tensor]]:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("x", x)
+    call.tensor("input_scales", input_scales, optional=True)
+    call.tensors("outs", outs, updated=True)
+    call.tensors("scales", scales, updated=True)
+    call.boolean("pow_2_scales", pow_2_scales)
+    call.boolean("wlch", wlch)
+    call.text("caller", caller)
+    outputs = call.run("pmo_transpose_split_quant", differentiable=[])
+    return list(outputs[0 : 0 + len(outs)]), list(outputs[0 + len(outs) : 0 + len(outs) + len(scales)])
+
+
+@traceable
+def moe_gate_dispatch_and_quant(
+    x: Tensor,
+    gate_logits: Tensor,
+    corr_bias: Tensor | None,
+    k: int,
+    capacity: int,
+    use_pad: bool,
+    use_pow2_scale: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """`moe_gate_dispatch`, with each token quantised once in 1x128 blocks on its way.
+
+    There is no autograd. In a `PyLayer`, pass a bfloat16 gradient to `moe_gate_dispatch_grad`.
+
+    Args:
+        x: [S, H] token rows, where H is a multiple of 128. Dtypes: bfloat16.
+        gate_logits: [S, E] float32 scores, usually probabilities.
+        corr_bias: [E] float32, or None. It steers the choice, is not in the weights and gets no
+            gradient.
+        k: Choices per token, from 1 to E.
+        capacity: The most rows that an expert keeps, C.
+        use_pad: As in moe_gate_dispatch.
+        use_pow2_scale: Whether the scales are rounded up to powers of two.
+
+    Returns:
+        out_fp8: float8_e4m3fn, in the shape of moe_gate_dispatch's y. Unused rows are 0.
+        scale: [rows, H / 128] float32. Those of unused rows are 1.
+        combine_weights: [S, k] float32, the chosen values of gate_logits; 0 if dropped.
+        scatter_index: [k, S] int32, each pair's row; 0 if dropped.
+        expert_offset: [E] int64, the inclusive running total of pairs per expert, before dropping.
+        expert_id: [S, k] int32, the chosen experts, also of dropped pairs.
+    """
+    call = OpCall("moe_gate_dispatch_and_quant")
+    call.require_float8()
+    call.tensor("x", x)
+    call.tensor("gate_logits", gate_logits)
+    call.tensor("corr_bias", corr_bias, optional=True)
+    call.integer("k", k)
+    call.integer("capacity", capacity)
+    call.boolean("use_pad", use_pad)
+    call.boolean("use_pow2_scale", use_pow2_scale)
+    outputs = call.run("pmo_moe_gate_dispatch_and_quant", differentiable=[])
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]
+
+
+@traceable
+def swiglu(
+    x: Tensor,
+    caller: str = "swiglu",
+) -> Tensor:
+    call = OpCall(caller)
+    call.tensor("x", x)
+    call.text("caller", caller)
+    outputs = call.run("pmo_swiglu", differentiable=[0])
+    return outputs[0]
+
+
+@traceable
+def weighted_swiglu(
+    x: Tensor,
+    prob: Tensor,
+    caller: str = "weighted_swiglu",
+) -> Tensor:
+    call = OpCall(caller)
+    call.tensor("x", x)
+    call.tensor("prob", prob)
+    call.text("caller", caller)
+    outputs = call.run("pmo_weighted_swiglu", differentiable=[0])
+    return outputs[0]

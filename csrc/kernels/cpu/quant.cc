@@ -1,0 +1,167 @@
+// A task is one tile of the source, held on the stack as floats.
+#include "kernels/funcs/quant.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/loops.h"
+#include "kernels/funcs/swiglu.h"
+
+namespace pmo {
+namespace {
+
+using namespace cpu;
+
+using Run = float[kQuantBlock];
+using Codes = uint8_t[kQuantBlock];
+
+template <typename Body>
+void ForEachTask(int64_t count, int64_t elements_each, const Body& body) {
+  ParallelFor(count, elements_each, [&](int64_t task) {
+    const KeepSubnormals keep_subnormals;
+    WithFma([&] { body(task); });
+  });
+}
+
+// Of the 128 that follow `first`, how many lie below `end`.
+int CountFrom(int64_t first, int64_t end) { return Min<int64_t>(end - first, kQuantBlock); }
+
+// Zeros follow the row's last value.
+void LoadRun(const QuantSource& source, int32_t row, int32_t block, Run& run) {
+  const int count = CountFrom(block * kQuantBlock, source.columns);
+  const int64_t first = source.order(row) * source.row_stride + block * kQuantBlock;
+  const auto load = [&](auto element, const auto& value_of) {
+    const auto* data = static_cast<const decltype(element)*>(source.data) + first;
+    for (int i = 0; i < count; ++i) run[i] = value_of(data[i], i);
+  };
+  const ScaleMatrix& scales = source.scales;
+  const float scale = scales.memory ? scales.ScaleIn(*scales.WordAt(row, block), block) : 1;
+  const float prob = source.probs ? source.probs[row] : 1;
+  const BFloat16* up = source.up;
+  switch (source.kind) {
+    case SourceKind::kBFloat16:
+      load(BFloat16{}, [](BFloat16 value, int) { return Widen(value); });
+      break;
+    case SourceKind::kFloat16:
+      load(Float16{}, [](Float16 value, int) { return Widen(value); });
+      break;
+    case SourceKind::kCodes:
+      load(Float8E4M3{}, [=](Float8E4M3 code, int) { return DecodeFloat8(code) * scale; });
+      break;
+    case SourceKind::kRoundedCodes:
+      load(Float8E4M3{}, [=](Float8E4M3 code, int) {
+        return Widen(Narrow<BFloat16>(DecodeFloat8(code) * scale));
+      });
+      break;
+    case SourceKind::kSwiGlu:
+      load(BFloat16{}, [=](BFloat16 gate, int i) {
+        return WeightedSwiGlu(Widen(gate), Widen(up[first + i]), prob);
+      });
+  }
+  std::fill(run + count, run + kQuantBlock, 0.f);
+}
+
+// Magnitudes order as their bits do, and an integer maximum vectorises.
+float LargestIn(const Run& run) {
+  int32_t largest = 0;
+  for (const float value : run) {
+    largest = Max(largest, value != value ? 0 : BitCast<int32_t>(value) & INT32_MAX);
+  }
+  return BitCast<float>(largest);
+}
+
+void Encode(const ScaleRule& rule, const Run& run, float multiplier, Codes& codes) {
+  if (rule.e5m2) {
+    for (int i = 0; i < kQuantBlock; ++i) codes[i] = EncodeFloat8<Float8E5M2>(run[i] * multiplier);
+  } else {
+    for (int i = 0; i < kQuantBlock; ++i) codes[i] = EncodeFloat8<Float8E4M3>(run[i] * multiplier);
+  }
+}
+
+// The tile's rows are rows of the target, from `first_row` on.
+void StoreTile(const Quantiser& quantiser, const Run* tile, const QuantTarget& target,
+               int32_t first_row, int32_t block) {
+  const int rows = CountFrom(first_row, target.rows);
+  float in_tile = 0;
+  for (int r = 0; quantiser.tiles && r < rows; ++r) in_tile = Max(in_tile, LargestIn(tile[r]));
+  for (int r = 0; r < rows; ++r) {
+    const BlockScale scale = quantiser.rule.For(quantiser.tiles ? in_tile : LargestIn(tile[r]));
+    Codes codes;
+    Encode(quantiser.rule, tile[r], scale.multiplier, codes);
+    std::copy_n(codes, CountFrom(block * kQuantBlock, target.width),
+                target.codes + int64_t{first_row + r} * target.width + block * kQuantBlock);
+    target.StoreScale(first_row + r, block, scale.decode);
+  }
+}
+
+void Transpose(Run* tile) {
+  constexpr int kStep = 8;  // a column of the whole tile would not stay in the cache
+  for (int top = 0; top < kQuantBlock; top += kStep) {
+    for (int left = top; left < kQuantBlock; left += kStep) {
+      for (int r = top; r < top + kStep; ++r) {
+        for (int c = Max(left, r + 1); c < left + kStep; ++c) std::swap(tile[r][c], tile[c][r]);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void Quantise(const CpuContext&, const Quantiser& quantiser,
+              const std::vector<QuantPiece>& pieces) {
+  for (const QuantPiece& piece : pieces) {
+    QuantSource source = quantiser.source;
+    if (piece.data) source.data = piece.data;
+    const int64_t tiles = CeilDiv(piece.rows, kQuantBlock) * source.blocks();
+    ForEachTask(tiles, kQuantBlock * kQuantBlock, [&](int64_t task) {
+      const int32_t first_row = task / source.blocks() * kQuantBlock,
+                    block = task % source.blocks();
+      const int rows = CountFrom(first_row, piece.rows);
+      Run tile[kQuantBlock];
+      for (int r = 0; r < rows; ++r)
+        LoadRun(source, piece.first_row + first_row + r, block, tile[r]);
+      if (piece.straight.codes) StoreTile(quantiser, tile, piece.straight, first_row, block);
+      if (!piece.transposed.codes) return;
+      for (int r = rows; r < kQuantBlock; ++r) std::fill_n(tile[r], kQuantBlock, 0.f);
+      Transpose(tile);
+      StoreTile(quantiser, tile, piece.transposed, block * kQuantBlock, first_row / kQuantBlock);
+    });
+  }
+}
+
+void Dequantise(const CpuContext&, const QuantSource& source, int32_t rows, BFloat16* out) {
+  ForEachTask(rows, source.columns, [&](int64_t row) {
+    for (int32_t block = 0; block < source.blocks(); ++block) {
+      Run run;
+      LoadRun(source, row, block, run);
+      std::transform(run, run + CountFrom(block * kQuantBlock, source.columns),
+                     out + row * source.columns + block * kQuantBlock,
+                     [](float value) { return Narrow<BFloat16>(value); });
+    }
+  });
+}
+
+void QuantiseAndScatterRows(const CpuContext& ctx, const Quantiser& quantiser,
+                            const RowScatter& scatter) {
+  const RowMap& map = scatter.map;
+  ForEachTask(map.pairs.tokens, map.pairs.k * scatter.row_bytes, [&](int64_t token) {
+    for (int32_t block = 0; block < quantiser.source.blocks(); ++block) {
+      Run run;
+      Codes codes;
+      LoadRun(quantiser.source, token, block, run);
+      const BlockScale scale = quantiser.rule.For(LargestIn(run));
+      Encode(quantiser.rule, run, scale.multiplier, codes);
+      auto* destination = static_cast<uint8_t*>(scatter.destination) + block * kQuantBlock;
+      for (int32_t slot = 0; slot < map.pairs.k; ++slot) {
+        const int32_t row = map.Row(token, slot);
+        if (row == kNoRow) continue;
+        std::copy_n(codes, kQuantBlock, destination + row * scatter.row_bytes);
+        scatter.notes.row_scales.At(row, block) = BitCast<uint32_t>(scale.decode);
+      }
+    }
+  });
+  RowScatter only_gaps = scatter;
+  only_gaps.map.pairs = {};
+  ScatterRows(ctx, only_gaps);
+}
+
+}  // namespace pmo

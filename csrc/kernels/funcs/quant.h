@@ -1,0 +1,190 @@
+// The block quantiser. Every quantising op is a choice of three things:
+//
+//   source  values as stored, dequantised codes, or a SwiGLU
+//   block   a run of 128 along a row of the output, or a tile of 128 x 128
+//   target  the values' own orientation, their transpose, or both
+//
+// Each step is one float32 operation, so both back ends give the same bits, a SwiGLU's aside.
+#pragma once
+
+#include <cfloat>
+#include <vector>
+
+#include "core/quant_block.h"
+#include "kernels/funcs/float8.h"
+#include "kernels/funcs/row_scatter.h"
+
+namespace pmo {
+
+struct BlockScale {
+  float multiplier;
+  float decode;  // the one that is stored
+};
+
+struct ScaleRule {
+  bool power_of_two = false;
+  float epsilon = 0;
+  bool e5m2 = false;        // only with a SwiGLU
+  float cap = 0x1.fep127f;  // stands for a multiplier that overflows
+
+  // `largest` is the block's largest magnitude, NaNs aside.
+  PMO_HOST_DEVICE BlockScale For(float largest) const {
+    const float range = e5m2 ? kLargestCode<Float8E5M2> : kLargestCode<Float8E4M3>;
+    const float floored = Max(largest, epsilon);
+    float multiplier = range / (floored == 0 ? range : floored);
+    if (multiplier > FLT_MAX) multiplier = cap;
+    if (power_of_two) multiplier = BitCast<float>(BitCast<uint32_t>(multiplier) & 0xff800000);
+    return {multiplier, 1 / multiplier};
+  }
+};
+
+// A scale for each (row, block): a float, or its exponent as one byte of a word for four blocks.
+struct ScaleMatrix {
+  void* memory = nullptr;
+  int32_t row_stride = 0;
+  int32_t word_stride = 0;
+  bool packed = false;
+
+  static ScaleMatrix Of(const Tensor& scales, bool block_major = false) {
+    const auto width = static_cast<int32_t>(scales.dim(1));
+    return {scales.memory, block_major ? 1 : width, block_major ? width : 1,
+            scales.dtype == DType::kInt32};
+  }
+
+  PMO_HOST_DEVICE uint32_t* WordAt(int32_t row, int32_t block) const {
+    return static_cast<uint32_t*>(memory) + int64_t{row} * row_stride +
+           int64_t{block >> 2 * packed} * word_stride;
+  }
+  PMO_HOST_DEVICE float ScaleIn(uint32_t word, int32_t block) const {
+    return BitCast<float>(packed ? (word >> 8 * (block & 3) & 0xff) << 23 : word);
+  }
+  PMO_HOST_DEVICE void Store(int32_t row, int32_t block, float scale) const {
+    uint32_t* word = WordAt(row, block);
+    if (packed) {
+      reinterpret_cast<uint8_t*>(word)[block & 3] = BitCast<uint32_t>(scale) >> 23;
+    } else {
+      *word = BitCast<uint32_t>(scale);
+    }
+  }
+};
+
+enum class SourceKind {
+  kBFloat16,
+  kFloat16,
+  kCodes,         // e4m3 times its scale
+  kRoundedCodes,  // the same, rounded to bfloat16
+  kSwiGlu,        // of bfloat16
+};
+
+// Rows of values. Their memory is an input of the op: a GPU reads it while earlier kernels run.
+struct QuantSource {
+  SourceKind kind;
+  const void* data;  // a SwiGLU's gates
+  int32_t columns;
+  int64_t row_stride;
+  RankInterleave order = {};  // gives the place of a row of plain values
+  ScaleMatrix scales = {};
+  const BFloat16* up = nullptr;
+  const float* probs = nullptr;  // weight a SwiGLU's rows; may be null
+
+  static QuantSource Plain(const Tensor& x) {
+    const SourceKind kind =
+        x.dtype == DType::kFloat16 ? SourceKind::kFloat16 : SourceKind::kBFloat16;
+    return {kind, x.memory, static_cast<int32_t>(x.dim(-1)), x.dim(-1)};
+  }
+  static QuantSource Codes(const Tensor& codes, const Tensor& scales, SourceKind kind) {
+    QuantSource source = Plain(codes);
+    source.kind = kind;
+    source.scales = ScaleMatrix::Of(scales);
+    return source;
+  }
+  // Without `up`, it is the second half of each row of x.
+  static QuantSource SwiGlu(const Tensor& x, const Tensor& up, const Tensor& probs) {
+    QuantSource source = Plain(x);
+    source.kind = SourceKind::kSwiGlu;
+    if (!up.present) source.columns /= 2;
+    source.up = up.present ? up.data<BFloat16>() : x.data<BFloat16>() + source.columns;
+    source.probs = probs.data<float>();
+    return source;
+  }
+
+  PMO_HOST_DEVICE int32_t blocks() const {
+    return (uint32_t{kQuantBlock} - 1 + columns) / kQuantBlock;
+  }
+};
+
+// Codes of [rows, width] and their scales. Columns past the values, and scales past the rows and
+// blocks, are written as 0.
+struct QuantTarget {
+  uint8_t* codes = nullptr;  // null if not wanted
+  int32_t rows = 0;
+  int32_t width = 0;
+  ScaleMatrix scales;
+  int32_t scale_rows = 0;
+  bool scale_per_tile = false;  // and not for each of a tile's rows
+  bool aligned = false;         // every row starts on a multiple of 8 bytes
+
+  static QuantTarget Of(const Tensor& codes, const Tensor& scales, bool block_major,
+                        bool tiles = false) {
+    if (codes.numel() == 0) return {};
+    const ScaleMatrix matrix = ScaleMatrix::Of(scales, block_major);
+    return {static_cast<uint8_t*>(codes.memory),
+            static_cast<int32_t>(codes.dim(0)),
+            static_cast<int32_t>(codes.dim(1)),
+            matrix,
+            static_cast<int32_t>(scales.dim(block_major ? 1 : 0)),
+            tiles && !matrix.packed,
+            (reinterpret_cast<uintptr_t>(codes.memory) | codes.dim(1)) % 8 == 0};
+  }
+
+  // The last row and the last block also write the padding that follows them.
+  PMO_HOST_DEVICE void StoreScale(int32_t row, int32_t block, float scale) const {
+    if (scale_per_tile) {
+      if (row % kQuantBlock == 0) scales.Store(row / kQuantBlock, block, scale);
+      return;
+    }
+    scales.Store(row, block, scale);
+    const int32_t end_row = row == rows - 1 ? scale_rows : row + 1;
+    const bool ends_word = scales.packed && block == (width - 1) / kQuantBlock;
+    const int32_t end_block = (ends_word ? block | 3 : block) + 1;
+    if (end_row == row + 1 && end_block == block + 1) return;
+    PMO_KEEP_LOOP
+    for (int32_t r = row; r < end_row; ++r) {
+      PMO_KEEP_LOOP
+      for (int32_t b = block + (r == row); b < end_block; ++b) scales.Store(r, b, 0);
+    }
+  }
+};
+
+// Rows of the source that have targets of their own.
+struct QuantPiece {
+  int32_t rows;
+  QuantTarget straight;
+  QuantTarget transposed = {};
+  int32_t first_row = 0;
+  const void* data = nullptr;  // if set, it stands for the source's
+};
+
+struct Quantiser {
+  QuantSource source;
+  ScaleRule rule;
+  bool tiles = false;
+};
+
+void Quantise(const CpuContext& ctx, const Quantiser& quantiser,
+              const std::vector<QuantPiece>& pieces);
+void Quantise(const GpuContext& ctx, const Quantiser& quantiser,
+              const std::vector<QuantPiece>& pieces);
+
+// out = the values of a source of kRoundedCodes.
+void Dequantise(const CpuContext& ctx, const QuantSource& source, int32_t rows, BFloat16* out);
+void Dequantise(const GpuContext& ctx, const QuantSource& source, int32_t rows, BFloat16* out);
+
+// ScatterRows of the codes and row-major scales of bfloat16 tokens, each quantised once. Their
+// width is a multiple of 128, and the destination is aligned. The scales are the only notes.
+void QuantiseAndScatterRows(const CpuContext& ctx, const Quantiser& quantiser,
+                            const RowScatter& scatter);
+void QuantiseAndScatterRows(const GpuContext& ctx, const Quantiser& quantiser,
+                            const RowScatter& scatter);
+
+}  // namespace pmo

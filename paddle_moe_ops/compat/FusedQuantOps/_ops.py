@@ -1,0 +1,203 @@
+# Generated from ops.yaml by tools/generate.py. Do not edit.
+# ruff: noqa: E501, F401, RUF100
+# fmt: off
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from paddle import Tensor
+
+from paddle_moe_ops._op_call import DTypeLike, OpCall, traceable
+
+
+@traceable
+def fused_act_quant(
+    x: Tensor,
+    transpose_output: bool,
+    padding_last_dim_to_8x: bool,
+    using_pow2_scaling: bool,
+) -> list[Tensor]:
+    """Quantise x, or its transpose, in 1x128 blocks. No activation is applied.
+
+    Args:
+        x: [..., N], flattened to [M, N]. Dtypes: bfloat16.
+        transpose_output: Whether to transpose the values first, so that blocks run down their
+            columns.
+        padding_last_dim_to_8x: Whether to widen the codes with zeros to a multiple of 8.
+        using_pow2_scaling: Whether the scales are rounded up to powers of two.
+
+    Returns:
+        codes: [M, N] float8_e4m3fn, or [N, M] if transposed.
+        scales: [rows, ceil(columns / 128)] float32, for the codes' rows and columns.
+    """
+    call = OpCall("fused_act_quant")
+    call.require_float8()
+    call.tensor("x", x)
+    call.boolean("transpose_output", transpose_output)
+    call.boolean("padding_last_dim_to_8x", padding_last_dim_to_8x)
+    call.boolean("using_pow2_scaling", using_pow2_scaling)
+    outputs = call.run("pmo_fused_act_quant", differentiable=[])
+    return [outputs[0], outputs[1]]
+
+
+@traceable
+def fused_act_dequant_transpose_act_quant(
+    x: Tensor,
+    xscale: Tensor,
+    padding_last_dim_to_8x: bool,
+    using_pow2_scaling: bool,
+) -> list[Tensor]:
+    """Dequantise to float32, transpose, and quantise again in 1x128 blocks.
+
+    Args:
+        x: [..., N] codes, flattened to [M, N]. Dtypes: float8_e4m3fn.
+        xscale: [M or more, ceil(N / 128)] float32.
+        padding_last_dim_to_8x: Whether to widen the codes with zeros to a multiple of 8.
+        using_pow2_scaling: Whether the scales are rounded up to powers of two.
+
+    Returns:
+        codes: [N, M] float8_e4m3fn.
+        scales: [N, ceil(M / 128)] float32.
+    """
+    call = OpCall("fused_act_dequant_transpose_act_quant")
+    call.require_float8()
+    call.tensor("x", x)
+    call.tensor("xscale", xscale)
+    call.boolean("padding_last_dim_to_8x", padding_last_dim_to_8x)
+    call.boolean("using_pow2_scaling", using_pow2_scaling)
+    outputs = call.run("pmo_fused_act_dequant_transpose_act_quant", differentiable=[])
+    return [outputs[0], outputs[1]]
+
+
+@traceable
+def act_dequant(
+    x: Tensor,
+    xscale: Tensor,
+    caller: str = "act_dequant",
+) -> Tensor:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("x", x)
+    call.tensor("xscale", xscale)
+    call.text("caller", caller)
+    outputs = call.run("pmo_act_dequant", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fused_spaq(
+    x: Tensor,
+    prob: Tensor | None,
+    using_pow2_scaling: bool,
+) -> list[Tensor]:
+    """Quantise `silu(g) * u * prob` in 1x128 blocks, with no rounding on the way.
+
+    A row of zeros gives codes of 0 and scales of 1.
+
+    Args:
+        x: [..., 2I], flattened to R rows. The first half of a row is g, and the second is u.
+            Dtypes: bfloat16.
+        prob: [R] or [R, 1] float32, or None.
+        using_pow2_scaling: Whether the scales are rounded up to powers of two.
+
+    Returns:
+        codes: [R, I] float8_e4m3fn.
+        scales: [R, ceil(I / 128)] float32.
+    """
+    call = OpCall("fused_spaq")
+    call.require_float8()
+    call.tensor("x", x)
+    call.tensor("prob", prob, optional=True)
+    call.boolean("using_pow2_scaling", using_pow2_scaling)
+    outputs = call.run("pmo_fused_spaq", differentiable=[])
+    return [outputs[0], outputs[1]]
+
+
+@traceable
+def fused_swiglu_act_quant(
+    x: Tensor,
+    y: Tensor | None,
+    transpose_output: bool,
+    to_e4m3: bool,
+    using_pow2_scaling: bool,
+    padding_last_dim_to_8x: bool = False,
+) -> list[Tensor]:
+    """`fused_act_quant` of `silu(g) * u`, with no rounding on the way. The last two flags are in the other order.
+
+    Args:
+        x: g as [..., I] if y is given, else g and u side by side as [..., 2I]. It is flattened to R
+            rows. Dtypes: bfloat16.
+        y: u in x's shape and dtype, or None.
+        transpose_output: Whether to transpose the values first, so that blocks run down their
+            columns.
+        to_e4m3: Whether the codes are float8_e4m3fn, and not float8_e5m2.
+        using_pow2_scaling: Whether the scales are rounded up to powers of two.
+        padding_last_dim_to_8x: Whether to widen the codes with zeros to a multiple of 8.
+
+    Returns:
+        codes: [R, I], or [I, R] if transposed.
+        scales: [rows, ceil(columns / 128)] float32, for the codes' rows and columns.
+    """
+    call = OpCall("fused_swiglu_act_quant")
+    call.require_float8()
+    call.tensor("x", x)
+    call.tensor("y", y, optional=True)
+    call.boolean("transpose_output", transpose_output)
+    call.boolean("to_e4m3", to_e4m3)
+    call.boolean("using_pow2_scaling", using_pow2_scaling)
+    call.boolean("padding_last_dim_to_8x", padding_last_dim_to_8x)
+    outputs = call.run("pmo_fused_swiglu_act_quant", differentiable=[])
+    return [outputs[0], outputs[1]]
+
+
+@traceable
+def swiglu_probs_bwd(
+    o1: Tensor,
+    do2_s: Tensor,
+    unzipped_probs: Tensor,
+    caller: str = "swiglu_probs_bwd",
+) -> list[Tensor]:
+    call = OpCall(caller)
+    call.tensor("o1", o1)
+    call.tensor("do2_s", do2_s)
+    call.tensor("unzipped_probs", unzipped_probs)
+    call.text("caller", caller)
+    outputs = call.run("pmo_swiglu_probs_bwd", differentiable=[])
+    return [outputs[0], outputs[1], outputs[2]]
+
+
+@traceable
+def swiglu_probs_bwd_in_place(
+    o1: Tensor,
+    do2_s: Tensor,
+    unzipped_probs: Tensor,
+    caller: str = "swiglu_probs_bwd_in_place",
+) -> list[Tensor]:
+    call = OpCall(caller)
+    call.tensor("o1", o1)
+    call.tensor("do2_s", do2_s)
+    call.tensor("unzipped_probs", unzipped_probs)
+    call.text("caller", caller)
+    outputs = call.run("pmo_swiglu_probs_bwd_in_place", differentiable=[])
+    return [outputs[0], outputs[1], outputs[1 + 1]]
+
+
+@traceable
+def fused_stack_quant(
+    x: Sequence[Tensor],
+) -> list[Tensor]:
+    """Stack weights and quantise them in 128x128 tiles. The scales are not rounded to powers of two.
+
+    Args:
+        x: n tensors of [M, K], where M and K are multiples of 128. Dtypes: bfloat16.
+
+    Returns:
+        codes: [n * M, K] float8_e4m3fn.
+        scales: float32, one for each tile of the codes.
+    """
+    call = OpCall("fused_stack_quant")
+    call.require_float8()
+    call.tensors("x", x)
+    outputs = call.run("pmo_fused_stack_quant", differentiable=[])
+    return [outputs[0], outputs[1]]
