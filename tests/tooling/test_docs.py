@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from benchmarks import report
 from tools.registry import ROOT
 
@@ -12,11 +14,13 @@ def test_the_readme_example_runs():
     assert variables["experts"].grad.any() and variables["gate"].weight.grad.any()
 
 
-def test_the_permute_example_runs():
-    page = (ROOT / "docs/permute.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize(("name", "error"), [("permute.md", 1e-5), ("fp8.md", 0.25)])
+def test_a_pages_round_trip_runs(name, error):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     variables = {}
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), variables)
-    assert (variables["y"] - variables["x"]).abs().max() < 1e-5
+    x, y = (variables[name].astype("float32") for name in "xy")
+    assert (y - x).abs().max() <= error
 
 
 def test_the_performance_tables_are_the_recorded_results():

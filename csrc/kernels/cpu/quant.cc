@@ -12,7 +12,6 @@ namespace {
 using namespace cpu;
 
 using Run = float[kQuantBlock];
-using Codes = uint8_t[kQuantBlock];
 
 template <typename Body>
 void ForEachTask(int64_t count, int64_t elements_each, const Body& body) {
@@ -69,7 +68,7 @@ float LargestIn(const Run& run) {
   return BitCast<float>(largest);
 }
 
-void Encode(const ScaleRule& rule, const Run& run, float multiplier, Codes& codes) {
+void Encode(const ScaleRule& rule, const Run& run, float multiplier, uint8_t* codes) {
   if (rule.e5m2) {
     for (int i = 0; i < kQuantBlock; ++i) codes[i] = EncodeFloat8<Float8E5M2>(run[i] * multiplier);
   } else {
@@ -85,7 +84,7 @@ void StoreTile(const Quantiser& quantiser, const Run* tile, const QuantTarget& t
   for (int r = 0; quantiser.tiles && r < rows; ++r) in_tile = Max(in_tile, LargestIn(tile[r]));
   for (int r = 0; r < rows; ++r) {
     const BlockScale scale = quantiser.rule.For(quantiser.tiles ? in_tile : LargestIn(tile[r]));
-    Codes codes;
+    uint8_t codes[kQuantBlock];
     Encode(quantiser.rule, tile[r], scale.multiplier, codes);
     std::copy_n(codes, CountFrom(block * kQuantBlock, target.width),
                 target.codes + int64_t{first_row + r} * target.width + block * kQuantBlock);
@@ -117,8 +116,9 @@ void Quantise(const CpuContext&, const Quantiser& quantiser,
                     block = task % source.blocks();
       const int rows = CountFrom(first_row, piece.rows);
       Run tile[kQuantBlock];
-      for (int r = 0; r < rows; ++r)
+      for (int r = 0; r < rows; ++r) {
         LoadRun(source, piece.first_row + first_row + r, block, tile[r]);
+      }
       if (piece.straight.codes) StoreTile(quantiser, tile, piece.straight, first_row, block);
       if (!piece.transposed.codes) return;
       for (int r = rows; r < kQuantBlock; ++r) std::fill_n(tile[r], kQuantBlock, 0.f);
@@ -143,19 +143,30 @@ void Dequantise(const CpuContext&, const QuantSource& source, int32_t rows, BFlo
 void QuantiseAndScatterRows(const CpuContext& ctx, const Quantiser& quantiser,
                             const RowScatter& scatter) {
   const RowMap& map = scatter.map;
+  const int32_t blocks = quantiser.source.blocks();
+  const auto codes_of = [&](int32_t row) {
+    return static_cast<uint8_t*>(scatter.destination) + row * scatter.row_bytes;
+  };
+  const auto scales_of = [&](int32_t row) {
+    return scatter.notes.row_scales.words + int64_t{row} * blocks;
+  };
   ForEachTask(map.pairs.tokens, map.pairs.k * scatter.row_bytes, [&](int64_t token) {
-    for (int32_t block = 0; block < quantiser.source.blocks(); ++block) {
-      Run run;
-      Codes codes;
-      LoadRun(quantiser.source, token, block, run);
-      const BlockScale scale = quantiser.rule.For(LargestIn(run));
-      Encode(quantiser.rule, run, scale.multiplier, codes);
-      auto* destination = static_cast<uint8_t*>(scatter.destination) + block * kQuantBlock;
-      for (int32_t slot = 0; slot < map.pairs.k; ++slot) {
-        const int32_t row = map.Row(token, slot);
-        if (row == kNoRow) continue;
-        std::copy_n(codes, kQuantBlock, destination + row * scatter.row_bytes);
-        scatter.notes.row_scales.At(row, block) = BitCast<uint32_t>(scale.decode);
+    int32_t first = kNoRow;  // the other rows are copies of it
+    for (int32_t slot = 0; slot < map.pairs.k; ++slot) {
+      const int32_t row = map.Row(token, slot);
+      if (row == kNoRow) continue;
+      if (first != kNoRow) {
+        std::copy_n(codes_of(first), scatter.row_bytes, codes_of(row));
+        std::copy_n(scales_of(first), blocks, scales_of(row));
+        continue;
+      }
+      first = row;
+      for (int32_t block = 0; block < blocks; ++block) {
+        Run run;
+        LoadRun(quantiser.source, token, block, run);
+        const BlockScale scale = quantiser.rule.For(LargestIn(run));
+        Encode(quantiser.rule, run, scale.multiplier, codes_of(row) + block * kQuantBlock);
+        scales_of(row)[block] = BitCast<uint32_t>(scale.decode);
       }
     }
   });
