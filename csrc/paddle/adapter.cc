@@ -98,6 +98,29 @@ std::vector<int64_t> StandInShape(const Tensor& input) {
   return shape;
 }
 
+// Older Paddles take an output without memory for one that the op forgot to write.
+constexpr bool kEmptyOutputsNeedMemory = PMO_PADDLE_VERSION < 303;
+
+paddle::Tensor NewTensor(const std::vector<int64_t>& shape, paddle::DataType dtype,
+                         const paddle::Place& place) {
+  if (!kEmptyOutputsNeedMemory || !std::count(shape.begin(), shape.end(), 0)) {
+    return paddle::experimental::empty(shape, dtype, place);
+  }
+  return paddle::experimental::as_strided(paddle::experimental::empty({1}, dtype, place), shape,
+                                          std::vector<int64_t>(shape.size(), 1), 0);
+}
+
+// An input that is updated in place is an output too.
+void GiveMemoryToEmptyUpdates(const paddle::Place& place, paddle::CustomOpKernelContext* ctx) {
+  for (const auto& [input, output] : ctx->GetInplaceIndexMap()) {
+    for (size_t i = ctx->InputRangeAt(input).first; i < ctx->InputRangeAt(input).second; ++i) {
+      paddle::Tensor& tensor = ctx->MutableInputAt(i);
+      if (!tensor.defined() || tensor.initialized()) continue;
+      tensor.set_impl(NewTensor(tensor.shape(), tensor.dtype(), place).impl());
+    }
+  }
+}
+
 class PaddleAllocator : public Allocator {
  public:
   PaddleAllocator(const paddle::Place& place, const Call& call, paddle::CustomOpKernelContext* ctx)
@@ -108,26 +131,17 @@ class PaddleAllocator : public Allocator {
   }
 
   void* AllocateScratch(int64_t bytes) override {
-    scratch_.push_back(Empty({bytes}, paddle::DataType::UINT8));
+    scratch_.push_back(NewTensor({bytes}, paddle::DataType::UINT8, place_));
     return scratch_.back().data();
   }
 
   void* SetOutput(size_t index, const std::vector<int64_t>& shape, DType dtype) {
-    paddle::Tensor tensor = Empty(shape, ToPaddle(dtype));
+    paddle::Tensor tensor = NewTensor(shape, ToPaddle(dtype), place_);
     paddle::AssignTensorImpl(tensor, ctx_->MutableOutputAt(index));
     return tensor.data();
   }
 
  private:
-  paddle::Tensor Empty(const std::vector<int64_t>& shape, paddle::DataType dtype) const {
-    if (PMO_PADDLE_VERSION >= 303 || !std::count(shape.begin(), shape.end(), 0)) {
-      return paddle::experimental::empty(shape, dtype, place_);
-    }
-    // Older Paddles take an output without memory for one that the op forgot to write.
-    return paddle::experimental::as_strided(paddle::experimental::empty({1}, dtype, place_), shape,
-                                            std::vector<int64_t>(shape.size(), 1), 0);
-  }
-
   paddle::Place place_;
   const Call& call_;
   paddle::CustomOpKernelContext* ctx_;
@@ -188,6 +202,7 @@ void RunKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx) try {
   for (int i : binding.emits_stand_in) {
     allocator.SetOutput(index++, StandInShape(call.inputs[i]), call.inputs[i].dtype);
   }
+  if (kEmptyOutputsNeedMemory) GiveMemoryToEmptyUpdates(paddle::Place(anchor.place()), ctx);
 } catch (...) {
   RethrowAsPaddleError(ReportedName(binding, ctx->Attrs()));
 }

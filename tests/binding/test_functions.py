@@ -14,6 +14,7 @@ from paddle_moe_ops.incubate.nn import functional as ops
 from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
 from tools.registry import differentiable_outputs
 
+PADDLE_VERSION = (int(paddle.version.major), int(paddle.version.minor))
 PERMUTES = ["moe_permute", "moe_unpermute"]
 OUR_OWN_OPS = ["moe_route", "moe_sequence_aux_loss", "moe_update_bias", "fused_weighted_swiglu"]
 PADDLES_OPS = [op for op in ops.__all__ if op not in OUR_OWN_OPS and not op.endswith("_grad")]
@@ -40,7 +41,7 @@ def arrays_of(tensors):
     return {name: bridge.to_numpy(tensor) for name, tensor in tensors.items()}
 
 
-@needs_paddles_own
+@pytest.mark.skipif(PADDLE_VERSION < (3, 3), reason="the signatures are those of Paddle 3.3")
 @pytest.mark.parametrize("op", PADDLES_OPS)
 def test_signature_is_paddles(op):
     def parameters(function):
