@@ -1376,6 +1376,283 @@
     func : weighted_swiglu_backward
     data_type : x
 
+# --------------------------------------------------------------------------------- matrix products
+
+# Group sizes are the tensor group_sizes or, if that is None, listed_sizes. The gradient of an input
+# that does not train is not computed, and is empty.
+- op : grouped_matmul
+  wrapped : true
+  args : (Tensor x, Tensor weight, Tensor group_sizes, int64_t[] listed_sizes, bool trans_weight, bool x_trains, bool weight_trains)
+  output : Tensor(out)
+  infer_meta :
+    func : GroupedMatmulInferMeta
+    param : [x, weight, group_sizes, listed_sizes, trans_weight]
+  kernel :
+    func : grouped_matmul
+    param : [x, weight, group_sizes, listed_sizes, trans_weight]
+    data_type : x
+    dtypes : *narrow_floats
+  optional : group_sizes
+  backward : grouped_matmul_backward
+
+- backward_op : grouped_matmul_backward
+  args : (Tensor x, Tensor weight, Tensor group_sizes, Tensor out_grad, int64_t[] listed_sizes, bool trans_weight, bool x_trains, bool weight_trains)
+  output : Tensor(x_grad), Tensor(weight_grad)
+  infer_meta :
+    func : GroupedMatmulBackwardInferMeta
+    param : [x, weight, out_grad, trans_weight, x_trains, weight_trains]
+  kernel :
+    func : grouped_matmul_backward
+    param : [x, weight, group_sizes, out_grad, listed_sizes, trans_weight]
+    data_type : x
+  optional : group_sizes
+
+- op : grouped_linear
+  wrapped : true
+  args : (Tensor x, Tensor weight, Tensor bias, Tensor group_sizes, int64_t[] listed_sizes, bool trans_weight, bool x_trains, bool weight_trains)
+  output : Tensor(out)
+  infer_meta :
+    func : GroupedLinearInferMeta
+    param : [x, weight, bias, group_sizes, listed_sizes, trans_weight]
+  kernel :
+    func : grouped_linear
+    param : [x, weight, bias, group_sizes, listed_sizes, trans_weight]
+    data_type : x
+    dtypes : *narrow_floats
+  optional : group_sizes
+  backward : grouped_linear_backward
+
+- backward_op : grouped_linear_backward
+  args : (Tensor x, Tensor weight, Tensor group_sizes, Tensor out_grad, int64_t[] listed_sizes, bool trans_weight, bool x_trains, bool weight_trains)
+  output : Tensor(x_grad), Tensor(weight_grad), Tensor(bias_grad)
+  infer_meta :
+    func : GroupedLinearBackwardInferMeta
+    param : [x, weight, out_grad, trans_weight, x_trains, weight_trains]
+  kernel :
+    func : grouped_linear_backward
+    param : [x, weight, group_sizes, out_grad, listed_sizes, trans_weight]
+    data_type : x
+  optional : group_sizes
+
+- op : grouped_linear_into
+  wrapped : true
+  args : (Tensor x, Tensor weight, Tensor bias, Tensor group_sizes, Tensor out, int64_t[] listed_sizes, bool trans_weight, bool accumulate)
+  output : Tensor(result)
+  inplace : (out -> result)
+  infer_meta :
+    func : GroupedLinearIntoInferMeta
+    param : [x, weight, bias, group_sizes, out, listed_sizes, trans_weight]
+  kernel :
+    func : grouped_linear_into
+    data_type : x
+    dtypes : *narrow_floats
+  optional : bias, group_sizes
+
+- op : grouped_wgrad
+  wrapped : true
+  args : (Tensor a, Tensor b, Tensor group_sizes, int64_t[] listed_sizes, DataType out_dtype = None)
+  output : Tensor(out)
+  infer_meta :
+    func : GroupedWgradInferMeta
+  kernel :
+    func : grouped_wgrad
+    param : [a, b, group_sizes, listed_sizes]
+    data_type : a
+    dtypes : *narrow_floats
+  optional : group_sizes
+
+- op : grouped_wgrad_into
+  wrapped : true
+  args : (Tensor a, Tensor b, Tensor group_sizes, Tensor out, int64_t[] listed_sizes, bool accumulate)
+  output : Tensor(result)
+  inplace : (out -> result)
+  infer_meta :
+    func : GroupedWgradIntoInferMeta
+    param : [a, b, group_sizes, out, listed_sizes]
+  kernel :
+    func : grouped_wgrad_into
+    data_type : a
+    dtypes : *narrow_floats
+  optional : group_sizes
+
+- op : batched_gemm
+  args : (Tensor lhs, Tensor rhs, int64_t[] batch_sizes, bool trans_lhs = false, bool trans_rhs = false)
+  output : Tensor(out)
+  infer_meta :
+    func : BatchedGemmInferMeta
+  kernel :
+    func : batched_gemm
+    data_type : lhs
+    dtypes : *narrow_floats
+  backward : batched_gemm_backward
+  name_argument : false
+  doc : |
+    Multiply consecutive groups of rows, each by its own matrix. Gradients reach both inputs.
+
+    | Flag | rhs | out | Group e |
+    |---|---|---|---|
+    | Neither | [E, K, N] | [M, N] | `lhs_e @ rhs[e]` |
+    | trans_rhs | [E, N, K] | [M, N] | `lhs_e @ rhs[e].T` |
+    | trans_lhs | [M, N] | [E, K, N] | `lhs_e.T @ rhs_e`, or zeros if it is empty |
+  describe :
+    lhs : "[M, K]."
+    rhs : In lhs's dtype.
+    batch_sizes : The E groups' row counts, which add up to M. Any may be 0.
+    trans_lhs : Whether to transpose each group of lhs.
+    trans_rhs : Whether to transpose each matrix of rhs. Not together with trans_lhs.
+    out : In lhs's dtype.
+
+- backward_op : batched_gemm_backward
+  args : (Tensor lhs, Tensor rhs, Tensor out_grad, int64_t[] batch_sizes, bool trans_lhs, bool trans_rhs)
+  output : Tensor(lhs_grad), Tensor(rhs_grad)
+  infer_meta :
+    func : BatchedGemmBackwardInferMeta
+  kernel :
+    func : batched_gemm_backward
+    data_type : lhs
+
+- op : fp8_grouped_linear
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor a, Tensor a_scale, Tensor b, Tensor b_scale, Tensor bias, Tensor group_sizes, int64_t[] listed_sizes, bool a_scale_transposed, DataType out_dtype = None)
+  output : Tensor(out)
+  infer_meta :
+    func : Fp8GroupedLinearInferMeta
+  kernel :
+    func : fp8_grouped_linear
+    data_type : a
+    dtypes : &codes [float8_e4m3fn, float8_e5m2]
+  optional : bias, group_sizes
+
+- op : fp8_grouped_linear_into
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor a, Tensor a_scale, Tensor b, Tensor b_scale, Tensor bias, Tensor group_sizes, Tensor out, int64_t[] listed_sizes, bool a_scale_transposed, bool accumulate)
+  output : Tensor(result)
+  inplace : (out -> result)
+  infer_meta :
+    func : Fp8GroupedLinearIntoInferMeta
+    param : [a, a_scale, b, b_scale, bias, group_sizes, out, listed_sizes, a_scale_transposed]
+  kernel :
+    func : fp8_grouped_linear_into
+    data_type : a
+    dtypes : *codes
+  optional : bias, group_sizes
+
+- op : fp8_grouped_wgrad
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor a, Tensor a_scale, Tensor b, Tensor b_scale, Tensor group_sizes, int64_t[] listed_sizes, DataType out_dtype = None)
+  output : Tensor(out)
+  infer_meta :
+    func : Fp8GroupedWgradInferMeta
+  kernel :
+    func : fp8_grouped_wgrad
+    data_type : a
+    dtypes : *codes
+  optional : group_sizes
+
+- op : fp8_grouped_wgrad_into
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor a, Tensor a_scale, Tensor b, Tensor b_scale, Tensor group_sizes, Tensor out, int64_t[] listed_sizes, bool accumulate)
+  output : Tensor(result)
+  inplace : (out -> result)
+  infer_meta :
+    func : Fp8GroupedWgradIntoInferMeta
+    param : [a, a_scale, b, b_scale, group_sizes, out, listed_sizes]
+  kernel :
+    func : fp8_grouped_wgrad_into
+    data_type : a
+    dtypes : *codes
+  optional : group_sizes
+
+- op : fp8_gemm
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor a, Tensor a_decode_scale, Tensor b, Tensor b_decode_scale, bool is_a_1d_scaled, bool is_b_1d_scaled, DataType out_dtype = None)
+  output : Tensor(out)
+  infer_meta :
+    func : Fp8GemmInferMeta
+  kernel :
+    func : fp8_gemm
+    data_type : a
+    dtypes : *codes
+
+- op : fp8_gemm_into
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor a, Tensor a_decode_scale, Tensor b, Tensor b_decode_scale, Tensor out, bool is_a_1d_scaled, bool is_b_1d_scaled, bool accumulate)
+  output : Tensor(result)
+  inplace : (out -> result)
+  infer_meta :
+    func : Fp8GemmIntoInferMeta
+    param : [a, a_decode_scale, b, b_decode_scale, out, is_a_1d_scaled, is_b_1d_scaled]
+  kernel :
+    func : fp8_gemm_into
+    data_type : a
+    dtypes : *codes
+
+- op : fp8_labelled_gemm
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor a, Tensor a_scale, Tensor b, Tensor b_scale, Tensor m_indices, Tensor out)
+  output : Tensor(result)
+  inplace : (out -> result)
+  infer_meta :
+    func : Fp8LabelledGemmInferMeta
+  kernel :
+    func : fp8_labelled_gemm
+    data_type : a
+    dtypes : *codes
+
+- op : fp8_grouped_quant
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor x, Tensor group_sizes, int64_t[] listed_sizes, str recipe, str output_type, bool rowwise, bool columnwise)
+  output : Tensor(codes), Tensor(scales), Tensor(codes_t), Tensor(scales_t)
+  infer_meta :
+    func : Fp8GroupedQuantInferMeta
+  kernel :
+    func : fp8_grouped_quant
+    param : [x, group_sizes, listed_sizes, recipe]
+    data_type : x
+    dtypes : [bfloat16, float16]
+  optional : group_sizes
+
+- op : fp8_weight_quant
+  needs_float8 : true
+  args : (Tensor weight, str recipe = 'block')
+  output : Tensor(codes), Tensor(scales), Tensor(codes_t), Tensor(scales_t)
+  infer_meta :
+    func : Fp8WeightQuantInferMeta
+  kernel :
+    func : fp8_weight_quant
+    data_type : weight
+    dtypes : [bfloat16, float16]
+  doc : Quantise stacked weights and their transposes, for the two passes of `fp8_grouped_gemm`.
+  describe :
+    weight : "[E, N, K], of any sizes."
+    recipe : "'block' gives each 128x128 tile a scale that is a power of two. 'tensor' gives each weight one scale."
+    codes : "[E, N, K] float8_e4m3fn."
+    scales : "float32: [E, ceil(N / 128), ceil(K / 128)], or [E]."
+    codes_t : "[E, K, N], the same codes transposed."
+    scales_t : Their scales.
+
+# Brings fp8_weight_quant's outputs up to date. `digests` has one int64 for each 128x128 tile.
+- op : fp8_weight_refresh
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor weight, Tensor digests, Tensor codes, Tensor scales, Tensor codes_t, Tensor scales_t, str recipe)
+  output : Tensor(new_digests), Tensor(new_codes), Tensor(new_scales), Tensor(new_codes_t), Tensor(new_scales_t)
+  inplace : (digests -> new_digests), (codes -> new_codes), (scales -> new_scales), (codes_t -> new_codes_t), (scales_t -> new_scales_t)
+  infer_meta :
+    func : Fp8WeightRefreshInferMeta
+  kernel :
+    func : fp8_weight_refresh
+    data_type : weight
+    dtypes : [bfloat16, float16]
+
 # ----------------------------------------------------------------------------------- FusedQuantOps
 
 - op : fused_act_quant

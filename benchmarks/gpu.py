@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import dispatch_workloads as dispatch
+from benchmarks import gemm_workloads as gemms
 from benchmarks import permute_workloads as permutes
 from benchmarks import quant_workloads as quant
 from benchmarks import results_file, timing
@@ -23,8 +24,9 @@ from tools.registry import ROOT
 
 _BOTH = ("dsv3", "ernie")
 _WIDTHS = ("2560", "7168", "8192")
+_GROUPS = ("A", "B", "C")
 # Each op's shapes, and its target: the fastest peer's time over ours.
-ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], float]] = {
+ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], float | None]] = {
     dispatch.gate_dispatch: (_BOTH, 1.25),
     dispatch.gate_dispatch_small: (_BOTH, 1.5),
     dispatch.gate_dispatch_grad: (_BOTH, 0.9),
@@ -56,11 +58,22 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], floa
     quant.swiglu: (("4096",), 0.92),
     quant.swiglu_grad: (("4096",), 0.92),
     quant.gate_dispatch_quant: (("dsv3",), 1.35),
+    gemms.gemm_fwd: (_GROUPS, 1.0),
+    gemms.gemm_dgrad: (_GROUPS, 1.0),
+    gemms.gemm_wgrad: (_GROUPS, 1.0),
+    gemms.fp8_gemm_fwd: (_GROUPS, 1.0),
+    gemms.fp8_gemm_wgrad: (_GROUPS, 1.1),
+    gemms.fp8_gemm_wgrad_f32: (_GROUPS, 1.1),
+    gemms.gemm_fwd_sm80: (("A", "C"), None),
 }
+_OWN_TARGETS = {("gemm_fwd", "C"): 1.05, ("gemm_dgrad", "C"): 1.05}
 
 
 def _checked_replay(workload: Workload, work: timing.Work) -> timing.Work:
     replay, outputs = timing.capture(work)
+    if workload.reset:
+        workload.reset()
+        replay()
     workload.check(*outputs)
     return replay
 
@@ -74,7 +87,11 @@ def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file
         except Exception as error:  # a peer that is absent or wrong must not end the run
             missing[name] = traceback.format_exception_only(type(error), error)[0].strip()[:200]
             print(f"  {name} is missing: {missing[name]}", file=sys.stderr)
-    times = {name: round(us, 2) for name, us in timing.median_us(replays, repeats).items()}
+    if workload.flops:
+        times = timing.sustained_us(replays, repeats // 12 + 1)
+    else:
+        times = timing.median_us(replays, repeats)
+    times = {name: round(us, 2) for name, us in times.items()}
     ours = times.pop("ours")
     if not workload.peers:
         times["copy"] = round(workload.min_bytes / copy_rate, 2)
@@ -85,7 +102,7 @@ def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file
         "peer_us": times[peer] if peer else None,
         "peers_us": times,
         "missing_peers": missing,
-        "bytes": workload.min_bytes,
+        **({"flops": workload.flops} if workload.flops else {"bytes": workload.min_bytes}),
     }
 
 
@@ -116,10 +133,11 @@ def main() -> None:
         "launch_floor_us": round(timing.launch_floor_us(options.repeats), 2),
     }
     print(run)
-    for op, (shapes, target) in ROWS.items():
+    for op, (shapes, usual_target) in ROWS.items():
         if not any(fnmatch.fnmatch(op.__name__, pattern) for pattern in options.only):
             continue
         for shape in shapes:
+            target = _OWN_TARGETS.get((op.__name__, shape), usual_target)
             torch.manual_seed(0)
             row = _measure(op(library, shape), copy_rate, options.repeats)
             ratio = f"{row['peer_us'] / row['us']:.2f}" if row["peer_us"] else "-"

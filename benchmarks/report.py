@@ -28,6 +28,8 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _verdict(row: Row) -> list[str]:
+    if row["target"] is None:
+        return [f"{_ratio(row):.2f}", "none"]
     return [f"{_ratio(row):.2f}", f"{row['target']}{'' if _meets_target(row) else ' **missed**'}"]
 
 
@@ -85,6 +87,7 @@ def with_current_tables(page: str) -> str:
 def draw_chart(rows: Sequence[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
+    rows = [row for row in rows if row["target"] is not None]
     figure = Figure(figsize=(8, 0.28 * len(rows) + 1.3), layout="constrained")
     axes = figure.subplots()
     labels = [

@@ -12,6 +12,7 @@ Work = Callable[[], Any]
 
 _FLUSH_BYTES = 256 << 20
 _COPY_BYTES = 1 << 30
+_WARM_UP_US, _TURN_US = 500_000, 60_000
 
 
 def capture(work: Work) -> tuple[Work, Any]:
@@ -43,6 +44,29 @@ def median_us(works: Mapping[str, Work], repeats: int) -> dict[str, float]:
         name: 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs[repeats:])
         for name, pairs in events.items()
     }
+
+
+def _mean_us(work: Work, calls: int) -> Callable[[], float]:
+    """Queues the calls. The result can be asked for once they have run."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(calls):
+        work()
+    end.record()
+    return lambda: float(1000 * start.elapsed_time(end) / calls)
+
+
+def sustained_us(works: Mapping[str, Work], rounds: int) -> dict[str, float]:
+    """Times the works at the GPU's power limit. Turns are long, so each sets its own clock."""
+    calls = {name: round(_TURN_US / us) + 1 for name, us in median_us(works, 1).items()}
+    warm_up = _WARM_UP_US // (_TURN_US * len(works)) + 1
+    turns: dict[str, list[Callable[[], float]]] = {name: [] for name in works}
+    for index in range(warm_up + rounds):
+        # Each follows different ones, and so inherits different clocks.
+        for name in list(works)[:: 1 if index % 2 else -1]:
+            turns[name].append(_mean_us(works[name], calls[name]))
+    torch.cuda.synchronize()
+    return {name: statistics.median(us() for us in turns[name][warm_up:]) for name in works}
 
 
 def copy_bytes_per_us(repeats: int) -> float:

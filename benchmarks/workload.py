@@ -32,6 +32,8 @@ class Workload:
     check: Callable[..., None]
     min_bytes: int
     peers: Mapping[str, Work] = field(default_factory=dict)  # none: the peer is a plain copy
+    flops: int = 0  # if set, the work is timed under sustained load
+    reset: Work | None = None  # for work that adds to its output
 
 
 def randn(*shape: int) -> Tensor:

@@ -30,3 +30,7 @@ def updated(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> list[Tensor]
             with paddle.no_grad():
                 tensor[:] = result
     return list(inputs)
+
+
+def filled(out: Tensor, result: Tensor) -> Tensor:
+    return updated([out], [result])[0]

@@ -173,10 +173,7 @@ class OpCall:
             self.refuse(name, "be a float", value)
         self._arguments.append(float(value))
 
-    def dtype(self, name: str, value: Any, optional: bool = False) -> None:
-        if optional and value is None:
-            self._arguments.append(dtype_code(None))
-            return
+    def dtype_name(self, name: str, value: Any) -> str:
         if isinstance(value, _PADDLE_DTYPES) or (isinstance(value, str) and value in DTYPES):
             spelling = str(value).removeprefix("paddle.")
         elif type(value) is int:
@@ -188,7 +185,11 @@ class OpCall:
                 spelling = str(value)
         if spelling not in DTYPES:
             self.refuse(name, "be a dtype that this op has a kernel for", value)
-        self._arguments.append(dtype_code(spelling))
+        return spelling
+
+    def dtype(self, name: str, value: Any, optional: bool = False) -> None:
+        absent = optional and value is None
+        self._arguments.append(dtype_code(None if absent else self.dtype_name(name, value)))
 
     def run(self, registered_name: str, differentiable: Collection[int]) -> Sequence[paddle.Tensor]:
         run = _run_custom_op if self._eager else _add_to_graph

@@ -25,12 +25,16 @@ from paddle_moe_ops._reference.samples import Sampler
 Arrays = Mapping[str, Array]
 
 # The first takes the kernels' general paths, and the second their vector and many-block ones.
-_SIZES = ({"tokens": 37, "hidden": 33}, {"tokens": 1500, "hidden": 64})
+_SIZES: tuple[dict[str, Any], ...] = ({"tokens": 37, "hidden": 33}, {"tokens": 1500, "hidden": 64})
 
 
-def _assert_all_match(actual: Arrays, expected: Arrays, where: str, roundings: int = 1) -> None:
+def _assert_all_match(
+    op: str, actual: Arrays, expected: Arrays, where: str, roundings: int = 1
+) -> None:
     for name, array in actual.items():
-        assert_matches(array, expected[name], f"{name} on {where}", roundings)
+        assert_matches(
+            array, expected[name], f"{name} on {where}", roundings, _reference.sum_error(op)
+        )
 
 
 def _check_outputs(op: str, arguments: Mapping[str, Any], device: str) -> Arrays:
@@ -40,7 +44,7 @@ def _check_outputs(op: str, arguments: Mapping[str, Any], device: str) -> Arrays
     if device != "cpu":
         on_device = _numpy_bridge.run(op, arguments, device)
         if _reference.has_one_answer(op):
-            _assert_all_match(on_device, on_cpu, device, roundings=2)
+            _assert_all_match(op, on_device, on_cpu, device, roundings=2)
         else:
             _reference.assert_right(op, arguments, on_device)
     return on_cpu
@@ -58,9 +62,9 @@ def _check_op(op: str, sampler: Sampler, device: str) -> None:
     forward = {**arguments, **outputs, **{f"{name}_grad": grad for name, grad in grads.items()}}
     autograd = functools.partial(_numpy_bridge.run_autograd, op, arguments, grads)
     on_cpu = autograd("cpu")
-    _assert_all_match(on_cpu, expected_gradients(op, forward), "cpu")
+    _assert_all_match(op, on_cpu, expected_gradients(op, forward), "cpu")
     if device != "cpu":
-        _assert_all_match(autograd(device), on_cpu, device, roundings=2)
+        _assert_all_match(op, autograd(device), on_cpu, device, roundings=2)
     if has_raw_gradient(op):
         _check_outputs(f"{op}_grad", raw_gradient_arguments(op, forward), device)
 

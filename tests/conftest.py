@@ -61,7 +61,8 @@ def make_runner(pytestconfig):
             return PaddleRunner("cpu" if name == "paddle-cpu" else "gpu:0")
         cuda = "cuda" in name
         path = pytestconfig.getoption("library") or c_api.build(ROOT / "build", cuda)
-        return CRunner(path, CudaMemory() if cuda else HostMemory(), name.endswith("portable"))
+        act_as = 89 if name.endswith("portable") else int(name[-2:]) if "-sm" in name else 0
+        return CRunner(path, CudaMemory() if cuda else HostMemory(), act_as)
 
     return make
 

@@ -141,7 +141,9 @@ class OpTest:
         assert list(grads) == list(expected)
         for name, grad in grads.items():
             assert grad.dtype == self.inputs[name].dtype, name
-            assert_matches(grad, expected[name], f"gradient of {name}")
+            assert_matches(
+                grad, expected[name], f"gradient of {name}", sum_error=_reference.sum_error(self.op)
+            )
             if slope_factor is not None:
                 self._check_slope(name, grad, output_grads, slope_factor)
         if has_raw_gradient(self.op):

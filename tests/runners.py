@@ -75,9 +75,9 @@ class CudaMemory(c_api.TorchMemory):
 class CRunner:
     type_error = TypeError
 
-    def __init__(self, path, memory, force_portable=False):
+    def __init__(self, path, memory, act_as=0):
         self.memory = memory
-        self.library = c_api.Library(path, memory, force_portable)
+        self.library = c_api.Library(path, memory, act_as)
         self.on_cpu = memory.device < 0
 
     def upload(self, arguments, shift=0):

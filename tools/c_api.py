@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import copy
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ _AllocateScratch = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)
 class _Runtime(ctypes.Structure):
     _fields_ = (
         ("device", ctypes.c_int32),
-        ("force_portable", ctypes.c_int32),
+        ("act_as", ctypes.c_int32),
         ("stream", ctypes.c_void_p),
         ("allocate_output", _AllocateOutput),
         ("allocate_scratch", _AllocateScratch),
@@ -106,11 +107,17 @@ def _attribute(attribute: Argument, given: Mapping[str, Any]) -> list[Any]:
 
 
 class Library:
-    def __init__(self, path: Path, memory: Memory, force_portable: bool = False) -> None:
+    def __init__(self, path: Path, memory: Memory, act_as: int = 0) -> None:
+        """With `act_as`, the GPU passes for an older one of that compute capability, such as 80."""
         self.registry = load_registry()
         self._library = ctypes.CDLL(str(path.resolve()))
         self._memory = memory
-        self._force_portable = force_portable
+        self._act_as = act_as
+
+    def acting_as(self, capability: int) -> Library:
+        other = copy.copy(self)
+        other._act_as = capability
+        return other
 
     def call(self, name: str, **arguments: Any) -> dict[str, Any]:
         """Runs any registry entry, backward ones included, and returns its outputs by name."""
@@ -130,7 +137,7 @@ class Library:
 
         runtime = _Runtime(
             memory.device,
-            self._force_portable,
+            self._act_as,
             memory.stream(),
             _AllocateOutput(_null_on_failure(allocate_output)),
             _AllocateScratch(_null_on_failure(allocate_scratch)),

@@ -1113,6 +1113,337 @@ PMO_EXPORT int32_t pmo_weighted_swiglu_backward(
       {});
 }
 
+PMO_EXPORT int32_t pmo_grouped_matmul(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* group_sizes,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool trans_weight,
+    bool x_trains,
+    bool weight_trains,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kGroupedMatmul,
+      runtime,
+      {{x}, {weight}, {group_sizes}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), trans_weight, x_trains, weight_trains, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_grouped_matmul_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* group_sizes,
+    const PmoTensor* out_grad,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool trans_weight,
+    bool x_trains,
+    bool weight_trains) {
+  return pmo::CallFromC(
+      pmo::kGroupedMatmulBackward,
+      runtime,
+      {{x}, {weight}, {group_sizes}, {out_grad}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), trans_weight, x_trains, weight_trains});
+}
+
+PMO_EXPORT int32_t pmo_grouped_linear(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* bias,
+    const PmoTensor* group_sizes,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool trans_weight,
+    bool x_trains,
+    bool weight_trains,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kGroupedLinear,
+      runtime,
+      {{x}, {weight}, {bias}, {group_sizes}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), trans_weight, x_trains, weight_trains, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_grouped_linear_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* group_sizes,
+    const PmoTensor* out_grad,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool trans_weight,
+    bool x_trains,
+    bool weight_trains) {
+  return pmo::CallFromC(
+      pmo::kGroupedLinearBackward,
+      runtime,
+      {{x}, {weight}, {group_sizes}, {out_grad}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), trans_weight, x_trains, weight_trains});
+}
+
+PMO_EXPORT int32_t pmo_grouped_linear_into(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* bias,
+    const PmoTensor* group_sizes,
+    const PmoTensor* out,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool trans_weight,
+    bool accumulate,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kGroupedLinearInto,
+      runtime,
+      {{x}, {weight}, {bias}, {group_sizes}, {out}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), trans_weight, accumulate, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_grouped_wgrad(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* b,
+    const PmoTensor* group_sizes,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    int64_t out_dtype,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kGroupedWgrad,
+      runtime,
+      {{a}, {b}, {group_sizes}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), out_dtype, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_grouped_wgrad_into(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* b,
+    const PmoTensor* group_sizes,
+    const PmoTensor* out,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool accumulate,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kGroupedWgradInto,
+      runtime,
+      {{a}, {b}, {group_sizes}, {out}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), accumulate, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_batched_gemm(
+    PmoRuntime* runtime,
+    const PmoTensor* lhs,
+    const PmoTensor* rhs,
+    const int64_t* batch_sizes,
+    int64_t batch_sizes_size,
+    bool trans_lhs,
+    bool trans_rhs) {
+  return pmo::CallFromC(
+      pmo::kBatchedGemm,
+      runtime,
+      {{lhs}, {rhs}},
+      {std::vector<int64_t>(batch_sizes, batch_sizes + batch_sizes_size), trans_lhs, trans_rhs});
+}
+
+PMO_EXPORT int32_t pmo_batched_gemm_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* lhs,
+    const PmoTensor* rhs,
+    const PmoTensor* out_grad,
+    const int64_t* batch_sizes,
+    int64_t batch_sizes_size,
+    bool trans_lhs,
+    bool trans_rhs) {
+  return pmo::CallFromC(
+      pmo::kBatchedGemmBackward,
+      runtime,
+      {{lhs}, {rhs}, {out_grad}},
+      {std::vector<int64_t>(batch_sizes, batch_sizes + batch_sizes_size), trans_lhs, trans_rhs});
+}
+
+PMO_EXPORT int32_t pmo_fp8_grouped_linear(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* a_scale,
+    const PmoTensor* b,
+    const PmoTensor* b_scale,
+    const PmoTensor* bias,
+    const PmoTensor* group_sizes,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool a_scale_transposed,
+    int64_t out_dtype,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8GroupedLinear,
+      runtime,
+      {{a}, {a_scale}, {b}, {b_scale}, {bias}, {group_sizes}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), a_scale_transposed, out_dtype, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_grouped_linear_into(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* a_scale,
+    const PmoTensor* b,
+    const PmoTensor* b_scale,
+    const PmoTensor* bias,
+    const PmoTensor* group_sizes,
+    const PmoTensor* out,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool a_scale_transposed,
+    bool accumulate,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8GroupedLinearInto,
+      runtime,
+      {{a}, {a_scale}, {b}, {b_scale}, {bias}, {group_sizes}, {out}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), a_scale_transposed, accumulate, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_grouped_wgrad(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* a_scale,
+    const PmoTensor* b,
+    const PmoTensor* b_scale,
+    const PmoTensor* group_sizes,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    int64_t out_dtype,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8GroupedWgrad,
+      runtime,
+      {{a}, {a_scale}, {b}, {b_scale}, {group_sizes}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), out_dtype, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_grouped_wgrad_into(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* a_scale,
+    const PmoTensor* b,
+    const PmoTensor* b_scale,
+    const PmoTensor* group_sizes,
+    const PmoTensor* out,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool accumulate,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8GroupedWgradInto,
+      runtime,
+      {{a}, {a_scale}, {b}, {b_scale}, {group_sizes}, {out}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), accumulate, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_gemm(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* a_decode_scale,
+    const PmoTensor* b,
+    const PmoTensor* b_decode_scale,
+    bool is_a_1d_scaled,
+    bool is_b_1d_scaled,
+    int64_t out_dtype,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8Gemm,
+      runtime,
+      {{a}, {a_decode_scale}, {b}, {b_decode_scale}},
+      {is_a_1d_scaled, is_b_1d_scaled, out_dtype, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_gemm_into(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* a_decode_scale,
+    const PmoTensor* b,
+    const PmoTensor* b_decode_scale,
+    const PmoTensor* out,
+    bool is_a_1d_scaled,
+    bool is_b_1d_scaled,
+    bool accumulate,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8GemmInto,
+      runtime,
+      {{a}, {a_decode_scale}, {b}, {b_decode_scale}, {out}},
+      {is_a_1d_scaled, is_b_1d_scaled, accumulate, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_labelled_gemm(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* a_scale,
+    const PmoTensor* b,
+    const PmoTensor* b_scale,
+    const PmoTensor* m_indices,
+    const PmoTensor* out,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8LabelledGemm,
+      runtime,
+      {{a}, {a_scale}, {b}, {b_scale}, {m_indices}, {out}},
+      {std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_grouped_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* group_sizes,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    const char* recipe,
+    const char* output_type,
+    bool rowwise,
+    bool columnwise,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8GroupedQuant,
+      runtime,
+      {{x}, {group_sizes}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), std::string(recipe), std::string(output_type), rowwise, columnwise, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_weight_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* weight,
+    const char* recipe) {
+  return pmo::CallFromC(
+      pmo::kFp8WeightQuant,
+      runtime,
+      {{weight}},
+      {std::string(recipe)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_weight_refresh(
+    PmoRuntime* runtime,
+    const PmoTensor* weight,
+    const PmoTensor* digests,
+    const PmoTensor* codes,
+    const PmoTensor* scales,
+    const PmoTensor* codes_t,
+    const PmoTensor* scales_t,
+    const char* recipe,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8WeightRefresh,
+      runtime,
+      {{weight}, {digests}, {codes}, {scales}, {codes_t}, {scales_t}},
+      {std::string(recipe), std::string(caller)});
+}
+
 PMO_EXPORT int32_t pmo_fused_act_quant(
     PmoRuntime* runtime,
     const PmoTensor* x,

@@ -45,7 +45,7 @@ void Run(const OpDef& op, const PmoRuntime& runtime, Call& call) {
   if (runtime.device < 0) return RunOp(op, CpuContext(allocator), call);
 #ifdef PMO_WITH_CUDA
   const DeviceGuard guard(runtime.device);
-  RunOp(op, GpuContext(allocator, runtime.stream, runtime.force_portable), call);
+  RunOp(op, GpuContext(allocator, runtime.stream, runtime.act_as), call);
 #else
   Fail(ErrorKind::kRuntime, "this library was built without CUDA");
 #endif

@@ -19,7 +19,7 @@ struct PmoTensor {
 
 struct PmoRuntime {
   int32_t device;  // a CUDA device, or -1 for the CPU
-  int32_t force_portable;
+  int32_t act_as;  // the compute capability of an older GPU, or 0
   void* stream;
   // Each returns null when it cannot allocate. The caller keeps the outputs that it hands out.
   void* (*allocate_output)(int32_t index, const PmoTensor* description);

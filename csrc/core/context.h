@@ -60,13 +60,17 @@ class DeviceGuard {
 class GpuContext : public Context {
  public:
   static constexpr bool kOnHost = false;
-  GpuContext(Allocator& allocator, void* stream, bool force_portable = false);
+  // Tests can make the GPU pass for an older one, of compute capability `act_as`.
+  GpuContext(Allocator& allocator, void* stream, int act_as = 0);
 
   void* stream() const { return stream_; }
   int multiprocessors() const { return multiprocessors_; }
   int max_shared_bytes() const { return max_shared_bytes_; }
+  int capability() const { return capability_; }  // such as 90
   // Whether both the GPU and the loaded code have the instructions that Hopper introduced.
   bool hopper() const { return hopper_; }
+  // The same for those that only Hopper has.
+  bool has_warpgroups() const { return hopper_ && capability_ == 90; }
 
   // Waits for the stream.
   int64_t Read(const int64_t* value) const;
@@ -79,6 +83,7 @@ class GpuContext : public Context {
   void* stream_;
   int multiprocessors_ = 0;
   int max_shared_bytes_ = 0;
+  int capability_ = 0;
   bool hopper_ = false;
   mutable bool last_was_kernel_ = false;
 };

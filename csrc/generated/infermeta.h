@@ -621,6 +621,185 @@ void WeightedSwigluBackwardInferMeta(
     MetaTensor* x_grad,
     MetaTensor* prob_grad);
 
+void GroupedMatmulInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weight,
+    const MetaTensor& group_sizes,
+    const std::vector<int64_t>& listed_sizes,
+    bool trans_weight,
+    MetaTensor* out);
+
+void GroupedMatmulBackwardInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weight,
+    const MetaTensor& out_grad,
+    bool trans_weight,
+    bool x_trains,
+    bool weight_trains,
+    MetaTensor* x_grad,
+    MetaTensor* weight_grad);
+
+void GroupedLinearInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weight,
+    const MetaTensor& bias,
+    const MetaTensor& group_sizes,
+    const std::vector<int64_t>& listed_sizes,
+    bool trans_weight,
+    MetaTensor* out);
+
+void GroupedLinearBackwardInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weight,
+    const MetaTensor& out_grad,
+    bool trans_weight,
+    bool x_trains,
+    bool weight_trains,
+    MetaTensor* x_grad,
+    MetaTensor* weight_grad,
+    MetaTensor* bias_grad);
+
+void GroupedLinearIntoInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weight,
+    const MetaTensor& bias,
+    const MetaTensor& group_sizes,
+    const MetaTensor& out,
+    const std::vector<int64_t>& listed_sizes,
+    bool trans_weight);
+
+void GroupedWgradInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& b,
+    const MetaTensor& group_sizes,
+    const std::vector<int64_t>& listed_sizes,
+    DType out_dtype,
+    MetaTensor* out);
+
+void GroupedWgradIntoInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& b,
+    const MetaTensor& group_sizes,
+    const MetaTensor& out,
+    const std::vector<int64_t>& listed_sizes);
+
+void BatchedGemmInferMeta(
+    const MetaTensor& lhs,
+    const MetaTensor& rhs,
+    const std::vector<int64_t>& batch_sizes,
+    bool trans_lhs,
+    bool trans_rhs,
+    MetaTensor* out);
+
+void BatchedGemmBackwardInferMeta(
+    const MetaTensor& lhs,
+    const MetaTensor& rhs,
+    const MetaTensor& out_grad,
+    const std::vector<int64_t>& batch_sizes,
+    bool trans_lhs,
+    bool trans_rhs,
+    MetaTensor* lhs_grad,
+    MetaTensor* rhs_grad);
+
+void Fp8GroupedLinearInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& a_scale,
+    const MetaTensor& b,
+    const MetaTensor& b_scale,
+    const MetaTensor& bias,
+    const MetaTensor& group_sizes,
+    const std::vector<int64_t>& listed_sizes,
+    bool a_scale_transposed,
+    DType out_dtype,
+    MetaTensor* out);
+
+void Fp8GroupedLinearIntoInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& a_scale,
+    const MetaTensor& b,
+    const MetaTensor& b_scale,
+    const MetaTensor& bias,
+    const MetaTensor& group_sizes,
+    const MetaTensor& out,
+    const std::vector<int64_t>& listed_sizes,
+    bool a_scale_transposed);
+
+void Fp8GroupedWgradInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& a_scale,
+    const MetaTensor& b,
+    const MetaTensor& b_scale,
+    const MetaTensor& group_sizes,
+    const std::vector<int64_t>& listed_sizes,
+    DType out_dtype,
+    MetaTensor* out);
+
+void Fp8GroupedWgradIntoInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& a_scale,
+    const MetaTensor& b,
+    const MetaTensor& b_scale,
+    const MetaTensor& group_sizes,
+    const MetaTensor& out,
+    const std::vector<int64_t>& listed_sizes);
+
+void Fp8GemmInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& a_decode_scale,
+    const MetaTensor& b,
+    const MetaTensor& b_decode_scale,
+    bool is_a_1d_scaled,
+    bool is_b_1d_scaled,
+    DType out_dtype,
+    MetaTensor* out);
+
+void Fp8GemmIntoInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& a_decode_scale,
+    const MetaTensor& b,
+    const MetaTensor& b_decode_scale,
+    const MetaTensor& out,
+    bool is_a_1d_scaled,
+    bool is_b_1d_scaled);
+
+void Fp8LabelledGemmInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& a_scale,
+    const MetaTensor& b,
+    const MetaTensor& b_scale,
+    const MetaTensor& m_indices,
+    const MetaTensor& out);
+
+void Fp8GroupedQuantInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& group_sizes,
+    const std::vector<int64_t>& listed_sizes,
+    const std::string& recipe,
+    const std::string& output_type,
+    bool rowwise,
+    bool columnwise,
+    MetaTensor* codes,
+    MetaTensor* scales,
+    MetaTensor* codes_t,
+    MetaTensor* scales_t);
+
+void Fp8WeightQuantInferMeta(
+    const MetaTensor& weight,
+    const std::string& recipe,
+    MetaTensor* codes,
+    MetaTensor* scales,
+    MetaTensor* codes_t,
+    MetaTensor* scales_t);
+
+void Fp8WeightRefreshInferMeta(
+    const MetaTensor& weight,
+    const MetaTensor& digests,
+    const MetaTensor& codes,
+    const MetaTensor& scales,
+    const MetaTensor& codes_t,
+    const MetaTensor& scales_t,
+    const std::string& recipe);
+
 void ActQuantInferMeta(
     const MetaTensor& x,
     bool transpose_output,

@@ -9,6 +9,9 @@
 #include "kernels/dispatch_grad_kernel.h"
 #include "kernels/dispatch_kernel.h"
 #include "kernels/expert_ids_kernel.h"
+#include "kernels/fp8_gemm_kernel.h"
+#include "kernels/gemm_kernel.h"
+#include "kernels/group_quant_kernel.h"
 #include "kernels/pair_values_kernel.h"
 #include "kernels/permute_kernel.h"
 #include "kernels/quant_kernel.h"
@@ -2574,6 +2577,688 @@ const OpDef kWeightedSwigluBackward = {
     InferWeightedSwigluBackward,
     RunWeightedSwigluBackward<CpuContext>,
     PMO_IF_CUDA(RunWeightedSwigluBackward<GpuContext>)};
+
+static void InferGroupedMatmul(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  GroupedMatmulInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*group_sizes=*/call.inputs[2],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*trans_weight=*/call.Get<bool>(1),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunGroupedMatmul(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    GroupedMatmulKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*group_sizes=*/call.inputs[2],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*trans_weight=*/call.Get<bool>(1),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kGroupedMatmul = {
+    "grouped_matmul",
+    {{"x", false, false}, {"weight", false, false}, {"group_sizes", true, false}},
+    {"out"},
+    InferGroupedMatmul,
+    RunGroupedMatmul<CpuContext>,
+    PMO_IF_CUDA(RunGroupedMatmul<GpuContext>)};
+
+static void InferGroupedMatmulBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  GroupedMatmulBackwardInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*out_grad=*/call.inputs[3],
+      /*trans_weight=*/call.Get<bool>(1),
+      /*x_trains=*/call.Get<bool>(2),
+      /*weight_trains=*/call.Get<bool>(3),
+      /*x_grad=*/&call.outputs[0],
+      /*weight_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunGroupedMatmulBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    GroupedMatmulBackwardKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*group_sizes=*/call.inputs[2],
+        /*out_grad=*/call.inputs[3],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*trans_weight=*/call.Get<bool>(1),
+        /*x_grad=*/&call.outputs[0],
+        /*weight_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kGroupedMatmulBackward = {
+    "grouped_matmul_backward",
+    {{"x", false, false}, {"weight", false, false}, {"group_sizes", true, false}, {"out_grad", false, false}},
+    {"x_grad", "weight_grad"},
+    InferGroupedMatmulBackward,
+    RunGroupedMatmulBackward<CpuContext>,
+    PMO_IF_CUDA(RunGroupedMatmulBackward<GpuContext>)};
+
+static void InferGroupedLinear(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  GroupedLinearInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*bias=*/call.inputs[2],
+      /*group_sizes=*/call.inputs[3],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*trans_weight=*/call.Get<bool>(1),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunGroupedLinear(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    GroupedLinearKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*bias=*/call.inputs[2],
+        /*group_sizes=*/call.inputs[3],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*trans_weight=*/call.Get<bool>(1),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kGroupedLinear = {
+    "grouped_linear",
+    {{"x", false, false}, {"weight", false, false}, {"bias", false, false}, {"group_sizes", true, false}},
+    {"out"},
+    InferGroupedLinear,
+    RunGroupedLinear<CpuContext>,
+    PMO_IF_CUDA(RunGroupedLinear<GpuContext>)};
+
+static void InferGroupedLinearBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  GroupedLinearBackwardInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*out_grad=*/call.inputs[3],
+      /*trans_weight=*/call.Get<bool>(1),
+      /*x_trains=*/call.Get<bool>(2),
+      /*weight_trains=*/call.Get<bool>(3),
+      /*x_grad=*/&call.outputs[0],
+      /*weight_grad=*/&call.outputs[1],
+      /*bias_grad=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunGroupedLinearBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    GroupedLinearBackwardKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*group_sizes=*/call.inputs[2],
+        /*out_grad=*/call.inputs[3],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*trans_weight=*/call.Get<bool>(1),
+        /*x_grad=*/&call.outputs[0],
+        /*weight_grad=*/&call.outputs[1],
+        /*bias_grad=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kGroupedLinearBackward = {
+    "grouped_linear_backward",
+    {{"x", false, false}, {"weight", false, false}, {"group_sizes", true, false}, {"out_grad", false, false}},
+    {"x_grad", "weight_grad", "bias_grad"},
+    InferGroupedLinearBackward,
+    RunGroupedLinearBackward<CpuContext>,
+    PMO_IF_CUDA(RunGroupedLinearBackward<GpuContext>)};
+
+static void InferGroupedLinearInto(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  GroupedLinearIntoInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*bias=*/call.inputs[2],
+      /*group_sizes=*/call.inputs[3],
+      /*out=*/call.inputs[4],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*trans_weight=*/call.Get<bool>(1));
+}
+
+template <typename Context>
+static void RunGroupedLinearInto(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    GroupedLinearIntoKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*bias=*/call.inputs[2],
+        /*group_sizes=*/call.inputs[3],
+        /*out=*/call.inputs[4],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*trans_weight=*/call.Get<bool>(1),
+        /*accumulate=*/call.Get<bool>(2));
+  });
+}
+
+const OpDef kGroupedLinearInto = {
+    "grouped_linear_into",
+    {{"x", false, false}, {"weight", false, false}, {"bias", true, false}, {"group_sizes", true, false}, {"out", false, false}},
+    {},
+    InferGroupedLinearInto,
+    RunGroupedLinearInto<CpuContext>,
+    PMO_IF_CUDA(RunGroupedLinearInto<GpuContext>)};
+
+static void InferGroupedWgrad(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  GroupedWgradInferMeta(
+      /*a=*/call.inputs[0],
+      /*b=*/call.inputs[1],
+      /*group_sizes=*/call.inputs[2],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*out_dtype=*/call.GetDType(1),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunGroupedWgrad(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    GroupedWgradKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*b=*/call.inputs[1],
+        /*group_sizes=*/call.inputs[2],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kGroupedWgrad = {
+    "grouped_wgrad",
+    {{"a", false, false}, {"b", false, false}, {"group_sizes", true, false}},
+    {"out"},
+    InferGroupedWgrad,
+    RunGroupedWgrad<CpuContext>,
+    PMO_IF_CUDA(RunGroupedWgrad<GpuContext>)};
+
+static void InferGroupedWgradInto(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  GroupedWgradIntoInferMeta(
+      /*a=*/call.inputs[0],
+      /*b=*/call.inputs[1],
+      /*group_sizes=*/call.inputs[2],
+      /*out=*/call.inputs[3],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0));
+}
+
+template <typename Context>
+static void RunGroupedWgradInto(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    GroupedWgradIntoKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*b=*/call.inputs[1],
+        /*group_sizes=*/call.inputs[2],
+        /*out=*/call.inputs[3],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*accumulate=*/call.Get<bool>(1));
+  });
+}
+
+const OpDef kGroupedWgradInto = {
+    "grouped_wgrad_into",
+    {{"a", false, false}, {"b", false, false}, {"group_sizes", true, false}, {"out", false, false}},
+    {},
+    InferGroupedWgradInto,
+    RunGroupedWgradInto<CpuContext>,
+    PMO_IF_CUDA(RunGroupedWgradInto<GpuContext>)};
+
+static void InferBatchedGemm(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  BatchedGemmInferMeta(
+      /*lhs=*/call.inputs[0],
+      /*rhs=*/call.inputs[1],
+      /*batch_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*trans_lhs=*/call.Get<bool>(1),
+      /*trans_rhs=*/call.Get<bool>(2),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunBatchedGemm(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    BatchedGemmKernel<decltype(element)>(
+        ctx,
+        /*lhs=*/call.inputs[0],
+        /*rhs=*/call.inputs[1],
+        /*batch_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*trans_lhs=*/call.Get<bool>(1),
+        /*trans_rhs=*/call.Get<bool>(2),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kBatchedGemm = {
+    "batched_gemm",
+    {{"lhs", false, false}, {"rhs", false, false}},
+    {"out"},
+    InferBatchedGemm,
+    RunBatchedGemm<CpuContext>,
+    PMO_IF_CUDA(RunBatchedGemm<GpuContext>)};
+
+static void InferBatchedGemmBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  BatchedGemmBackwardInferMeta(
+      /*lhs=*/call.inputs[0],
+      /*rhs=*/call.inputs[1],
+      /*out_grad=*/call.inputs[2],
+      /*batch_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*trans_lhs=*/call.Get<bool>(1),
+      /*trans_rhs=*/call.Get<bool>(2),
+      /*lhs_grad=*/&call.outputs[0],
+      /*rhs_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunBatchedGemmBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    BatchedGemmBackwardKernel<decltype(element)>(
+        ctx,
+        /*lhs=*/call.inputs[0],
+        /*rhs=*/call.inputs[1],
+        /*out_grad=*/call.inputs[2],
+        /*batch_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*trans_lhs=*/call.Get<bool>(1),
+        /*trans_rhs=*/call.Get<bool>(2),
+        /*lhs_grad=*/&call.outputs[0],
+        /*rhs_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kBatchedGemmBackward = {
+    "batched_gemm_backward",
+    {{"lhs", false, false}, {"rhs", false, false}, {"out_grad", false, false}},
+    {"lhs_grad", "rhs_grad"},
+    InferBatchedGemmBackward,
+    RunBatchedGemmBackward<CpuContext>,
+    PMO_IF_CUDA(RunBatchedGemmBackward<GpuContext>)};
+
+static void InferFp8GroupedLinear(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  Fp8GroupedLinearInferMeta(
+      /*a=*/call.inputs[0],
+      /*a_scale=*/call.inputs[1],
+      /*b=*/call.inputs[2],
+      /*b_scale=*/call.inputs[3],
+      /*bias=*/call.inputs[4],
+      /*group_sizes=*/call.inputs[5],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*a_scale_transposed=*/call.Get<bool>(1),
+      /*out_dtype=*/call.GetDType(2),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunFp8GroupedLinear(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    Fp8GroupedLinearKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*a_scale=*/call.inputs[1],
+        /*b=*/call.inputs[2],
+        /*b_scale=*/call.inputs[3],
+        /*bias=*/call.inputs[4],
+        /*group_sizes=*/call.inputs[5],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*a_scale_transposed=*/call.Get<bool>(1),
+        /*out_dtype=*/call.GetDType(2),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kFp8GroupedLinear = {
+    "fp8_grouped_linear",
+    {{"a", false, false}, {"a_scale", false, false}, {"b", false, false}, {"b_scale", false, false}, {"bias", true, false}, {"group_sizes", true, false}},
+    {"out"},
+    InferFp8GroupedLinear,
+    RunFp8GroupedLinear<CpuContext>,
+    PMO_IF_CUDA(RunFp8GroupedLinear<GpuContext>)};
+
+static void InferFp8GroupedLinearInto(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  Fp8GroupedLinearIntoInferMeta(
+      /*a=*/call.inputs[0],
+      /*a_scale=*/call.inputs[1],
+      /*b=*/call.inputs[2],
+      /*b_scale=*/call.inputs[3],
+      /*bias=*/call.inputs[4],
+      /*group_sizes=*/call.inputs[5],
+      /*out=*/call.inputs[6],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*a_scale_transposed=*/call.Get<bool>(1));
+}
+
+template <typename Context>
+static void RunFp8GroupedLinearInto(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    Fp8GroupedLinearIntoKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*a_scale=*/call.inputs[1],
+        /*b=*/call.inputs[2],
+        /*b_scale=*/call.inputs[3],
+        /*bias=*/call.inputs[4],
+        /*group_sizes=*/call.inputs[5],
+        /*out=*/call.inputs[6],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*a_scale_transposed=*/call.Get<bool>(1),
+        /*accumulate=*/call.Get<bool>(2));
+  });
+}
+
+const OpDef kFp8GroupedLinearInto = {
+    "fp8_grouped_linear_into",
+    {{"a", false, false}, {"a_scale", false, false}, {"b", false, false}, {"b_scale", false, false}, {"bias", true, false}, {"group_sizes", true, false}, {"out", false, false}},
+    {},
+    InferFp8GroupedLinearInto,
+    RunFp8GroupedLinearInto<CpuContext>,
+    PMO_IF_CUDA(RunFp8GroupedLinearInto<GpuContext>)};
+
+static void InferFp8GroupedWgrad(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  Fp8GroupedWgradInferMeta(
+      /*a=*/call.inputs[0],
+      /*a_scale=*/call.inputs[1],
+      /*b=*/call.inputs[2],
+      /*b_scale=*/call.inputs[3],
+      /*group_sizes=*/call.inputs[4],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*out_dtype=*/call.GetDType(1),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunFp8GroupedWgrad(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    Fp8GroupedWgradKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*a_scale=*/call.inputs[1],
+        /*b=*/call.inputs[2],
+        /*b_scale=*/call.inputs[3],
+        /*group_sizes=*/call.inputs[4],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*out_dtype=*/call.GetDType(1),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kFp8GroupedWgrad = {
+    "fp8_grouped_wgrad",
+    {{"a", false, false}, {"a_scale", false, false}, {"b", false, false}, {"b_scale", false, false}, {"group_sizes", true, false}},
+    {"out"},
+    InferFp8GroupedWgrad,
+    RunFp8GroupedWgrad<CpuContext>,
+    PMO_IF_CUDA(RunFp8GroupedWgrad<GpuContext>)};
+
+static void InferFp8GroupedWgradInto(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  Fp8GroupedWgradIntoInferMeta(
+      /*a=*/call.inputs[0],
+      /*a_scale=*/call.inputs[1],
+      /*b=*/call.inputs[2],
+      /*b_scale=*/call.inputs[3],
+      /*group_sizes=*/call.inputs[4],
+      /*out=*/call.inputs[5],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0));
+}
+
+template <typename Context>
+static void RunFp8GroupedWgradInto(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    Fp8GroupedWgradIntoKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*a_scale=*/call.inputs[1],
+        /*b=*/call.inputs[2],
+        /*b_scale=*/call.inputs[3],
+        /*group_sizes=*/call.inputs[4],
+        /*out=*/call.inputs[5],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*accumulate=*/call.Get<bool>(1));
+  });
+}
+
+const OpDef kFp8GroupedWgradInto = {
+    "fp8_grouped_wgrad_into",
+    {{"a", false, false}, {"a_scale", false, false}, {"b", false, false}, {"b_scale", false, false}, {"group_sizes", true, false}, {"out", false, false}},
+    {},
+    InferFp8GroupedWgradInto,
+    RunFp8GroupedWgradInto<CpuContext>,
+    PMO_IF_CUDA(RunFp8GroupedWgradInto<GpuContext>)};
+
+static void InferFp8Gemm(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  Fp8GemmInferMeta(
+      /*a=*/call.inputs[0],
+      /*a_decode_scale=*/call.inputs[1],
+      /*b=*/call.inputs[2],
+      /*b_decode_scale=*/call.inputs[3],
+      /*is_a_1d_scaled=*/call.Get<bool>(0),
+      /*is_b_1d_scaled=*/call.Get<bool>(1),
+      /*out_dtype=*/call.GetDType(2),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunFp8Gemm(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    Fp8GemmKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*a_decode_scale=*/call.inputs[1],
+        /*b=*/call.inputs[2],
+        /*b_decode_scale=*/call.inputs[3],
+        /*is_a_1d_scaled=*/call.Get<bool>(0),
+        /*is_b_1d_scaled=*/call.Get<bool>(1),
+        /*out_dtype=*/call.GetDType(2),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kFp8Gemm = {
+    "fp8_gemm",
+    {{"a", false, false}, {"a_decode_scale", false, false}, {"b", false, false}, {"b_decode_scale", false, false}},
+    {"out"},
+    InferFp8Gemm,
+    RunFp8Gemm<CpuContext>,
+    PMO_IF_CUDA(RunFp8Gemm<GpuContext>)};
+
+static void InferFp8GemmInto(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  Fp8GemmIntoInferMeta(
+      /*a=*/call.inputs[0],
+      /*a_decode_scale=*/call.inputs[1],
+      /*b=*/call.inputs[2],
+      /*b_decode_scale=*/call.inputs[3],
+      /*out=*/call.inputs[4],
+      /*is_a_1d_scaled=*/call.Get<bool>(0),
+      /*is_b_1d_scaled=*/call.Get<bool>(1));
+}
+
+template <typename Context>
+static void RunFp8GemmInto(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    Fp8GemmIntoKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*a_decode_scale=*/call.inputs[1],
+        /*b=*/call.inputs[2],
+        /*b_decode_scale=*/call.inputs[3],
+        /*out=*/call.inputs[4],
+        /*is_a_1d_scaled=*/call.Get<bool>(0),
+        /*is_b_1d_scaled=*/call.Get<bool>(1),
+        /*accumulate=*/call.Get<bool>(2));
+  });
+}
+
+const OpDef kFp8GemmInto = {
+    "fp8_gemm_into",
+    {{"a", false, false}, {"a_decode_scale", false, false}, {"b", false, false}, {"b_decode_scale", false, false}, {"out", false, false}},
+    {},
+    InferFp8GemmInto,
+    RunFp8GemmInto<CpuContext>,
+    PMO_IF_CUDA(RunFp8GemmInto<GpuContext>)};
+
+static void InferFp8LabelledGemm(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  Fp8LabelledGemmInferMeta(
+      /*a=*/call.inputs[0],
+      /*a_scale=*/call.inputs[1],
+      /*b=*/call.inputs[2],
+      /*b_scale=*/call.inputs[3],
+      /*m_indices=*/call.inputs[4],
+      /*out=*/call.inputs[5]);
+}
+
+template <typename Context>
+static void RunFp8LabelledGemm(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    Fp8LabelledGemmKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*a_scale=*/call.inputs[1],
+        /*b=*/call.inputs[2],
+        /*b_scale=*/call.inputs[3],
+        /*m_indices=*/call.inputs[4],
+        /*out=*/call.inputs[5]);
+  });
+}
+
+const OpDef kFp8LabelledGemm = {
+    "fp8_labelled_gemm",
+    {{"a", false, false}, {"a_scale", false, false}, {"b", false, false}, {"b_scale", false, false}, {"m_indices", false, false}, {"out", false, false}},
+    {},
+    InferFp8LabelledGemm,
+    RunFp8LabelledGemm<CpuContext>,
+    PMO_IF_CUDA(RunFp8LabelledGemm<GpuContext>)};
+
+static void InferFp8GroupedQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>});
+  Fp8GroupedQuantInferMeta(
+      /*x=*/call.inputs[0],
+      /*group_sizes=*/call.inputs[1],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*recipe=*/call.Get<std::string>(1),
+      /*output_type=*/call.Get<std::string>(2),
+      /*rowwise=*/call.Get<bool>(3),
+      /*columnwise=*/call.Get<bool>(4),
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1],
+      /*codes_t=*/&call.outputs[2],
+      /*scales_t=*/&call.outputs[3]);
+}
+
+template <typename Context>
+static void RunFp8GroupedQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float16>(call.inputs[0].dtype, [&](auto element) {
+    Fp8GroupedQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*group_sizes=*/call.inputs[1],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*recipe=*/call.Get<std::string>(1),
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1],
+        /*codes_t=*/&call.outputs[2],
+        /*scales_t=*/&call.outputs[3]);
+  });
+}
+
+const OpDef kFp8GroupedQuant = {
+    "fp8_grouped_quant",
+    {{"x", false, false}, {"group_sizes", true, false}},
+    {"codes", "scales", "codes_t", "scales_t"},
+    InferFp8GroupedQuant,
+    RunFp8GroupedQuant<CpuContext>,
+    PMO_IF_CUDA(RunFp8GroupedQuant<GpuContext>)};
+
+static void InferFp8WeightQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>});
+  Fp8WeightQuantInferMeta(
+      /*weight=*/call.inputs[0],
+      /*recipe=*/call.Get<std::string>(0),
+      /*codes=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1],
+      /*codes_t=*/&call.outputs[2],
+      /*scales_t=*/&call.outputs[3]);
+}
+
+template <typename Context>
+static void RunFp8WeightQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float16>(call.inputs[0].dtype, [&](auto element) {
+    Fp8WeightQuantKernel<decltype(element)>(
+        ctx,
+        /*weight=*/call.inputs[0],
+        /*recipe=*/call.Get<std::string>(0),
+        /*codes=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1],
+        /*codes_t=*/&call.outputs[2],
+        /*scales_t=*/&call.outputs[3]);
+  });
+}
+
+const OpDef kFp8WeightQuant = {
+    "fp8_weight_quant",
+    {{"weight", false, false}},
+    {"codes", "scales", "codes_t", "scales_t"},
+    InferFp8WeightQuant,
+    RunFp8WeightQuant<CpuContext>,
+    PMO_IF_CUDA(RunFp8WeightQuant<GpuContext>)};
+
+static void InferFp8WeightRefresh(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>});
+  Fp8WeightRefreshInferMeta(
+      /*weight=*/call.inputs[0],
+      /*digests=*/call.inputs[1],
+      /*codes=*/call.inputs[2],
+      /*scales=*/call.inputs[3],
+      /*codes_t=*/call.inputs[4],
+      /*scales_t=*/call.inputs[5],
+      /*recipe=*/call.Get<std::string>(0));
+}
+
+template <typename Context>
+static void RunFp8WeightRefresh(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float16>(call.inputs[0].dtype, [&](auto element) {
+    Fp8WeightRefreshKernel<decltype(element)>(
+        ctx,
+        /*weight=*/call.inputs[0],
+        /*digests=*/call.inputs[1],
+        /*codes=*/call.inputs[2],
+        /*scales=*/call.inputs[3],
+        /*codes_t=*/call.inputs[4],
+        /*scales_t=*/call.inputs[5],
+        /*recipe=*/call.Get<std::string>(0));
+  });
+}
+
+const OpDef kFp8WeightRefresh = {
+    "fp8_weight_refresh",
+    {{"weight", false, false}, {"digests", false, false}, {"codes", false, false}, {"scales", false, false}, {"codes_t", false, false}, {"scales_t", false, false}},
+    {},
+    InferFp8WeightRefresh,
+    RunFp8WeightRefresh<CpuContext>,
+    PMO_IF_CUDA(RunFp8WeightRefresh<GpuContext>)};
 
 static void InferFusedActQuant(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});

@@ -551,6 +551,146 @@ PD_BUILD_GRAD_OP(pmo_weighted_swiglu)
     .Attrs({"caller: std::string"})
     .PMO_SET_CALLBACKS(kWeightedSwigluGradient);
 
+static const pmo::Binding kGroupedMatmulForward = {pmo::kGroupedMatmul, {0, 1, 2, 3, 4}, {}, {}, true};
+PD_BUILD_OP(pmo_grouped_matmul)
+    .Inputs({"x", "weight", "group_sizes@OPTIONAL"})
+    .Outputs({"out"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "trans_weight: bool", "x_trains: bool", "weight_trains: bool", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kGroupedMatmulForward);
+
+static const pmo::Binding kGroupedMatmulGradient = {pmo::kGroupedMatmulBackward, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_GRAD_OP(pmo_grouped_matmul)
+    .Inputs({"x", "weight", "group_sizes@OPTIONAL", "out@GRAD"})
+    .Outputs({"x@GRAD", "weight@GRAD"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "trans_weight: bool", "x_trains: bool", "weight_trains: bool", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kGroupedMatmulGradient);
+
+static const pmo::Binding kGroupedLinearForward = {pmo::kGroupedLinear, {0, 1, 2, 3, 4}, {}, {}, true};
+PD_BUILD_OP(pmo_grouped_linear)
+    .Inputs({"x", "weight", "bias", "group_sizes@OPTIONAL"})
+    .Outputs({"out"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "trans_weight: bool", "x_trains: bool", "weight_trains: bool", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kGroupedLinearForward);
+
+static const pmo::Binding kGroupedLinearGradient = {pmo::kGroupedLinearBackward, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_GRAD_OP(pmo_grouped_linear)
+    .Inputs({"x", "weight", "group_sizes@OPTIONAL", "out@GRAD"})
+    .Outputs({"x@GRAD", "weight@GRAD", "bias@GRAD"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "trans_weight: bool", "x_trains: bool", "weight_trains: bool", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kGroupedLinearGradient);
+
+static const pmo::Binding kGroupedLinearIntoForward = {pmo::kGroupedLinearInto, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_OP(pmo_grouped_linear_into)
+    .Inputs({"x", "weight", "bias@OPTIONAL", "group_sizes@OPTIONAL", "out"})
+    .Outputs({"result"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "trans_weight: bool", "accumulate: bool", "caller: std::string"})
+    .SetInplaceMap({{"out", "result"}})
+    .PMO_SET_CALLBACKS(kGroupedLinearIntoForward);
+
+static const pmo::Binding kGroupedWgradForward = {pmo::kGroupedWgrad, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_grouped_wgrad)
+    .Inputs({"a", "b", "group_sizes@OPTIONAL"})
+    .Outputs({"out"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "out_dtype: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kGroupedWgradForward);
+
+static const pmo::Binding kGroupedWgradIntoForward = {pmo::kGroupedWgradInto, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_grouped_wgrad_into)
+    .Inputs({"a", "b", "group_sizes@OPTIONAL", "out"})
+    .Outputs({"result"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "accumulate: bool", "caller: std::string"})
+    .SetInplaceMap({{"out", "result"}})
+    .PMO_SET_CALLBACKS(kGroupedWgradIntoForward);
+
+static const pmo::Binding kBatchedGemmForward = {pmo::kBatchedGemm, {0, 1, 2}, {}, {}, false};
+PD_BUILD_OP(pmo_batched_gemm)
+    .Inputs({"lhs", "rhs"})
+    .Outputs({"out"})
+    .Attrs({"batch_sizes: std::vector<int64_t>", "trans_lhs: bool", "trans_rhs: bool"})
+    .PMO_SET_CALLBACKS(kBatchedGemmForward);
+
+static const pmo::Binding kBatchedGemmGradient = {pmo::kBatchedGemmBackward, {0, 1, 2}, {}, {}, false};
+PD_BUILD_GRAD_OP(pmo_batched_gemm)
+    .Inputs({"lhs", "rhs", "out@GRAD"})
+    .Outputs({"lhs@GRAD", "rhs@GRAD"})
+    .Attrs({"batch_sizes: std::vector<int64_t>", "trans_lhs: bool", "trans_rhs: bool"})
+    .PMO_SET_CALLBACKS(kBatchedGemmGradient);
+
+static const pmo::Binding kFp8GroupedLinearForward = {pmo::kFp8GroupedLinear, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_grouped_linear)
+    .Inputs({"a", "a_scale", "b", "b_scale", "bias@OPTIONAL", "group_sizes@OPTIONAL"})
+    .Outputs({"out"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "a_scale_transposed: bool", "out_dtype: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kFp8GroupedLinearForward);
+
+static const pmo::Binding kFp8GroupedLinearIntoForward = {pmo::kFp8GroupedLinearInto, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_grouped_linear_into)
+    .Inputs({"a", "a_scale", "b", "b_scale", "bias@OPTIONAL", "group_sizes@OPTIONAL", "out"})
+    .Outputs({"result"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "a_scale_transposed: bool", "accumulate: bool", "caller: std::string"})
+    .SetInplaceMap({{"out", "result"}})
+    .PMO_SET_CALLBACKS(kFp8GroupedLinearIntoForward);
+
+static const pmo::Binding kFp8GroupedWgradForward = {pmo::kFp8GroupedWgrad, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_grouped_wgrad)
+    .Inputs({"a", "a_scale", "b", "b_scale", "group_sizes@OPTIONAL"})
+    .Outputs({"out"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "out_dtype: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kFp8GroupedWgradForward);
+
+static const pmo::Binding kFp8GroupedWgradIntoForward = {pmo::kFp8GroupedWgradInto, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_grouped_wgrad_into)
+    .Inputs({"a", "a_scale", "b", "b_scale", "group_sizes@OPTIONAL", "out"})
+    .Outputs({"result"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "accumulate: bool", "caller: std::string"})
+    .SetInplaceMap({{"out", "result"}})
+    .PMO_SET_CALLBACKS(kFp8GroupedWgradIntoForward);
+
+static const pmo::Binding kFp8GemmForward = {pmo::kFp8Gemm, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_gemm)
+    .Inputs({"a", "a_decode_scale", "b", "b_decode_scale"})
+    .Outputs({"out"})
+    .Attrs({"is_a_1d_scaled: bool", "is_b_1d_scaled: bool", "out_dtype: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kFp8GemmForward);
+
+static const pmo::Binding kFp8GemmIntoForward = {pmo::kFp8GemmInto, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_gemm_into)
+    .Inputs({"a", "a_decode_scale", "b", "b_decode_scale", "out"})
+    .Outputs({"result"})
+    .Attrs({"is_a_1d_scaled: bool", "is_b_1d_scaled: bool", "accumulate: bool", "caller: std::string"})
+    .SetInplaceMap({{"out", "result"}})
+    .PMO_SET_CALLBACKS(kFp8GemmIntoForward);
+
+static const pmo::Binding kFp8LabelledGemmForward = {pmo::kFp8LabelledGemm, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_labelled_gemm)
+    .Inputs({"a", "a_scale", "b", "b_scale", "m_indices", "out"})
+    .Outputs({"result"})
+    .Attrs({"caller: std::string"})
+    .SetInplaceMap({{"out", "result"}})
+    .PMO_SET_CALLBACKS(kFp8LabelledGemmForward);
+
+static const pmo::Binding kFp8GroupedQuantForward = {pmo::kFp8GroupedQuant, {0, 1, 2, 3, 4, 5}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_grouped_quant)
+    .Inputs({"x", "group_sizes@OPTIONAL"})
+    .Outputs({"codes", "scales", "codes_t", "scales_t"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "recipe: std::string", "output_type: std::string", "rowwise: bool", "columnwise: bool", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kFp8GroupedQuantForward);
+
+static const pmo::Binding kFp8WeightQuantForward = {pmo::kFp8WeightQuant, {0}, {}, {}, false};
+PD_BUILD_OP(pmo_fp8_weight_quant)
+    .Inputs({"weight"})
+    .Outputs({"codes", "scales", "codes_t", "scales_t"})
+    .Attrs({"recipe: std::string"})
+    .PMO_SET_CALLBACKS(kFp8WeightQuantForward);
+
+static const pmo::Binding kFp8WeightRefreshForward = {pmo::kFp8WeightRefresh, {0, 1}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_weight_refresh)
+    .Inputs({"weight", "digests", "codes", "scales", "codes_t", "scales_t"})
+    .Outputs({"new_digests", "new_codes", "new_scales", "new_codes_t", "new_scales_t"})
+    .Attrs({"recipe: std::string", "caller: std::string"})
+    .SetInplaceMap({{"digests", "new_digests"}, {"codes", "new_codes"}, {"scales", "new_scales"}, {"codes_t", "new_codes_t"}, {"scales_t", "new_scales_t"}})
+    .PMO_SET_CALLBACKS(kFp8WeightRefreshForward);
+
 static const pmo::Binding kFusedActQuantForward = {pmo::kFusedActQuant, {0, 1, 2}, {}, {}, false};
 PD_BUILD_OP(pmo_fused_act_quant)
     .Inputs({"x"})

@@ -6,6 +6,7 @@ kernels count, and share no code with them. Lists of pieces and float8 arrays ke
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from . import (
     combine,
     dispatch,
     dispatcher,
+    gemm,
     integers,
     loss_and_norm,
     quant,
@@ -30,6 +32,7 @@ _MODULES = (
     combine,
     dispatch,
     dispatcher,
+    gemm,
     integers,
     loss_and_norm,
     quant,
@@ -54,6 +57,13 @@ def has_one_answer(op: str) -> bool:
     return not hasattr(swiglu, f"check_{op}")
 
 
+def sum_error(op: str) -> float:
+    """For `assert_matches`."""
+    if not hasattr(gemm, op):
+        return 0
+    return gemm.FLOAT8_SUM_ERROR if OPS[op].needs_float8 else gemm.SUM_ERROR
+
+
 def assert_right(
     op: str, arguments: Mapping[str, Any], outputs: Mapping[str, Array], where: str = ""
 ) -> None:
@@ -61,6 +71,7 @@ def assert_right(
         if not has_one_answer(op):
             getattr(swiglu, f"check_{op}")(**outputs, **_widened(arguments))
             return
-        compare = assert_identical if hasattr(quant, op) else assert_matches
+        close = functools.partial(assert_matches, sum_error=sum_error(op))
+        compare = assert_identical if hasattr(quant, op) else close
         for name, expected in zip(OPS[op].outputs, compute(op, arguments)):
             compare(outputs[name], expected, name + where)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +34,14 @@ def joined(pieces: Sequence[Array]) -> Array:
     return np.concatenate(pieces, axis=0 if same_width else None)
 
 
+def group_slices(tensor: Array | None, listed: Sequence[int], alignment: int = 1) -> list[slice]:
+    """The rows of each group, whose sizes are the tensor or else the list."""
+    sizes = [
+        -(-int(size) // alignment) * alignment for size in (listed if tensor is None else tensor)
+    ]
+    return [slice(end - size, end) for size, end in zip(sizes, itertools.accumulate(sizes))]
+
+
 def assert_identical(actual: Array, expected: Array, what: str) -> None:
     """Bit for bit, but any NaN matches any other."""
     if not is_float(actual):
@@ -44,10 +53,13 @@ def assert_identical(actual: Array, expected: Array, what: str) -> None:
     assert_matches(got, wanted, f"the bits of {what}")
 
 
-def assert_matches(actual: Array, expected: Array, what: str, roundings: int = 1) -> None:
+def assert_matches(
+    actual: Array, expected: Array, what: str, roundings: int = 1, sum_error: float = 0
+) -> None:
     """Integers and float8 must be equal. A float may be off by its rounding and its sum's error.
 
-    `roundings` is 2 when `expected` is itself a rounded result.
+    `roundings` is 2 when `expected` is itself a rounded result. `sum_error` is relative to the
+    largest value; by default it suits a short sum.
     """
     if actual.shape != expected.shape:
         raise AssertionError(f"{what} has shape {actual.shape}, not {expected.shape}")
@@ -58,7 +70,9 @@ def assert_matches(actual: Array, expected: Array, what: str, roundings: int = 1
         return
     expected = expected.astype(np.float64)
     limits = ml_dtypes.finfo(actual.dtype)
-    sum_error = 16 * float(np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps)
+    sum_error = sum_error or 16 * float(
+        np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps
+    )
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     np.testing.assert_allclose(
         actual.astype(np.float64),

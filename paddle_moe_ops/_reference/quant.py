@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from . import dispatch
-from .arrays import Array, joined
+from .arrays import Array, group_slices, joined
 
 BLOCK = 128
 E4M3, E5M2 = "float8_e4m3fn", "float8_e5m2"
@@ -162,3 +162,91 @@ def transpose_split_quant(
 def moe_gate_dispatch_and_quant(use_pow2_scale: bool, **arguments: Any) -> tuple[Array, ...]:
     y, weights, *integers = dispatch.moe_gate_dispatch(**arguments)
     return *quantise(y, Rule(use_pow2_scale)), weights.astype(np.float32), *integers
+
+
+def _by_recipe(values: Array, recipe: str, dtype: str, height: int = 1) -> tuple[Array, Array]:
+    if recipe == "block":
+        return quantise(values, Rule(power_of_two=True, dtype=dtype), height)
+    rule = Rule(dtype=dtype)
+    multiplier = rule.multipliers(np.array([block_maxima(values).max(initial=0)]))
+    return rule.encode(values.astype(np.float32) * multiplier), np.float32(1) / multiplier
+
+
+def fp8_grouped_quant(
+    x: Array,
+    group_sizes: Array | None,
+    listed_sizes: Sequence[int],
+    recipe: str,
+    output_type: str,
+    rowwise: bool,
+    columnwise: bool,
+) -> list[Array]:
+    dtype = E5M2 if output_type == "e5m2" else E4M3
+    groups = [x[rows] for rows in group_slices(group_sizes, listed_sizes)]
+    tall = [padded(group, BLOCK) for group in groups]
+
+    def with_rest(parts: list[Array], rows: int) -> list[Array]:
+        return [*parts, np.zeros((rows - sum(map(len, parts)), x.shape[1]))]
+
+    def together(parts: list[Array], axis: int, wanted: bool) -> list[Array]:
+        if not wanted:
+            return [np.zeros(0, dtype), np.zeros(0, np.float32)]
+        codes, scales = zip(*(_by_recipe(part, recipe, dtype) for part in parts))
+        by_group = recipe == "tensor"
+        return [
+            np.concatenate(codes, axis),
+            np.concatenate(scales)[:-1] if by_group else np.concatenate(scales, axis).T,
+        ]
+
+    padded_rows = BLOCK * (len(x) // BLOCK + len(groups) + 1)
+    return [
+        *together(with_rest(groups, len(x)), 0, rowwise),
+        *together([part.T for part in with_rest(tall, padded_rows)], 1, columnwise),
+    ]
+
+
+def fp8_weight_quant(weight: Array, recipe: str) -> list[Array]:
+    outputs = []
+    for matrices in (weight, weight.swapaxes(1, 2)):
+        codes, scales = zip(*(_by_recipe(matrix, recipe, E4M3, BLOCK) for matrix in matrices))
+        outputs += [
+            np.stack(codes),
+            np.stack(scales) if recipe == "block" else np.concatenate(scales),
+        ]
+    return outputs
+
+
+def tile_digests(weight: Array) -> Array:
+    groups, rows, columns = weight.shape
+    values = np.pad(weight.astype(np.float32), [(0, 0), (0, -rows % BLOCK), (0, -columns % BLOCK)])
+    shape = (groups, values.shape[1] // BLOCK, BLOCK, values.shape[2] // BLOCK, BLOCK // 2)
+    places = np.arange(1, BLOCK * BLOCK, 2, dtype=np.uint64).reshape(BLOCK, 1, -1)
+    bits = np.ascontiguousarray(values).view(np.uint64).reshape(shape) + places * np.uint64(
+        0x9E3779B97F4A7C15
+    )
+    for factor in (0xD6E8FEB86659FD93, 0xD6E8FEB86659FD93, 1):
+        bits = (bits ^ bits >> np.uint64(32)) * np.uint64(factor)
+    digests: Array = bits.sum((2, 4)).view(np.int64)
+    return digests
+
+
+def fp8_weight_refresh(
+    weight: Array,
+    digests: Array,
+    codes: Array,
+    scales: Array,
+    codes_t: Array,
+    scales_t: Array,
+    recipe: str,
+) -> list[Array]:
+    new_digests, new = tile_digests(weight), fp8_weight_quant(weight, recipe)
+    changed = new_digests != digests
+    if recipe == "tensor":
+        changed |= changed.any((1, 2), keepdims=True)
+    else:
+        new[1] = np.where(changed, new[1], scales.astype(np.float32))
+        new[3] = np.where(changed.swapaxes(1, 2), new[3], scales_t.astype(np.float32))
+    changed = changed.repeat(BLOCK, 1).repeat(BLOCK, 2)[:, : weight.shape[1], : weight.shape[2]]
+    new[0] = np.where(changed, new[0], codes)
+    new[2] = np.where(changed.swapaxes(1, 2), new[2], codes_t)
+    return [new_digests, *new]

@@ -10,7 +10,7 @@ from .quant import BLOCK, E4M3
 from .sample_sizes import Arguments
 
 
-def _blocks(size: int) -> int:
+def blocks_in(size: int) -> int:
     return -(-size // BLOCK)
 
 
@@ -25,7 +25,7 @@ class QuantSamples(ErnieSamples):
         return bool(self._rng(60 + stream).integers(2))
 
     def _codes(self, rows: int, scale_name: str) -> Arguments:
-        scales = 2 ** self.normal(1, rows + 3, _blocks(self.hidden), dtype="float32")
+        scales = 2 ** self.normal(1, rows + 3, blocks_in(self.hidden), dtype="float32")
         return {"x": self.normal(0, rows, self.hidden), scale_name: scales}
 
     def _old_flags(self) -> Arguments:
@@ -60,7 +60,7 @@ class QuantSamples(ErnieSamples):
         return self.act_dequant() | self._old_flags()
 
     def fused_stack_quant(self) -> Arguments:
-        shape = BLOCK * _blocks(self.tokens // 2), BLOCK * _blocks(self.hidden)
+        shape = BLOCK * blocks_in(self.tokens // 2), BLOCK * blocks_in(self.hidden)
         return {"x": [self.varied(i, *shape) for i in range(min(self.k, 3))]}
 
     def fused_stack_transpose_quant(self) -> Arguments:
@@ -69,9 +69,9 @@ class QuantSamples(ErnieSamples):
     def transpose_split_quant(self) -> Arguments:
         """The tensors to fill start as NaN."""
         blocks = np.bincount(
-            self.integers(2, 0, self.experts, _blocks(self.tokens)), minlength=self.experts
+            self.integers(2, 0, self.experts, blocks_in(self.tokens)), minlength=self.experts
         )
-        rows = BLOCK * _blocks(self.tokens)
+        rows = BLOCK * blocks_in(self.tokens)
         plain = {"x": self.varied(0, rows, self.hidden), "input_scales": None}
         return (self._codes(rows, "input_scales") if self.dtype == E4M3 else plain) | {
             "outs": [np.full((self.hidden, BLOCK * n), np.nan, E4M3) for n in blocks],
@@ -81,7 +81,7 @@ class QuantSamples(ErnieSamples):
         }
 
     def moe_gate_dispatch_and_quant(self) -> Arguments:
-        x = self.varied(0, self.tokens, BLOCK * _blocks(self.hidden))
+        x = self.varied(0, self.tokens, BLOCK * blocks_in(self.hidden))
         return self._gate() | {
             "x": x,
             "use_pad": self.seed % 2 == 0,

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from .dispatcher_samples import DispatcherSamples
-from .quant_samples import QuantSamples
+from .gemm_samples import GemmSamples
 from .router_samples import RouterSamples
 from .te_permute_samples import TePermuteSamples
 
 
-class Sampler(QuantSamples, DispatcherSamples, TePermuteSamples, RouterSamples):
+class Sampler(GemmSamples, DispatcherSamples, TePermuteSamples, RouterSamples):
     """Has a method for each forward op, which returns its arguments."""

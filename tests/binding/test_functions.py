@@ -16,7 +16,10 @@ from tools.registry import differentiable_outputs
 
 PADDLE_VERSION = (int(paddle.version.major), int(paddle.version.minor))
 PERMUTES = ["moe_permute", "moe_unpermute"]
-OUR_OWN_OPS = ["moe_route", "moe_sequence_aux_loss", "moe_update_bias", "fused_weighted_swiglu"]
+OUR_OWN_OPS = [
+    *("moe_route", "moe_sequence_aux_loss", "moe_update_bias", "fused_weighted_swiglu"),
+    *("fp8_weight_quant", "fp8_gemm_nt", *(op for op in ops.__all__ if "grouped" in op)),
+]
 PADDLES_OPS = [op for op in ops.__all__ if op not in OUR_OWN_OPS and not op.endswith("_grad")]
 
 each_op = pytest.mark.parametrize("op", FORWARD_OPS)

@@ -22,13 +22,15 @@ DEVICE = paddle.get_device()
 NO_GRAPH_INPUT = "float8_e5m2"  # Paddle refuses it
 
 
-def dynamic_spec(array, other):
-    """The dimensions in which the two differ are dynamic."""
+def dynamic_spec(array, *others):
+    """The dimensions in which the arrays differ are dynamic."""
     if isinstance(array, list):
         if array[0].dtype.name in FLOAT8:
             return [InputSpec(piece.shape, piece.dtype.name) for piece in array]
         return [InputSpec([None, *piece.shape[1:]], piece.dtype.name) for piece in array]
-    shape = [a if a == b else None for a, b in zip(array.shape, other.shape)]
+    shape = [
+        n if all(o.shape[axis] == n for o in others) else None for axis, n in enumerate(array.shape)
+    ]
     return InputSpec(shape, array.dtype.name)
 
 
@@ -38,15 +40,15 @@ def trains(case):
     return op.backward and case.inputs[op.data_type].dtype.name not in FLOAT8
 
 
-def static_version(first, other):
+def static_version(first, *others):
     """One graph for the cases that have the first's attributes."""
     given = [name for name, value in first.inputs.items() if value is not None]
-    specs = [dynamic_spec(first.inputs[name], other.inputs[name]) for name in given]
+    specs = [dynamic_spec(*(case.inputs[name] for case in (first, *others))) for name in given]
     function = bridge.function_of(first.op)
-    others = {k: v for k, v in first.arguments.items() if k not in given}
+    fixed = {k: v for k, v in first.arguments.items() if k not in given}
 
     def forward(tensors):
-        return function(**dict(zip(given, tensors)), **others)
+        return function(**dict(zip(given, tensors)), **fixed)
 
     static = paddle.jit.to_static(forward, input_spec=[specs], full_graph=True)
 
@@ -61,7 +63,7 @@ def static_version(first, other):
 
 def check_like_eager(*cases):
     """A case has a graph of its own if its attributes hold sizes."""
-    shared = static_version(*cases[:2])
+    shared = static_version(*cases)
     for case in cases:
         static, run = shared if case.attrs == cases[0].attrs else static_version(case, cases[0])
         tensors, outputs = run(case)

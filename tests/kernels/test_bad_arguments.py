@@ -10,10 +10,18 @@ AUX, NORM = "cal_aux_loss", "fused_rms_norm_ext"
 OWNERS = "build_src_rank_and_local_expert_id"
 # Inputs that may have any shape, or that are not read.
 UNCHECKED = {"scatter_index_rev", "expert_offset", "expert_nums_local", "expert_num_global_tensor"}
-ANY_RANK = {
-    (op, "x")
-    for op in ("merge_subbatch_cast", "fused_act_quant", "fused_act_dequant_transpose_act_quant")
-} | {(op, "logits") for op in ("moe_sequence_aux_loss", "te_topk", "te_aux_scores")}
+ANY_RANK = (
+    {("fp8_weight_quant", "weight")}
+    | {
+        (op, "x")
+        for op in (
+            "merge_subbatch_cast",
+            "fused_act_quant",
+            "fused_act_dequant_transpose_act_quant",
+        )
+    }
+    | {(op, "logits") for op in ("moe_sequence_aux_loss", "te_topk", "te_aux_scores")}
+)
 
 
 def zeros(*shape, dtype="float32"):

@@ -2,8 +2,10 @@
 #include "kernels/funcs/quant.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cpu/loops.h"
+#include "kernels/funcs/group_quant.h"
 #include "kernels/funcs/swiglu.h"
 
 namespace pmo {
@@ -103,6 +105,22 @@ void Transpose(Run* tile) {
   }
 }
 
+void LoadBand(const QuantSource& source, int32_t first_row, int32_t rows, int32_t block,
+              Run* tile) {
+  for (int r = 0; r < rows; ++r) LoadRun(source, first_row + r, block, tile[r]);
+  for (int r = rows; r < kQuantBlock; ++r) std::fill_n(tile[r], kQuantBlock, 0.f);
+}
+
+// Returns whether the digest is new.
+bool RecordDigest(const Run* tile, uint64_t* recorded) {
+  uint64_t digest = 0;
+  for (int r = 0; r < kQuantBlock; ++r) {
+    for (int c = 0; c < kQuantBlock; c += 2)
+      digest += DigestOfPair(tile[r][c], tile[r][c + 1], r, c);
+  }
+  return std::exchange(*recorded, digest) != digest;
+}
+
 }  // namespace
 
 void Quantise(const CpuContext&, const Quantiser& quantiser,
@@ -126,6 +144,45 @@ void Quantise(const CpuContext&, const Quantiser& quantiser,
       StoreTile(quantiser, tile, piece.transposed, block * kQuantBlock, first_row / kQuantBlock);
     });
   }
+}
+
+void FindGroupMaxima(const CpuContext& ctx, const GroupQuantiser& job) {
+  const QuantSource& source = job.quantiser.source;
+  const int64_t tiles = int64_t{job.band_count} * source.blocks();
+  float* in_tiles = ctx.Scratch<float>(tiles);
+  bool* changed = ctx.Scratch<bool>(tiles);
+  ForEachTask(tiles, kQuantBlock * kQuantBlock, [&](int64_t task) {
+    const Band& band = job.bands[task / source.blocks()];
+    Run tile[kQuantBlock];
+    LoadBand(source, band.first_row, band.rows, task % source.blocks(), tile);
+    in_tiles[task] = 0;
+    for (const Run& run : tile) in_tiles[task] = Max(in_tiles[task], LargestIn(run));
+    changed[task] = job.digests && RecordDigest(tile, job.digests + task);
+  });
+  const KeepSubnormals keep_subnormals;
+  for (int64_t task = 0; task < tiles; ++task) {
+    const int32_t group = job.bands[task / source.blocks()].group;
+    if (group < job.groups.count) job.maxima[group] = Max(job.maxima[group], in_tiles[task]);
+    if (changed[task]) job.changed[group] = 1;
+  }
+}
+
+void QuantiseGroups(const CpuContext&, const GroupQuantiser& job) {
+  const QuantSource& source = job.quantiser.source;
+  ForEachTask(int64_t{job.band_count} * source.blocks(), kQuantBlock * kQuantBlock,
+              [&](int64_t task) {
+                const int32_t index = task / source.blocks(), block = task % source.blocks();
+                const Band& band = job.bands[index];
+                if (job.KeepsCodesOf(band)) return;
+                const GroupQuantiser::Part part = job.PartOf(band, index);
+                Run tile[kQuantBlock];
+                LoadBand(source, band.first_row, part.rows_to_read, block, tile);
+                if (job.digests && !job.maxima && !RecordDigest(tile, job.digests + task)) return;
+                if (part.straight.codes) StoreTile(part.quantiser, tile, part.straight, 0, block);
+                if (!part.transposed.codes) return;
+                Transpose(tile);
+                StoreTile(part.quantiser, tile, part.transposed, block * kQuantBlock, part.block_t);
+              });
 }
 
 void Dequantise(const CpuContext&, const QuantSource& source, int32_t rows, BFloat16* out) {

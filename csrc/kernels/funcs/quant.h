@@ -24,7 +24,7 @@ struct BlockScale {
 struct ScaleRule {
   bool power_of_two = false;
   float epsilon = 0;
-  bool e5m2 = false;        // only with a SwiGLU
+  bool e5m2 = false;        // only with a SwiGLU, or in groups
   float cap = 0x1.fep127f;  // stands for a multiplier that overflows
 
   // `largest` is the block's largest magnitude, NaNs aside.
@@ -139,6 +139,7 @@ struct QuantTarget {
 
   // The last row and the last block also write the padding that follows them.
   PMO_HOST_DEVICE void StoreScale(int32_t row, int32_t block, float scale) const {
+    if (!scales.memory) return;
     if (scale_per_tile) {
       if (row % kQuantBlock == 0) scales.Store(row / kQuantBlock, block, scale);
       return;

@@ -31,17 +31,21 @@ DeviceGuard::DeviceGuard(int device) {
 
 DeviceGuard::~DeviceGuard() { cudaSetDevice(previous_); }
 
-GpuContext::GpuContext(Allocator& allocator, void* stream, bool force_portable)
+GpuContext::GpuContext(Allocator& allocator, void* stream, int act_as)
     : Context(allocator), stream_(stream) {
   int device = 0;
   Check(cudaGetDevice(&device));
   Check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device));
   Check(
       cudaDeviceGetAttribute(&max_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  int major = 0, minor = 0;
+  Check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  Check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
+  capability_ = Min(10 * major + minor, act_as ? act_as : INT32_MAX);
   // A newer GPU may be running code compiled from sm_80's PTX, so ask the code, not the device.
   cudaFuncAttributes code;
   Check(cudaFuncGetAttributes(&code, ClearKernel));
-  hopper_ = code.ptxVersion >= 90 && !force_portable;
+  hopper_ = code.ptxVersion >= 90 && capability_ >= 90;
 }
 
 int64_t GpuContext::Read(const int64_t* value) const {

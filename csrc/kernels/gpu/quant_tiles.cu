@@ -1,18 +1,12 @@
-// Quantising down columns, or by tile.
-//
-// A block takes a tile of 128 x 128, and each thread holds 8 x 8 of it in registers, so that it can
-// encode its columns as easily as its rows. Shared memory carries only the columns' maxima and the
-// transposed codes, which leave as rows of 128 bytes. The source is read once for both targets.
+// Quantising pieces that the host knows, down columns or by tile.
 #include "kernels/gpu/launch.cuh"
-#include "kernels/gpu/quant_runs.cuh"
+#include "kernels/gpu/quant_tile.cuh"
 
 namespace pmo {
 namespace {
 
 using namespace gpu;
-
-constexpr int kThreads = kRunLanes * kRunLanes;
-constexpr int kWarps = kThreads / kWarpSize;
+using namespace tile;
 
 // Pieces travel as a kernel's argument, which needs no copy and which a CUDA graph keeps.
 struct Batch {
@@ -21,66 +15,6 @@ struct Batch {
   int32_t ends[kMost];  // of their bands, the rows of tiles; INT32_MAX past the last piece
   Divisor blocks{1};
 };
-
-// Where a thread's 8 x 8 lies in the tile, in octets.
-PMO_DEVICE int Down() { return threadIdx.x / kRunLanes; }
-PMO_DEVICE int Across() { return LaneInRun(); }
-
-// Gives each thread the multipliers of its columns. Thread c < 128 calls store(scale) for column c.
-template <typename Octet, typename Store>
-PMO_DEVICE Floats ColumnMultipliers(const Array<Octet, kOctet>& octets, const Quantiser& quantiser,
-                                    const Store& store) {
-  __shared__ __align__(16) float maxima[kWarps][kQuantBlock], multipliers[kQuantBlock];
-  Octet larger{};
-#pragma unroll
-  for (int r = 0; r < kOctet; ++r) larger = Larger(larger, octets[r]);
-  Array<float, kOctet / 2> mine;
-  if (quantiser.tiles) {
-    const float in_warp = Team::Max(Largest(larger));
-    mine = {in_warp, in_warp, in_warp, in_warp};
-  } else {
-    const Floats all = larger.Widen();
-#pragma unroll
-    for (int i = 0; i < kOctet / 2; ++i) {
-      const float left = all[i], right = all[i + kOctet / 2];
-      mine[i] = fmaxf(HalfOfWarp() ? right : left,
-                      FromPartnerLane(HalfOfWarp() ? left : right, kRunLanes));
-    }
-  }
-  reinterpret_cast<float4*>(maxima[Warp()])[2 * Across() + HalfOfWarp()] = BitCast<float4>(mine);
-  __syncthreads();
-  if (threadIdx.x < kQuantBlock) {
-    float largest = 0;
-#pragma unroll
-    for (int warp = 0; warp < kWarps; ++warp) largest = fmaxf(largest, maxima[warp][threadIdx.x]);
-    const BlockScale scale = quantiser.rule.For(largest);
-    multipliers[threadIdx.x] = scale.multiplier;
-    store(scale.decode);
-  }
-  __syncthreads();
-  const auto* fours = reinterpret_cast<const float4*>(multipliers) + 2 * Across();
-  return BitCast<Floats>(Array<float4, 2>{fours[0], fours[1]});
-}
-
-template <typename Loader>
-PMO_DEVICE void StoreTransposed(const Array<typename Loader::Octet, kOctet>& octets,
-                                const Floats& multipliers, const ScaleRule& rule,
-                                const QuantTarget& target, int32_t first_row,
-                                int32_t first_column) {
-  // Within a row, the octets are shuffled by the row's own octet, which avoids bank conflicts.
-  __shared__ uint2 codes[kQuantBlock][kRunLanes];
-#pragma unroll
-  for (int c = 0; c < kOctet; ++c) {
-    codes[Across() * kOctet + c][Down() ^ Across()] =
-        EncodeOctet<Loader>(rule, [&](int r) { return octets[r].Widen()[c] * multipliers[c]; });
-  }
-  __syncthreads();
-  const CodeColumn destination(target, first_row + Down() * kOctet,
-                               first_column + Across() * kOctet);
-#pragma unroll
-  for (int r = 0; r < kOctet; ++r)
-    destination.Store(r, codes[Down() * kOctet + r][Down() ^ Across()]);
-}
 
 template <typename Loader>
 __global__ void __launch_bounds__(kThreads, kIsWide<Loader> ? 2 : 4)
@@ -105,30 +39,8 @@ __global__ void __launch_bounds__(kThreads, kIsWide<Loader> ? 2 : 4)
                       row + r < piece.rows ? source.columns - column : 0};
   });
 
-  const QuantTarget &straight = piece.straight, &transposed = piece.transposed;
-  if (straight.codes && !quantiser.tiles) {
-    const CodeColumn destination(straight, row, column);
-    const float scale = QuantiseRuns<Loader>(
-        octets, quantiser.rule, [&](int r, uint2 codes) { destination.Store(r, codes); });
-    if (Across() < kOctet && row + Across() < straight.rows)
-      straight.StoreScale(row + Across(), block, scale);
-  }
-  const Floats multipliers = ColumnMultipliers(octets, quantiser, [&](float scale) {
-    if (quantiser.tiles && straight.codes) straight.StoreScale(top + threadIdx.x, block, scale);
-    if (left + threadIdx.x < transposed.rows)
-      transposed.StoreScale(left + threadIdx.x, top / kQuantBlock, scale);
-  });
-  if (straight.codes && quantiser.tiles) {
-    const CodeColumn destination(straight, row, column);
-#pragma unroll
-    for (int r = 0; r < kOctet; ++r) {
-      const Floats values = octets[r].Widen();
-      destination.Store(r, EncodeOctet<Loader>(quantiser.rule,
-                                               [&](int c) { return values[c] * multipliers[0]; }));
-    }
-  }
-  if (transposed.codes)
-    StoreTransposed<Loader>(octets, multipliers, quantiser.rule, transposed, left, top);
+  QuantiseTile<Loader>(octets, quantiser, piece.straight, piece.transposed, top, block,
+                       top / kQuantBlock);
   if (blockIdx.x == gridDim.x - 1) WaitForPreviousKernel();
 }
 

@@ -1,5 +1,6 @@
 """Mirrors `paddle.incubate.nn`."""
 
 from . import functional
+from ._grouped_linear import GroupedLinear
 
-__all__ = ["functional"]
+__all__ = ["GroupedLinear", "functional"]

@@ -2,10 +2,20 @@
 # ruff: noqa: I001
 """Mixture-of-Experts operators, with Paddle's signatures where Paddle has the operator."""
 
+from ._fp8_gemm import fp8_gemm_blockwise
+from ._fp8_gemm import fp8_gemm_nt
+from ._fp8_gemm import m_grouped_fp8_gemm_nt_contiguous
+from ._fp8_grouped_gemm import fp8_grouped_gemm
+from ._fp8_grouped_gemm import fp8_grouped_gemm_wgrad
+from ._fp8_grouped_gemm import fp8_grouped_quant
+from ._gemm import grouped_gemm
+from ._gemm import grouped_gemm_wgrad
+from ._ops import batched_gemm
 from ._ops import build_src_rank_and_local_expert_id
 from ._ops import cal_aux_loss
 from ._ops import cal_aux_loss_grad
 from ._ops import expand_modality_expert_id
+from ._ops import fp8_weight_quant
 from ._ops import fused_act_dequant
 from ._ops import fused_rms_norm_ext
 from ._ops import fused_rms_norm_ext_grad
@@ -35,11 +45,18 @@ from ._router import moe_sequence_aux_loss
 from ._swiglu import fused_weighted_swiglu
 
 __all__ = [
+    "batched_gemm",
     "build_src_rank_and_local_expert_id",
     "cal_aux_loss",
     "cal_aux_loss_grad",
     "expand_modality_expert_id",
+    "fp8_gemm_blockwise",
+    "fp8_gemm_nt",
+    "fp8_grouped_gemm",
+    "fp8_grouped_gemm_wgrad",
+    "fp8_grouped_quant",
     "fp8_quant_blockwise",
+    "fp8_weight_quant",
     "fused_act_dequant",
     "fused_rms_norm_ext",
     "fused_rms_norm_ext_grad",
@@ -49,7 +66,10 @@ __all__ = [
     "fused_transpose_wlch_split_quant",
     "fused_weighted_swiglu",
     "fused_weighted_swiglu_act_quant",
+    "grouped_gemm",
+    "grouped_gemm_wgrad",
     "int_bincount",
+    "m_grouped_fp8_gemm_nt_contiguous",
     "moe_combine",
     "moe_combine_grad",
     "moe_combine_no_weight",

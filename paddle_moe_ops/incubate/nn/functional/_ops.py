@@ -1091,3 +1091,422 @@ def weighted_swiglu(
     call.text("caller", caller)
     outputs = call.run("pmo_weighted_swiglu", differentiable=[0])
     return outputs[0]
+
+
+@traceable
+def grouped_matmul(
+    x: Tensor,
+    weight: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    trans_weight: bool,
+    x_trains: bool,
+    weight_trains: bool,
+    caller: str = "grouped_matmul",
+) -> Tensor:
+    call = OpCall(caller)
+    call.tensor("x", x)
+    call.tensor("weight", weight)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.integers("listed_sizes", listed_sizes)
+    call.boolean("trans_weight", trans_weight)
+    call.boolean("x_trains", x_trains)
+    call.boolean("weight_trains", weight_trains)
+    call.text("caller", caller)
+    outputs = call.run("pmo_grouped_matmul", differentiable=[0])
+    return outputs[0]
+
+
+@traceable
+def grouped_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    trans_weight: bool,
+    x_trains: bool,
+    weight_trains: bool,
+    caller: str = "grouped_linear",
+) -> Tensor:
+    call = OpCall(caller)
+    call.tensor("x", x)
+    call.tensor("weight", weight)
+    call.tensor("bias", bias)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.integers("listed_sizes", listed_sizes)
+    call.boolean("trans_weight", trans_weight)
+    call.boolean("x_trains", x_trains)
+    call.boolean("weight_trains", weight_trains)
+    call.text("caller", caller)
+    outputs = call.run("pmo_grouped_linear", differentiable=[0])
+    return outputs[0]
+
+
+@traceable
+def grouped_linear_into(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    group_sizes: Tensor | None,
+    out: Tensor,
+    listed_sizes: Sequence[int],
+    trans_weight: bool,
+    accumulate: bool,
+    caller: str = "grouped_linear_into",
+) -> Tensor:
+    call = OpCall(caller)
+    call.tensor("x", x)
+    call.tensor("weight", weight)
+    call.tensor("bias", bias, optional=True)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.tensor("out", out)
+    call.integers("listed_sizes", listed_sizes)
+    call.boolean("trans_weight", trans_weight)
+    call.boolean("accumulate", accumulate)
+    call.text("caller", caller)
+    outputs = call.run("pmo_grouped_linear_into", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def grouped_wgrad(
+    a: Tensor,
+    b: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    out_dtype: DTypeLike | None = None,
+    caller: str = "grouped_wgrad",
+) -> Tensor:
+    call = OpCall(caller)
+    call.tensor("a", a)
+    call.tensor("b", b)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.integers("listed_sizes", listed_sizes)
+    call.dtype("out_dtype", out_dtype, optional=True)
+    call.text("caller", caller)
+    outputs = call.run("pmo_grouped_wgrad", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def grouped_wgrad_into(
+    a: Tensor,
+    b: Tensor,
+    group_sizes: Tensor | None,
+    out: Tensor,
+    listed_sizes: Sequence[int],
+    accumulate: bool,
+    caller: str = "grouped_wgrad_into",
+) -> Tensor:
+    call = OpCall(caller)
+    call.tensor("a", a)
+    call.tensor("b", b)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.tensor("out", out)
+    call.integers("listed_sizes", listed_sizes)
+    call.boolean("accumulate", accumulate)
+    call.text("caller", caller)
+    outputs = call.run("pmo_grouped_wgrad_into", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def batched_gemm(
+    lhs: Tensor,
+    rhs: Tensor,
+    batch_sizes: Sequence[int],
+    trans_lhs: bool = False,
+    trans_rhs: bool = False,
+) -> Tensor:
+    """Multiply consecutive groups of rows, each by its own matrix. Gradients reach both inputs.
+
+    | Flag | rhs | out | Group e |
+    |---|---|---|---|
+    | Neither | [E, K, N] | [M, N] | `lhs_e @ rhs[e]` |
+    | trans_rhs | [E, N, K] | [M, N] | `lhs_e @ rhs[e].T` |
+    | trans_lhs | [M, N] | [E, K, N] | `lhs_e.T @ rhs_e`, or zeros if it is empty |
+
+    Args:
+        lhs: [M, K]. Dtypes: float32, float16, bfloat16.
+        rhs: In lhs's dtype.
+        batch_sizes: The E groups' row counts, which add up to M. Any may be 0.
+        trans_lhs: Whether to transpose each group of lhs.
+        trans_rhs: Whether to transpose each matrix of rhs. Not together with trans_lhs.
+
+    Returns:
+        out: In lhs's dtype.
+    """
+    call = OpCall("batched_gemm")
+    call.tensor("lhs", lhs)
+    call.tensor("rhs", rhs)
+    call.integers("batch_sizes", batch_sizes)
+    call.boolean("trans_lhs", trans_lhs)
+    call.boolean("trans_rhs", trans_rhs)
+    outputs = call.run("pmo_batched_gemm", differentiable=[0])
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_linear(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    bias: Tensor | None,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    a_scale_transposed: bool,
+    out_dtype: DTypeLike | None = None,
+    caller: str = "fp8_grouped_linear",
+) -> Tensor:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("a", a)
+    call.tensor("a_scale", a_scale)
+    call.tensor("b", b)
+    call.tensor("b_scale", b_scale)
+    call.tensor("bias", bias, optional=True)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.integers("listed_sizes", listed_sizes)
+    call.boolean("a_scale_transposed", a_scale_transposed)
+    call.dtype("out_dtype", out_dtype, optional=True)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_grouped_linear", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_linear_into(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    bias: Tensor | None,
+    group_sizes: Tensor | None,
+    out: Tensor,
+    listed_sizes: Sequence[int],
+    a_scale_transposed: bool,
+    accumulate: bool,
+    caller: str = "fp8_grouped_linear_into",
+) -> Tensor:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("a", a)
+    call.tensor("a_scale", a_scale)
+    call.tensor("b", b)
+    call.tensor("b_scale", b_scale)
+    call.tensor("bias", bias, optional=True)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.tensor("out", out)
+    call.integers("listed_sizes", listed_sizes)
+    call.boolean("a_scale_transposed", a_scale_transposed)
+    call.boolean("accumulate", accumulate)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_grouped_linear_into", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_wgrad(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    out_dtype: DTypeLike | None = None,
+    caller: str = "fp8_grouped_wgrad",
+) -> Tensor:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("a", a)
+    call.tensor("a_scale", a_scale)
+    call.tensor("b", b)
+    call.tensor("b_scale", b_scale)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.integers("listed_sizes", listed_sizes)
+    call.dtype("out_dtype", out_dtype, optional=True)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_grouped_wgrad", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_wgrad_into(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    group_sizes: Tensor | None,
+    out: Tensor,
+    listed_sizes: Sequence[int],
+    accumulate: bool,
+    caller: str = "fp8_grouped_wgrad_into",
+) -> Tensor:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("a", a)
+    call.tensor("a_scale", a_scale)
+    call.tensor("b", b)
+    call.tensor("b_scale", b_scale)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.tensor("out", out)
+    call.integers("listed_sizes", listed_sizes)
+    call.boolean("accumulate", accumulate)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_grouped_wgrad_into", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fp8_gemm(
+    a: Tensor,
+    a_decode_scale: Tensor,
+    b: Tensor,
+    b_decode_scale: Tensor,
+    is_a_1d_scaled: bool,
+    is_b_1d_scaled: bool,
+    out_dtype: DTypeLike | None = None,
+    caller: str = "fp8_gemm",
+) -> Tensor:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("a", a)
+    call.tensor("a_decode_scale", a_decode_scale)
+    call.tensor("b", b)
+    call.tensor("b_decode_scale", b_decode_scale)
+    call.boolean("is_a_1d_scaled", is_a_1d_scaled)
+    call.boolean("is_b_1d_scaled", is_b_1d_scaled)
+    call.dtype("out_dtype", out_dtype, optional=True)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_gemm", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fp8_gemm_into(
+    a: Tensor,
+    a_decode_scale: Tensor,
+    b: Tensor,
+    b_decode_scale: Tensor,
+    out: Tensor,
+    is_a_1d_scaled: bool,
+    is_b_1d_scaled: bool,
+    accumulate: bool,
+    caller: str = "fp8_gemm_into",
+) -> Tensor:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("a", a)
+    call.tensor("a_decode_scale", a_decode_scale)
+    call.tensor("b", b)
+    call.tensor("b_decode_scale", b_decode_scale)
+    call.tensor("out", out)
+    call.boolean("is_a_1d_scaled", is_a_1d_scaled)
+    call.boolean("is_b_1d_scaled", is_b_1d_scaled)
+    call.boolean("accumulate", accumulate)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_gemm_into", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fp8_labelled_gemm(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    m_indices: Tensor,
+    out: Tensor,
+    caller: str = "fp8_labelled_gemm",
+) -> Tensor:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("a", a)
+    call.tensor("a_scale", a_scale)
+    call.tensor("b", b)
+    call.tensor("b_scale", b_scale)
+    call.tensor("m_indices", m_indices)
+    call.tensor("out", out)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_labelled_gemm", differentiable=[])
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_quant(
+    x: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    recipe: str,
+    output_type: str,
+    rowwise: bool,
+    columnwise: bool,
+    caller: str = "fp8_grouped_quant",
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("x", x)
+    call.tensor("group_sizes", group_sizes, optional=True)
+    call.integers("listed_sizes", listed_sizes)
+    call.text("recipe", recipe)
+    call.text("output_type", output_type)
+    call.boolean("rowwise", rowwise)
+    call.boolean("columnwise", columnwise)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_grouped_quant", differentiable=[])
+    return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+@traceable
+def fp8_weight_quant(
+    weight: Tensor,
+    recipe: str = "block",
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Quantise stacked weights and their transposes, for the two passes of `fp8_grouped_gemm`.
+
+    Args:
+        weight: [E, N, K], of any sizes. Dtypes: bfloat16, float16.
+        recipe: 'block' gives each 128x128 tile a scale that is a power of two. 'tensor' gives each
+            weight one scale.
+        name: Ignored.
+
+    Returns:
+        codes: [E, N, K] float8_e4m3fn.
+        scales: float32: [E, ceil(N / 128), ceil(K / 128)], or [E].
+        codes_t: [E, K, N], the same codes transposed.
+        scales_t: Their scales.
+    """
+    call = OpCall("fp8_weight_quant")
+    call.require_float8()
+    call.tensor("weight", weight)
+    call.text("recipe", recipe)
+    outputs = call.run("pmo_fp8_weight_quant", differentiable=[])
+    return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+@traceable
+def fp8_weight_refresh(
+    weight: Tensor,
+    digests: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    codes_t: Tensor,
+    scales_t: Tensor,
+    recipe: str,
+    caller: str = "fp8_weight_refresh",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    call = OpCall(caller)
+    call.require_float8()
+    call.tensor("weight", weight)
+    call.tensor("digests", digests)
+    call.tensor("codes", codes)
+    call.tensor("scales", scales)
+    call.tensor("codes_t", codes_t)
+    call.tensor("scales_t", scales_t)
+    call.text("recipe", recipe)
+    call.text("caller", caller)
+    outputs = call.run("pmo_fp8_weight_refresh", differentiable=[])
+    return outputs[0], outputs[0 + 1], outputs[0 + 1 + 1], outputs[0 + 1 + 1 + 1], outputs[0 + 1 + 1 + 1 + 1]

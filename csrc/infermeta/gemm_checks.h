@@ -1,0 +1,21 @@
+// Rules that the matrix products share.
+#pragma once
+
+#include "infermeta/group_checks.h"
+
+namespace pmo {
+
+// For x of [M, K] and its weights. Returns the product's shape, [M, N].
+Shape CheckRowProduct(const MetaTensor& x, const MetaTensor& weight, int64_t groups,
+                      bool trans_weight);
+
+// [groups, rows, columns], within the limits.
+Shape StackedShape(int64_t groups, int64_t rows, int64_t columns);
+
+// A given output.
+void CheckOut(const MetaTensor& out, const Shape& shape, std::initializer_list<DType> dtypes);
+
+// The dtype asked for, which is `fallback` if left at None.
+DType CheckOutDType(DType out_dtype, DType fallback, std::initializer_list<DType> dtypes);
+
+}  // namespace pmo

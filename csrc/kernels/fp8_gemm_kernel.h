@@ -1,0 +1,105 @@
+// The products of float8 codes with scales.
+#pragma once
+
+#include "kernels/funcs/gemm.h"
+#include "kernels/funcs/gemm_jobs.h"
+
+namespace pmo {
+
+// A scale's rank tells its kind.
+inline GemmOperand ScaledCodes(const Tensor& codes, const Tensor& scales, bool block_major = true) {
+  return GemmOperand::Of(codes, false,
+                         scales.rank() == 1   ? GemmScales::ByGroup(scales)
+                         : scales.rank() == 2 ? GemmScales::ByRun(scales, block_major)
+                                              : GemmScales::ByTile(scales));
+}
+
+template <typename T, typename Context>
+void Fp8GroupedLinearIntoKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale,
+                                const Tensor& b, const Tensor& b_scale, const Tensor& bias,
+                                const Tensor& group_sizes, const Tensor& out,
+                                const std::vector<int64_t>& listed_sizes, bool a_scale_transposed,
+                                bool accumulate) {
+  Multiply(ctx, {false, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(0)),
+                 ScaledCodes(a, a_scale, a_scale_transposed), ScaledCodes(b, b_scale),
+                 NumbersOf(out), accumulate, NumbersOf(bias)});
+}
+
+template <typename T, typename Context>
+void Fp8GroupedLinearKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale,
+                            const Tensor& b, const Tensor& b_scale, const Tensor& bias,
+                            const Tensor& group_sizes, const std::vector<int64_t>& listed_sizes,
+                            bool a_scale_transposed, DType, Tensor* out) {
+  Fp8GroupedLinearIntoKernel<T>(ctx, a, a_scale, b, b_scale, bias, group_sizes, *out, listed_sizes,
+                                a_scale_transposed, false);
+}
+
+template <typename T, typename Context>
+void Fp8GroupedWgradIntoKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale,
+                               const Tensor& b, const Tensor& b_scale, const Tensor& group_sizes,
+                               const Tensor& out, const std::vector<int64_t>& listed_sizes,
+                               bool accumulate) {
+  Multiply(ctx, {true, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(1), kQuantBlock),
+                 ScaledCodes(a, a_scale), ScaledCodes(b, b_scale), NumbersOf(out), accumulate});
+}
+
+template <typename T, typename Context>
+void Fp8GroupedWgradKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale,
+                           const Tensor& b, const Tensor& b_scale, const Tensor& group_sizes,
+                           const std::vector<int64_t>& listed_sizes, DType, Tensor* out) {
+  Fp8GroupedWgradIntoKernel<T>(ctx, a, a_scale, b, b_scale, group_sizes, *out, listed_sizes, false);
+}
+
+template <typename T, typename Context>
+void Fp8GemmIntoKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale, const Tensor& b,
+                       const Tensor& b_scale, const Tensor& out, bool is_a_1d_scaled,
+                       bool is_b_1d_scaled, bool accumulate) {
+  const auto operand = [](const Tensor& codes, const Tensor& scales, bool runs) {
+    return GemmOperand::Of(codes, false,
+                           runs ? GemmScales::ByRun(scales, true) : GemmScales::ByTile(scales));
+  };
+  Multiply(ctx, {false, Groups::Even(1, a.dim(0)), operand(a, a_scale, is_a_1d_scaled),
+                 operand(b, b_scale, is_b_1d_scaled), NumbersOf(out), accumulate});
+}
+
+template <typename T, typename Context>
+void Fp8GemmKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale, const Tensor& b,
+                   const Tensor& b_scale, bool is_a_1d_scaled, bool is_b_1d_scaled, DType,
+                   Tensor* out) {
+  Fp8GemmIntoKernel<T>(ctx, a, a_scale, b, b_scale, *out, is_a_1d_scaled, is_b_1d_scaled, false);
+}
+
+inline void CheckLabels(const Tensor& m_indices, int64_t experts) {
+  const int32_t* labels = m_indices.data<int32_t>();
+  for (int64_t row = 0; row < m_indices.numel(); ++row) {
+    const int32_t label = labels[row], first = labels[row / kQuantBlock * kQuantBlock];
+    if (label == -1) continue;
+    Require(label >= 0 && label < experts, "m_indices must hold -1 or an expert below ", experts,
+            ", but row ", row, " has ", label);
+    Require(label == first,
+            "m_indices must begin an expert only at a multiple of 128 rows, but row ", row, " has ",
+            label, " in a block that begins with ", first);
+  }
+}
+
+template <typename T, typename Context>
+void Fp8LabelledGemmKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale,
+                           const Tensor& b, const Tensor& b_scale, const Tensor& m_indices,
+                           const Tensor& out) {
+  if constexpr (Context::kOnHost) CheckLabels(m_indices, b.dim(0));
+  const int32_t rows = a.dim(0), columns = b.dim(1), blocks = CeilDiv(rows, kQuantBlock);
+  const int32_t* labels = m_indices.data<int32_t>();
+  int32_t* sizes = ctx.template Scratch<int32_t>(2 * blocks);
+  ForEachAsTeam(ctx, blocks, 1, GroupLabelledRows{labels, rows, sizes, sizes + blocks});
+  Multiply(ctx, {false,
+                 {NumbersAt(sizes), blocks, rows},
+                 ScaledCodes(a, a_scale),
+                 ScaledCodes(b, b_scale),
+                 NumbersOf(out),
+                 false,
+                 {},
+                 sizes + blocks});
+  ForEachAsTeam(ctx, rows, 1, ClearStrayRows{labels, NumbersOf(out), columns});
+}
+
+}  // namespace pmo

@@ -1,0 +1,116 @@
+// The grouped matrix product: out[r, c] = bias[c] + sum over d of a[r, d] * b[c, d].
+//
+//   groups cut the rows   each group has its own b and bias, and the tail's rows are 0
+//   groups cut the depth  each group has its own out, which is 0 if the group is empty
+//
+// The first is a layer's forward pass and its input gradient, and the second its weight gradient.
+// Sums are float32 and are rounded once, after any addition to `out`.
+#pragma once
+
+#include "core/quant_block.h"
+#include "kernels/funcs/groups.h"
+
+namespace pmo {
+
+// The scale of an operand's codes, by group, outer index and block of 128 along the depth.
+struct GemmScales {
+  const float* data = nullptr;
+  int32_t group_stride = 0;
+  int32_t outer_stride = 0;
+  int32_t block_stride = 0;
+  int32_t outer_shift = 0;  // 7 if 128 outer indices share a scale
+
+  static GemmScales ByGroup(const Tensor& scales) { return {scales.data<float>(), 1}; }
+  static GemmScales ByRun(const Tensor& scales, bool block_major) {
+    const auto width = static_cast<int32_t>(scales.dim(1));
+    return {scales.data<float>(), 0, block_major ? 1 : width, block_major ? width : 1};
+  }
+  static GemmScales ByTile(const Tensor& scales) {
+    const auto width = static_cast<int32_t>(scales.dim(-1));
+    return {scales.data<float>(), static_cast<int32_t>(width * scales.dim(-2)), width, 1, 7};
+  }
+
+  bool VariesWithinTiles() const { return outer_stride != 0 && outer_shift == 0; }
+  PMO_HOST_DEVICE int32_t OffsetOf(int32_t outer) const {
+    return (outer >> outer_shift) * outer_stride;
+  }
+  PMO_HOST_DEVICE const float* Of(int32_t group, int32_t block) const {
+    return data + group * group_stride + block * block_stride;
+  }
+};
+
+// `count` matrices of [outer, depth], or of [depth, outer] if transposed. Float8 is never
+// transposed, and `a` is transposed only if the groups cut the depth.
+struct GemmOperand {
+  const void* data;
+  DType dtype;
+  bool transposed;
+  int32_t count;
+  int32_t lines;
+  int32_t width;
+  int64_t pitch;  // from one line to the next, in elements
+  GemmScales scales = {};
+
+  static GemmOperand Of(const Tensor& matrices, bool transposed, const GemmScales& scales = {}) {
+    return {matrices.memory,
+            matrices.dtype,
+            transposed,
+            static_cast<int32_t>(matrices.rank() == 3 ? matrices.dim(0) : 1),
+            static_cast<int32_t>(matrices.dim(-2)),
+            static_cast<int32_t>(matrices.dim(-1)),
+            matrices.dim(-1),
+            scales};
+  }
+
+  PMO_HOST_DEVICE int32_t outer() const { return transposed ? width : lines; }
+  PMO_HOST_DEVICE int32_t depth() const { return transposed ? lines : width; }
+};
+
+// A rectangle of the output that lies within one group.
+struct alignas(16) GemmTile {
+  int32_t matrix;  // of b and the bias, and the group of the scales
+  int32_t first_row;
+  int32_t rows;
+  int32_t first_column;
+  int32_t first_depth;
+  int32_t depth;    // 0 in the tail
+  int32_t out_row;  // counted through all of the output's matrices
+  int32_t has_bias;
+};
+
+struct Gemm {
+  bool cuts_depth;
+  Groups groups;
+  GemmOperand a;
+  GemmOperand b;
+  Numbers out;
+  bool accumulate = false;
+  Numbers bias = {};                         // of a's dtype, or float32 with float8
+  const int32_t* matrix_of_group = nullptr;  // if set; a group with no such matrix is like the tail
+
+  PMO_HOST_DEVICE int32_t rows() const { return a.outer(); }
+  PMO_HOST_DEVICE int32_t columns() const { return b.outer(); }
+  int64_t out_rows() const { return int64_t{rows()} * (cuts_depth ? groups.count : 1); }
+
+  // How many rows a group has to write, if it spans `size`. Group `groups.count` is the tail.
+  PMO_HOST_DEVICE int32_t RowsToWrite(int32_t group, int32_t size) const {
+    const bool tail = group == groups.count;
+    if (!cuts_depth) return tail && accumulate ? 0 : size;
+    return tail || (accumulate && size == 0) ? 0 : rows();
+  }
+
+  // `top` counts within the rows to write of a group that spans [start, start + size).
+  PMO_HOST_DEVICE GemmTile TileOf(int32_t group, int32_t start, int32_t size, int32_t top,
+                                  int32_t height, int32_t column) const {
+    if (cuts_depth) return {group, top, height, column, start, size, group * rows() + top, false};
+    const int32_t matrix = matrix_of_group && group < groups.count ? matrix_of_group[group] : group;
+    const bool used = group < groups.count && matrix >= 0 && matrix < b.count;
+    return {used ? matrix : 0,    start + top, height,      column, 0,
+            used ? a.depth() : 0, start + top, used && bias};
+  }
+};
+
+void Multiply(const CpuContext& ctx, const Gemm& gemm);
+void Multiply(const GpuContext& ctx, const Gemm& gemm);
+
+}  // namespace pmo

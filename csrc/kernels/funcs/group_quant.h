@@ -1,0 +1,127 @@
+// Quantising groups of rows whose sizes are in the device's memory, for a grouped product.
+//
+// Each group is cut into bands of up to 128 rows, so no block holds rows of two groups. Transposed,
+// band b is columns [128 b, 128 b + 128), with zeros after its rows.
+#pragma once
+
+#include "kernels/funcs/groups.h"
+#include "kernels/funcs/jobs.h"
+#include "kernels/funcs/quant.h"
+
+namespace pmo {
+
+// The tail has bands too, whose values count as 0. Any bands after those have no rows.
+struct alignas(16) Band {
+  int32_t group;
+  int32_t first_row;
+  int32_t rows;
+  int32_t in_group;  // how many bands of the group come before
+};
+
+struct ListBands {
+  Groups groups;
+  Band* bands;
+
+  PMO_ELEMENT void operator()(int64_t index) const {
+    int32_t group = 0, start = 0, place = index, size = 0;
+    for (;; ++group) {
+      size = Min(group < groups.count ? groups.Size(group) : groups.rows, groups.rows - start);
+      const int32_t own = CeilDiv(size, kQuantBlock);
+      if (place < own || group == groups.count) break;
+      place -= own;
+      start += size;
+    }
+    const int32_t top = Min<int32_t>(place * kQuantBlock, size);
+    bands[index] = {group, start + top, Min<int32_t>(size - top, kQuantBlock), place};
+  }
+};
+
+// From each group's largest magnitude to its scale.
+struct StoreGroupScales {
+  const float* maxima;
+  ScaleRule rule;
+  float* scales;
+  float* scales_t;
+
+  PMO_ELEMENT void operator()(int64_t group) const {
+    const float scale = rule.For(maxima[group]).decode;
+    if (scales) scales[group] = scale;
+    if (scales_t) scales_t[group] = scale;
+  }
+};
+
+// A tile's digest is the sum of this over its pairs of adjacent values. Every step can be undone,
+// so a change to one pair always shows, and other changes hide with a chance of about 2^-64.
+PMO_HOST_DEVICE uint64_t DigestOfPair(float first, float second, int row, int column) {
+  constexpr uint64_t kSpread = 0x9e3779b97f4a7c15, kMix = 0xd6e8feb86659fd93;
+  uint64_t bits = BitCast<uint32_t>(first) | uint64_t{BitCast<uint32_t>(second)} << 32;
+  bits += kSpread * static_cast<uint64_t>(row * kQuantBlock + column + 1);
+  bits = (bits ^ bits >> 32) * kMix;
+  bits = (bits ^ bits >> 32) * kMix;
+  return bits ^ bits >> 32;
+}
+
+struct GroupQuantiser {
+  Quantiser quantiser;  // with `tiles`, the groups are weights, and each has its own transpose
+  Groups groups;
+  const Band* bands;
+  int32_t band_count;
+  float* maxima;      // if set, a group has one scale, and the targets' scales are not written
+  uint64_t* digests;  // if set, a tile whose digest is the same as last time keeps its codes
+  float* changed;     // with both of those, 1 for a group in which any tile's digest has changed
+  uint8_t* codes;
+  float* scales;
+  uint8_t* codes_t;
+  float* scales_t;
+
+  PMO_HOST_DEVICE bool KeepsCodesOf(const Band& band) const {
+    return digests && maxima && !changed[band.group];
+  }
+
+  // What one band reads and writes. Its rows are rows 0, 1, ... of `straight`, and block `block_t`
+  // of `transposed`.
+  struct Part {
+    Quantiser quantiser;
+    int32_t rows_to_read;
+    QuantTarget straight;
+    QuantTarget transposed;
+    int32_t block_t;
+  };
+
+  PMO_HOST_DEVICE Part PartOf(const Band& band, int32_t index) const {
+    const int32_t columns = quantiser.source.columns, blocks = quantiser.source.blocks();
+    const bool tiles = quantiser.tiles, used = band.group < groups.count;
+    const int32_t width_t = tiles ? groups.each : band_count * kQuantBlock,
+                  bands_each = CeilDiv(groups.each, kQuantBlock);
+    const int64_t matrix = tiles ? band.group : 0;
+    const auto target = [&](uint8_t* first, int64_t offset, int32_t rows, int32_t width,
+                            const ScaleMatrix& matrix) {
+      const bool aligned = (reinterpret_cast<uintptr_t>(first) | width) % 8 == 0;
+      return QuantTarget{
+          first ? first + offset : nullptr, first ? rows : 0, width, matrix, rows, tiles, aligned};
+    };
+    Part part{quantiser, used ? band.rows : 0,
+              target(codes, int64_t{band.first_row} * columns, band.rows, columns,
+                     tiles ? ScaleMatrix{scales + index * blocks, blocks, 1}
+                           : ScaleMatrix{scales + band.first_row, 1, groups.rows}),
+              target(codes_t, matrix * columns * width_t, columns, width_t,
+                     tiles ? ScaleMatrix{scales_t + matrix * blocks * bands_each, bands_each, 1}
+                           : ScaleMatrix{scales_t, 1, columns}),
+              tiles ? band.in_group : index};
+    if (maxima) {
+      // As a floor, the group's maximum stands for every block's.
+      part.quantiser.rule.epsilon = used ? maxima[band.group] : 0;
+      part.straight.scales.memory = part.transposed.scales.memory = nullptr;
+    }
+    return part;
+  }
+};
+
+// Raises `maxima`, which start at 0, to each group's largest magnitude, and sets `changed`.
+void FindGroupMaxima(const CpuContext& ctx, const GroupQuantiser& job);
+void FindGroupMaxima(const GpuContext& ctx, const GroupQuantiser& job);
+
+void QuantiseGroups(const CpuContext& ctx, const GroupQuantiser& job);
+void QuantiseGroups(const GpuContext& ctx, const GroupQuantiser& job);
+
+}  // namespace pmo

@@ -1,0 +1,68 @@
+// Chooses a product kernel, and gives it operands that it can load 16 bytes at a time.
+#include "kernels/gpu/gemm_tiles.cuh"
+#include "kernels/gpu/jobs.cuh"
+#include "kernels/gpu/pack.cuh"
+
+namespace pmo {
+namespace {
+
+using namespace gpu;
+
+// Copies lines to a longer pitch, with zeros after each. An index is one vector of the copy.
+template <typename Element>
+struct PadLines {
+  static constexpr int kCount = kVectorBytes / sizeof(Element);
+  const Element* source;
+  uint4* copy;
+  int32_t width;
+  int32_t vectors;  // in a line
+
+  PMO_DEVICE void operator()(int64_t index) const {
+    const int64_t line = index / vectors;
+    const int32_t first = (index - line * vectors) * kCount;
+    Array<Element, kCount> elements = {};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (first + i < width) elements[i] = source[line * width + first + i];
+    }
+    copy[index] = BitCast<uint4>(elements);
+  }
+};
+
+void Align(const GpuContext& ctx, GemmOperand* operand) {
+  const int64_t size = SizeOf(operand->dtype), line_bytes = operand->width * size;
+  if ((reinterpret_cast<uintptr_t>(operand->data) | line_bytes) % kVectorBytes == 0) return;
+  const auto vectors = static_cast<int32_t>(CeilDiv(line_bytes, kVectorBytes));
+  const int64_t total = int64_t{operand->count} * operand->lines * vectors;
+  uint4* copy = ctx.Scratch<uint4>(total);
+  const auto pad = [&](auto element) {
+    using Element = decltype(element);
+    ForEach(ctx, total,
+            PadLines<Element>{static_cast<const Element*>(operand->data), copy, operand->width,
+                              vectors});
+  };
+  size == 1 ? pad(uint8_t{}) : size == 2 ? pad(uint16_t{}) : pad(uint32_t{});
+  operand->data = copy;
+  operand->pitch = int64_t{vectors} * kVectorBytes / size;
+}
+
+}  // namespace
+
+void Multiply(const GpuContext& ctx, const Gemm& given) {
+  constexpr int kFirstWithFloat8 = 89;
+  const bool codes = IsFloat8(given.a.dtype);
+  if (codes && ctx.capability() < kFirstWithFloat8) {
+    Fail(ErrorKind::kRuntime,
+         "a float8 product needs a GPU of compute capability 8.9 or later, but this one has ",
+         ctx.capability() / 10, ".", ctx.capability() % 10, ". Use bfloat16 or float16");
+  }
+  if (given.out_rows() == 0 || given.columns() == 0) return;
+  Gemm gemm = given;
+  Align(ctx, &gemm.a);
+  Align(ctx, &gemm.b);
+  if (!ctx.has_warpgroups() || gemm.a.dtype == DType::kFloat32) return MultiplyPortably(ctx, gemm);
+  if (codes) return MultiplyCodesOnHopper(ctx, gemm);
+  gemm.cuts_depth ? MultiplyHalvesAlongRowsOnHopper(ctx, gemm) : MultiplyHalvesOnHopper(ctx, gemm);
+}
+
+}  // namespace pmo

@@ -1,0 +1,267 @@
+// What Hopper's product kernels share: the roles of their warps, and the loads.
+//
+// A block stays resident and takes tile after tile, each 128 columns wide. The two blocks of a
+// cluster take neighbouring columns, and each loads half of the rows for both. All warpgroups but
+// the last multiply. In the last, one warp claims tiles from a counter, which evens out tiles of
+// unequal cost, one drives the copy engine, and two are free for what the engine cannot fetch.
+#pragma once
+
+#include "kernels/gpu/gemm_tiles.cuh"
+#include "kernels/gpu/launch.cuh"
+#include "kernels/gpu/pack.cuh"
+#include "kernels/gpu/tensor_map.cuh"
+
+namespace pmo::gpu::hopper {
+
+inline constexpr int kTileColumns = 128, kClusterBlocks = 2;
+inline constexpr int kStages = 4, kOutSlabs = 2;
+inline constexpr int kLineBytes = 128;  // a stage's share of the depth
+inline constexpr int kSlabLines = 64, kSlabBytes = kSlabLines * kLineBytes;
+inline constexpr int kFreeThreads = 2 * kWarpSize;
+
+// How sums leave shared memory: rounded to 16 bits or as floats by the copy engine, or one by one.
+enum class Exit { kHalves, kFloats, kElements };
+
+struct Parameters {
+  CUtensorMap a, b, out;
+  Gemm gemm;
+  Exit exit;
+  int32_t* claimed;
+};
+
+struct NoExtra {};
+
+// `Extra` is what the free warps add to each stage.
+template <int kRows, int kWarpgroups, typename Extra = NoExtra>
+struct SharedMemory {
+  static constexpr int kTileRows = kRows, kMultiplyingWarps = 4 * kWarpgroups;
+  static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroupSize;
+  static constexpr bool kHasExtra = !std::is_same_v<Extra, NoExtra>;
+
+  struct Stage {
+    uint8_t a[kTileRows * kLineBytes];
+    uint8_t b[kTileColumns * kLineBytes];
+  };
+
+  Stage stages[kStages];
+  uint8_t out[kWarpgroups][kOutSlabs * kSlabBytes];
+  Extra extras[kStages];
+  GemmTile tile;
+  uint64_t filled[kStages], emptied[kStages], tile_sent, tile_taken;
+};
+
+template <typename Roles>
+using Walker = TileWalker<Roles::Shared::kTileRows, kClusterBlocks * kTileColumns, Roles::kRowUnit>;
+
+template <typename Roles>
+void Launch(const GpuContext& ctx, void (*kernel)(Parameters), const Gemm& gemm) {
+  using Shared = typename Roles::Shared;
+  const GemmOperand &a = gemm.a, &b = gemm.b;
+  const int out_bytes = SizeOf(gemm.out.dtype);
+  const bool aligned =
+      (reinterpret_cast<uintptr_t>(gemm.out.memory) | int64_t{gemm.columns()} * out_bytes) % 16 ==
+      0;
+  const Exit exit = !aligned || (gemm.accumulate && out_bytes == 2) ? Exit::kElements
+                    : out_bytes == 2                                ? Exit::kHalves
+                                                                    : Exit::kFloats;
+  const int b_lines = b.transposed ? kSlabLines : kTileColumns;
+  const Parameters parameters{
+      MapWindows(a.data, a.dtype, a.lines, a.width, a.pitch,
+                 a.transposed ? kSlabLines : Shared::kTileRows / kClusterBlocks),
+      a.transposed ? MapWindows(b.data, b.dtype, b.lines, b.width, b.pitch, b_lines)
+                   : MapMatrices(b.data, b.dtype, b.count, b.lines, b.width, b.pitch, b_lines),
+      exit == Exit::kElements ? CUtensorMap{}
+                              : MapWindows(gemm.out.memory, gemm.out.dtype, gemm.out_rows(),
+                                           gemm.columns(), gemm.columns(), kLineBytes / out_bytes),
+      gemm,
+      exit,
+      ctx.Scratch<int32_t>(1)};
+  const int64_t clusters =
+      Min<int64_t>(Walker<Roles>::MostTiles(gemm), ctx.multiprocessors() / kClusterBlocks);
+  Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  FillBytes(ctx, parameters.claimed, sizeof(int32_t), 0);
+  gpu::Launch(ctx, kernel,
+              {clusters * kClusterBlocks, Shared::kThreads, sizeof(Shared), kClusterBlocks},
+              parameters);
+}
+
+#if PMO_WITH_WARPGROUPS
+
+PMO_DEVICE int Warpgroup() { return UniformWarp() / 4; }
+PMO_DEVICE int WarpInGroup() { return Warp() % 4; }
+
+template <typename Shared>
+PMO_DEVICE Shared& SharedOfBlock() {
+  extern __shared__ __align__(1024) uint8_t memory[];
+  return *reinterpret_cast<Shared*>(memory);
+}
+
+// A warp's place in the ring of stages. Every role visits the same stages in the same order.
+template <typename Shared>
+class Ring {
+ public:
+  using Stage = typename Shared::Stage;
+
+  PMO_DEVICE int index() const { return index_; }
+  PMO_DEVICE uint32_t a() const { return base_ + index_ * sizeof(Stage); }
+  PMO_DEVICE uint32_t b() const { return a() + offsetof(Stage, b); }
+  // The operand that starts `bytes` into the stage. Adding is all that it costs.
+  PMO_DEVICE uint64_t Describe(uint32_t bytes) const {
+    return DescribeOperand(first_unit_ + index_ * (sizeof(Stage) / 16) + bytes / 16);
+  }
+  PMO_DEVICE auto& extra() const { return SharedAt<Shared>(base_)->extras[index_]; }
+  PMO_DEVICE uint32_t filled() const { return base_ + offsetof(Shared, filled) + 8 * index_; }
+
+  PMO_DEVICE void WaitUntilFilled() const { WaitForPhase(filled(), parity_); }
+  PMO_DEVICE void WaitUntilEmptied() const { WaitForPhase(Emptied(index_), parity_ ^ 1); }
+  // Both blocks write to the stage, so both must hear of it.
+  PMO_DEVICE void Release(int index) const {
+    if (Lane() < kClusterBlocks) Arrive(InBlock(Lane(), Emptied(index)));
+  }
+  PMO_DEVICE void Advance() {
+    index_ = index_ + 1 == kStages ? 0 : index_ + 1;
+    parity_ ^= index_ == 0;
+  }
+
+ private:
+  PMO_DEVICE uint32_t Emptied(int index) const {
+    return base_ + offsetof(Shared, emptied) + 8 * index;
+  }
+
+  // The shuffle stops the compiler from working this out again in every loop.
+  uint32_t base_ = FromLane(SharedAddress(&SharedOfBlock<Shared>()), 0);
+  uint32_t first_unit_ = FromLane(OperandUnit(base_), 0);
+  int index_ = 0;
+  uint32_t parity_ = 0;
+};
+
+template <typename Roles>
+PMO_DEVICE void ClaimTiles(const Parameters& p) {
+  using Shared = typename Roles::Shared;
+  Shared& shared = SharedOfBlock<Shared>();
+  Walker<Roles> walker(p.gemm);
+  for (uint32_t parity = 1;; parity ^= 1) {
+    WaitForPhase(SharedAddress(&shared.tile_taken), parity);
+    GemmTile tile = walker.Find(FromLane(Lane() == 0 ? atomicAdd(p.claimed, 1) : 0, 0));
+    if (Lane() < kClusterBlocks) {
+      tile.first_column += Lane() * kTileColumns;
+      const uint32_t sent = InBlock(Lane(), SharedAddress(&shared.tile_sent));
+      const uint32_t slot = InBlock(Lane(), SharedAddress(&shared.tile));
+      const auto words = BitCast<Array<uint4, 2>>(tile);
+      ArriveExpecting(sent, sizeof(tile));
+      SendWords(slot, words[0], sent);
+      SendWords(slot + sizeof(uint4), words[1], sent);
+    }
+    if (tile.rows == 0) return;
+  }
+}
+
+// Calls body(tile, ring) for each of the block's tiles, in a whole warp.
+template <typename Shared, typename Body>
+PMO_DEVICE void ForEachTile(const Body& body) {
+  Shared& shared = SharedOfBlock<Shared>();
+  Ring<Shared> ring;
+  for (uint32_t parity = 0;; parity ^= 1) {
+    WaitForPhase(SharedAddress(&shared.tile_sent), parity);
+    auto words = BitCast<Array<int32_t, 8>>(shared.tile);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) words[i] = FromLane(words[i], 0);  // now known to be uniform
+    const auto tile = BitCast<GemmTile>(words);
+    if (tile.rows == 0) return;
+    if (Lane() == 0) Arrive(InBlock(0, SharedAddress(&shared.tile_taken)));
+    body(tile, ring);
+  }
+}
+
+template <typename T, bool kATransposed, bool kBTransposed, typename Shared>
+PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring) {
+  constexpr int kStep = kLineBytes / sizeof(T), kHalfRows = Shared::kTileRows / kClusterBlocks;
+  constexpr int kHalfBytes = kHalfRows * kLineBytes;
+  const int32_t top = RankInCluster() * kHalfRows;
+  const uint32_t bytes = sizeof(typename Shared::Stage) - (tile.rows > kHalfRows ? 0 : kHalfBytes);
+  const int32_t matrix = p.gemm.cuts_depth ? 0 : tile.matrix;
+  for (int32_t done = 0; done < tile.depth; done += kStep, ring.Advance()) {
+    ring.WaitUntilEmptied();
+    if (IsChosenLane()) {
+      const int32_t depth = tile.first_depth + done, row = tile.first_row + top;
+      const uint32_t a = ring.a() + top * kLineBytes, filled = ring.filled();
+      ArriveExpecting(filled, bytes);
+      if (top < tile.rows && !kATransposed) {
+        StartBoxLoadForPair(a, p.a, WindowAt<kHalfRows>(depth, row, tile.rows - top), filled);
+      }
+      if (!kBTransposed) StartBoxLoad(ring.b(), p.b, {depth, tile.first_column, matrix, 0}, filled);
+#pragma unroll
+      for (int slab = 0; slab < 2; ++slab) {
+        const auto window = [&](int32_t outer) {
+          return WindowAt<kSlabLines>(outer + slab * kStep, depth, tile.depth - done);
+        };
+        if (top < tile.rows && kATransposed) {
+          StartBoxLoadForPair(a + slab * kSlabBytes, p.a, window(row), filled);
+        }
+        if (kBTransposed) {
+          StartBoxLoad(ring.b() + slab * kSlabBytes, p.b,
+                       kATransposed ? window(tile.first_column)
+                                    : int4{tile.first_column + slab * kStep, depth, matrix, 0},
+                       filled);
+        }
+      }
+    }
+  }
+}
+
+// Runs a block. `Roles` has the functions Load, Multiply and, if stages have an extra, LoadExtra.
+template <typename Roles>
+PMO_DEVICE void RunBlock(const Parameters& p) {
+  using Shared = typename Roles::Shared;
+  Shared& shared = SharedOfBlock<Shared>();
+  constexpr int kMultiplyingWarps = Shared::kMultiplyingWarps;
+  constexpr bool kTwoMultiply = kMultiplyingWarps == 8;
+  constexpr int kExtraThreads = Shared::kHasExtra ? kFreeThreads : 0;
+  if (threadIdx.x == 0) {
+    for (int i = 0; i < kStages; ++i) {
+      SetUpBarrier(SharedAddress(&shared.filled[i]), 1 + kExtraThreads);
+      SetUpBarrier(SharedAddress(&shared.emptied[i]), kClusterBlocks * kMultiplyingWarps);
+    }
+    SetUpBarrier(SharedAddress(&shared.tile_sent), 1);
+    SetUpBarrier(SharedAddress(&shared.tile_taken),
+                 kClusterBlocks * (kMultiplyingWarps + 1 + kExtraThreads / kWarpSize));
+    PublishBarriers();
+  }
+  __syncthreads();
+  SyncCluster();
+  WaitForPreviousKernel();
+  const int warp = UniformWarp();
+  if (warp < kMultiplyingWarps) {
+    TakeRegisters<kTwoMultiply ? 232 : 160>();
+    Roles::Multiply(p);
+    WaitForBulkStores();
+  } else {
+    GiveUpRegisters<kTwoMultiply ? 40 : 32>();
+    if (warp == kMultiplyingWarps) {
+      if (RankInCluster() == 0) ClaimTiles<Roles>(p);
+    } else if (warp == kMultiplyingWarps + 1) {
+      ForEachTile<Shared>([&](const GemmTile& tile, auto& ring) { Roles::Load(p, tile, ring); });
+    } else if constexpr (Shared::kHasExtra) {
+      ForEachTile<Shared>(
+          [&](const GemmTile& tile, auto& ring) { Roles::LoadExtra(p, tile, ring); });
+    }
+  }
+  SyncCluster();  // the other block may still signal this one's barriers
+}
+
+#endif
+
+template <typename Roles>
+__global__ void __launch_bounds__(Roles::Shared::kThreads, 1)
+    HopperGemmKernel(const __grid_constant__ Parameters p) {
+#if PMO_WITH_WARPGROUPS
+  RunBlock<Roles>(p);
+#endif
+}
+
+template <typename Roles>
+void LaunchRoles(const GpuContext& ctx, const Gemm& gemm) {
+  Launch<Roles>(ctx, HopperGemmKernel<Roles>, gemm);
+}
+
+}  // namespace pmo::gpu::hopper

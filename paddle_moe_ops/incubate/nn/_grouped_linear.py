@@ -1,0 +1,244 @@
+"""The experts' linear layers as one layer."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+from paddle import Tensor
+
+from paddle_moe_ops import _buffers
+from paddle_moe_ops._group_sizes import GroupSizes, as_arguments
+from paddle_moe_ops._op_call import DTypeLike, OpCall, is_tensor
+
+from . import functional as F
+from ._linear_products import Float8Products, Products, WeightCache, WeightGradient, as_dtype
+
+_NAME = "GroupedLinear"
+_INITIAL_DEVIATION = 0.023
+
+
+def _autocast_dtype() -> paddle.dtype | None:
+    tracer = paddle.base.framework._dygraph_tracer()
+    if tracer is None or tracer._amp_level.name not in ("O1", "O2"):
+        return None
+    return paddle.bfloat16 if tracer._amp_dtype == "bfloat16" else paddle.float16
+
+
+def _trains(tensor: Tensor) -> bool:
+    return paddle.is_grad_enabled() and not tensor.stop_gradient
+
+
+class _Step(paddle.autograd.PyLayer):
+    """One microbatch. `anchor` is the input that stands for the weight in the autograd graph."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        anchor: Tensor,
+        bias: Tensor | None,
+        weight: Tensor,
+        products: Products,
+        deliver: Callable[[WeightGradient], Tensor | None],
+    ) -> Tensor:
+        y, saved = products.forward(x, weight, bias)
+        ctx.save_for_backward(*saved)
+        ctx.products, ctx.deliver, ctx.bias = products, deliver, bias
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        products, bias = ctx.products, ctx.bias
+        dx = dw = db = None
+        if products.x_trains or products.weight_trains:
+            dx, gradient = products.backward(dy, [tensor.detach() for tensor in ctx.saved_tensor()])
+            dw = ctx.deliver(gradient) if products.weight_trains else None
+        if bias is None:
+            return dx, dw, None
+        if not bias.stop_gradient:
+            db = as_dtype(products.bias_gradient(dy), bias.dtype)
+        return dx, dw, db, None
+
+
+class GroupedLinear(paddle.nn.Layer):
+    """Computes `x_e @ weight[e].T + bias[e]` for consecutive groups of rows.
+
+    Args:
+        num_gemms: The number of groups, G.
+        in_features: I. `weight` is [G, N, I], and starts as normal(0, 0.023).
+        out_features: N.
+        bias: Whether to have a `bias` of [G, N], which starts as zeros.
+        fp8: None, or the recipe of the three float8 products: 'block' or 'tensor'.
+        fuse_wgrad_accumulation: Whether the weight's gradient goes to its float32 `main_grad`.
+        delay_wgrad_compute: Whether the weight's gradient waits for `backward_dw`.
+        return_bias: Whether to return `(y, bias)` and not add the bias.
+        params_dtype: bfloat16, float16 or float32. None stands for Paddle's default dtype.
+    """
+
+    def __init__(
+        self,
+        num_gemms: int,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        fp8: str | None = None,
+        fuse_wgrad_accumulation: bool = False,
+        delay_wgrad_compute: bool = False,
+        return_bias: bool = False,
+        params_dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__()
+        call = OpCall(_NAME)
+
+        def positive(name: str, value: int) -> int:
+            if (size := call.int64(name, value)) < 1:
+                call.refuse(name, "be at least 1", size, ValueError)
+            return size
+
+        self.num_gemms = positive("num_gemms", num_gemms)
+        self.in_features = positive("in_features", in_features)
+        self.out_features = positive("out_features", out_features)
+        if fp8 not in (None, "block", "tensor"):
+            call.refuse("fp8", "be None, 'block' or 'tensor'", fp8, ValueError)
+        if fp8:
+            call.require_float8()
+        self.fp8 = fp8
+        self.fuse_wgrad_accumulation = call.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation)
+        self.delay_wgrad_compute = call.flag("delay_wgrad_compute", delay_wgrad_compute)
+        self.return_bias = call.flag("return_bias", return_bias)
+        dtype = call.dtype_name("params_dtype", params_dtype or paddle.get_default_dtype())
+        if dtype not in ("bfloat16", "float16", "float32"):
+            call.refuse("params_dtype", "be bfloat16, float16 or float32", dtype)
+
+        shape = [self.num_gemms, self.out_features, self.in_features]
+        self.weight = self.create_parameter(
+            shape,
+            dtype=dtype,
+            default_initializer=paddle.nn.initializer.Normal(0, _INITIAL_DEVIATION),
+        )
+        has_bias = call.flag("bias", bias)
+        self.bias = (
+            self.create_parameter(shape[:2], dtype=dtype, is_bias=True) if has_bias else None
+        )
+        self._weight_cache = WeightCache()
+        self._delayed: collections.deque[Callable[[], None]] = collections.deque()
+
+    def forward(
+        self, x: Tensor, m_splits: GroupSizes, is_first_microbatch: bool | None = None
+    ) -> Tensor | tuple[Tensor, Tensor | None]:
+        """Maps [..., I] to [..., N]. Rows past the last group give 0.
+
+        Args:
+            x: In the weight's dtype, except under `auto_cast` or with `fp8`.
+            m_splits: The G groups' row counts, as a list or an integer tensor on x's device.
+            is_first_microbatch: If True, this microbatch's gradient overwrites `main_grad`.
+        """
+        self._check(x, m_splits, is_first_microbatch)
+        dtype = _autocast_dtype() or x.dtype
+        rows = as_dtype(x if x.ndim == 2 else x.flatten(0, -2) if x.ndim > 2 else x[None], dtype)
+        bias = None if self.return_bias else self.bias
+        if self.fp8 or self.fuse_wgrad_accumulation or self.delay_wgrad_compute:
+            y = self._step(rows, m_splits, bias, bool(is_first_microbatch))
+        else:
+            bias = None if bias is None else as_dtype(bias, dtype)
+            y = F.grouped_gemm(
+                rows, as_dtype(self.weight, dtype), m_splits, bias, trans_weight=True
+            )
+        if x.ndim != 2:
+            y = y.reshape([*x.shape[:-1], self.out_features])
+        return (y, self.bias) if self.return_bias else y
+
+    def backward_dw(self) -> None:
+        """Computes the oldest weight gradient that `delay_wgrad_compute` has put off."""
+        if self._delayed:
+            self._delayed[0]()
+            self._delayed.popleft()  # only now, so that an error loses nothing
+        elif self.delay_wgrad_compute and not self.weight.stop_gradient:
+            raise RuntimeError(
+                f"{_NAME}: backward_dw must follow its own backward pass, but none is waiting"
+            )
+
+    def extra_repr(self) -> str:
+        names = ("num_gemms", "in_features", "out_features", "fp8")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+    def _check(self, x: Tensor, m_splits: Any, is_first_microbatch: bool | None) -> None:
+        call = OpCall(_NAME)
+        if not is_tensor(x):
+            call.refuse("x", "be a Tensor", x)
+        if x.shape[-1:] not in ([self.in_features], [-1]):
+            call.refuse("x", f"have shape [..., {self.in_features}]", list(x.shape), ValueError)
+        if x.dtype != self.weight.dtype and not self.fp8 and not _autocast_dtype():
+            call.refuse("x", f"have the weight's dtype, {self.weight.dtype}", str(x.dtype))
+        listed = None if is_tensor(m_splits) else as_arguments(_NAME, m_splits)["listed_sizes"]
+        if (list(m_splits.shape) if listed is None else [len(listed)]) not in (
+            [self.num_gemms],
+            [-1],
+        ):
+            call.refuse(
+                "m_splits", f"hold num_gemms = {self.num_gemms} sizes", m_splits, ValueError
+            )
+        if is_first_microbatch is not None:
+            call.flag("is_first_microbatch", is_first_microbatch)
+
+    def _step(self, x: Tensor, sizes: GroupSizes, bias: Tensor | None, first: bool) -> Tensor:
+        if not paddle.in_dynamic_mode():
+            raise RuntimeError(
+                f"{_NAME}: fp8, fuse_wgrad_accumulation and delay_wgrad_compute need dynamic mode, "
+                "but a static graph is being built"
+            )
+        needs = (sizes if is_tensor(sizes) else list(sizes), _trains(x), _trains(self.weight))
+        products = (
+            Float8Products(*needs, self.fp8, self._weight_cache) if self.fp8 else Products(*needs)
+        )
+        anchor = self.weight
+        if products.weight_trains and self.fuse_wgrad_accumulation:
+            self._main_grad()
+        if products.weight_trains and self.delay_wgrad_compute:
+            # Hooks on the weight, which may reduce its gradient, must wait for backward_dw too.
+            anchor = _buffers.empty([1], anchor.dtype, anchor)
+            anchor.stop_gradient = False
+        overwrite = first or getattr(self.weight, "overwrite_main_grad", False)
+        deliver = functools.partial(self._deliver, overwrite)
+        y: Tensor = _Step.apply(x, anchor, bias, self.weight.detach(), products, deliver)
+        return y
+
+    def _main_grad(self) -> Tensor | None:
+        call = OpCall(_NAME)
+        main_grad: Any = getattr(self.weight, "main_grad", "no such attribute")
+        if main_grad is None:
+            return None
+        rule = f"be None or a float32 Tensor of shape {list(self.weight.shape)}"
+        if not is_tensor(main_grad) or main_grad.shape != self.weight.shape:
+            call.refuse("weight.main_grad", rule, main_grad, ValueError)
+        if main_grad.dtype != paddle.float32:
+            call.refuse("weight.main_grad", rule, str(main_grad.dtype))
+        return main_grad
+
+    def _deliver(self, overwrite: bool, gradient: WeightGradient) -> Tensor | None:
+        if not self.delay_wgrad_compute:
+            return self._compute(overwrite, gradient)
+        self._delayed.append(functools.partial(self._compute_late, overwrite, gradient))
+        return None
+
+    def _compute(self, overwrite: bool, gradient: WeightGradient) -> Tensor | None:
+        """Returns what is left for autograd to add to `weight.grad`."""
+        with paddle.no_grad():
+            if not self.fuse_wgrad_accumulation:
+                return gradient(out_dtype=self.weight.dtype)
+            if (main_grad := self._main_grad()) is None:
+                self.weight.main_grad = gradient(out_dtype=paddle.float32)
+            else:
+                gradient(out=main_grad, accumulate=not overwrite)
+        return None
+
+    def _compute_late(self, overwrite: bool, gradient: WeightGradient) -> None:
+        if (grad := self._compute(overwrite, gradient)) is None:
+            self.weight._apply_backward_hook()
+        else:
+            paddle.autograd.backward([self.weight], [grad])
