@@ -17,9 +17,10 @@ struct alignas(16) StageScales {
   float columns[kTileColumns];  // in the order of ColumnOfSlot
 };
 
-// Puts the scales of four columns of one thread side by side.
+// Puts the scales of four columns of one thread side by side, each in the register bank that its
+// products are not in.
 PMO_DEVICE int ColumnOfSlot(int slot) {
-  return slot / 16 * 16 + (slot & 2) * 4 + slot / 4 % 4 * 2 + slot % 2;
+  return slot / 16 * 16 + (slot & 2) * 4 + slot / 4 % 4 * 2 + 1 - slot % 2;
 }
 
 // With kByColumn, each column of b has its own scale.
@@ -85,7 +86,7 @@ struct CodeRoles {
       const auto four = BitCast<Array<float, 4>>(columns[j]);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const float scaled = block[8 * j + i] * four[i / 4 * 2 + i % 2];
+        const float scaled = block[8 * j + i] * four[i / 4 * 2 + 1 - i % 2];
         sums[8 * j + i] = fmaf(scaled, i & 2 ? rows.y : rows.x, sums[8 * j + i]);
       }
     }

@@ -61,8 +61,10 @@ class Epilogue {
           *reinterpret_cast<float*>(box + Swizzled(column, row % kBox * 4)) = s[0];
           *reinterpret_cast<float*>(box + Swizzled(column + 1, row % kBox * 4)) = s[1];
         } else {
-          *reinterpret_cast<float2*>(boxes + Swizzled(row, (i / 4 * 8 + column) * 4)) = {s[0],
-                                                                                         s[1]};
+          // Adding 0 frees the sums from lying in register pairs, which would put each in the bank
+          // of the product that is added to it.
+          *reinterpret_cast<float2*>(boxes + Swizzled(row, (i / 4 * 8 + column) * 4)) = {
+              s[0] + 0.f, s[1] + 0.f};
         }
       }
     };
