@@ -21,7 +21,9 @@ from paddle_moe_ops.incubate.nn import functional as ops
 
 # One pre-training sequence of ERNIE-4.5-21B-A3B.
 TOKENS, HIDDEN, EXPERTS, K, CAPACITY, RANKS = 4096, 2560, 64, 6, 384, 8
-TARGET = 2.0
+EXPERT_WIDTH = 1536
+GROUP_SIZES = [384, 97, 611, 250, 0, 433, 305, 992]  # those of one rank
+TARGET, PRODUCT_TARGET = 2.0, 1.0
 _MIN_SECONDS = 1.0
 
 Work = Callable[[], Any]
@@ -102,6 +104,29 @@ def _pairs() -> Iterator[tuple[str, Work, Work, list[paddle.Tensor]]]:
     )
 
 
+def _products() -> Iterator[tuple[str, Work, Work]]:
+    """Each pass's name, our call, and the loop of `paddle.matmul`."""
+    x, dy = (paddle.randn([sum(GROUP_SIZES), width]) for width in (HIDDEN, EXPERT_WIDTH))
+    weight = paddle.randn([len(GROUP_SIZES), HIDDEN, EXPERT_WIDTH])
+    xs, dys = ([part.clone() for part in rows.split(GROUP_SIZES)] for rows in (x, dy))
+    weights = [matrix.clone() for matrix in weight]
+    yield (
+        "forward",
+        partial(ops.grouped_gemm, x, weight, GROUP_SIZES),
+        partial(plain.products, xs, weights),
+    )
+    yield (
+        "dgrad",
+        partial(ops.grouped_gemm, dy, weight, GROUP_SIZES, trans_weight=True),
+        partial(plain.products, dys, weights, transpose_y=True),
+    )
+    yield (
+        "wgrad",
+        partial(ops.grouped_gemm_wgrad, x, dy, GROUP_SIZES),
+        partial(plain.products, xs, dys, transpose_x=True),
+    )
+
+
 class _GivenGradient(paddle.autograd.PyLayer):
     """Starts a backward pass. Handed the gradient itself, paddle.grad would copy it."""
 
@@ -121,8 +146,12 @@ def _backward(forward: Work, inputs: list[paddle.Tensor]) -> Work:
     return partial(paddle.grad, [loss], inputs, retain_graph=True)
 
 
-def _measure(op: str, shape: str, ours: Work, peer: Work) -> results_file.Row:
-    for actual, expected in zip(_as_tuple(ours()), _as_tuple(peer())):
+def _measure(
+    op: str, shape: str, ours: Work, peer: Work, in_pieces: bool = False
+) -> results_file.Row:
+    for actual, expected in zip(
+        _as_tuple(ours()), _as_tuple(paddle.concat(peer()) if in_pieces else peer())
+    ):
         wanted = expected.numpy().ravel()
         np.testing.assert_allclose(
             actual.numpy().ravel(), wanted, atol=1e-5 * np.abs(wanted).max(), err_msg=op
@@ -141,7 +170,7 @@ def _measure(op: str, shape: str, ours: Work, peer: Work) -> results_file.Row:
         "us": us,
         "peer": "plain Paddle",
         "peer_us": peer_us,
-        "target": TARGET,
+        "target": PRODUCT_TARGET if op == "grouped_gemm" else TARGET,
     }
 
 
@@ -165,6 +194,8 @@ def main() -> None:
             rows.append(
                 _measure(op, "backward", _backward(ours, inputs), _backward(peer, inputs)) | run
             )
+    for name, ours, peer in _products():
+        rows.append(_measure("grouped_gemm", name, ours, peer, in_pieces=True) | run)
     results_file.update("cpu.json", rows, output)
 
 

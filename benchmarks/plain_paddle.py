@@ -88,3 +88,8 @@ def row_owners(counts: Tensor, local: int) -> tuple[Tensor, Tensor]:
     return paddle.repeat_interleave(experts // local, counts), paddle.repeat_interleave(
         experts % local, counts
     )
+
+
+def products(lefts: list[Tensor], rights: list[Tensor], **transposes: bool) -> list[Tensor]:
+    """The operands are split beforehand, and the results are not joined."""
+    return [paddle.matmul(left, right, **transposes) for left, right in zip(lefts, rights)]
