@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import numbers
 import operator
 import reprlib
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NoReturn, TypeVar, Union
+from typing import Any, NoReturn, TypeVar, Union, cast
 
 import numpy as np
 import paddle
@@ -35,6 +36,20 @@ def traceable(function: _Function) -> _Function:
     mark = getattr(marker, "unified", None) or paddle.jit.not_to_static
     mark(function)
     return function
+
+
+def never_traced(function: _Function) -> _Function:
+    """Makes `to_static`, in its default mode, run the function and all that it calls eagerly."""
+
+    @functools.wraps(function)
+    def untraced(*arguments: Any) -> Any:
+        tracer = _core.set_eval_frame(None)
+        try:
+            return function(*arguments)
+        finally:
+            _core.set_eval_frame(tracer)
+
+    return cast(_Function, untraced)
 
 
 def is_tensor(value: Any) -> bool:

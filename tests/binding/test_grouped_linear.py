@@ -273,6 +273,21 @@ def test_to_static(full_graph):
         assert_exact(actual, wanted[name])
 
 
+@each_precision
+@pytest.mark.parametrize("delay", [False, True])
+def test_the_default_mode_of_to_static_runs_the_rest_eagerly(fp8, delay):
+    layer = make_layer(fp8=fp8, fuse_wgrad_accumulation=True, delay_wgrad_compute=delay)
+    static, total = paddle.jit.to_static(layer, full_graph=False, backend=None), 0
+    for seed in (10, 20, 30):
+        layer.weight.set_value(tensor(integers(seed + 2, *layer.weight.shape)))
+        y, dx, wanted = step(static, seed, sizes=paddle.to_tensor(SIZES))
+        layer.backward_dw()
+        total += wanted["dw"]
+        assert_exact(y, wanted["y"])
+        assert_exact(dx, wanted["dx"])
+        assert_exact(layer.weight.main_grad, total)
+
+
 def test_a_full_graph_cannot_delay():
     layer = paddle.jit.to_static(
         make_layer(delay_wgrad_compute=True), full_graph=True, backend=None

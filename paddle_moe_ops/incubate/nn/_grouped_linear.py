@@ -12,7 +12,7 @@ from paddle import Tensor
 
 from paddle_moe_ops import _buffers
 from paddle_moe_ops._group_sizes import GroupSizes, as_arguments
-from paddle_moe_ops._op_call import DTypeLike, OpCall, is_tensor
+from paddle_moe_ops._op_call import DTypeLike, OpCall, is_tensor, never_traced
 
 from . import functional as F
 from ._linear_products import Float8Products, Products, WeightCache, WeightGradient, as_dtype
@@ -186,6 +186,7 @@ class GroupedLinear(paddle.nn.Layer):
         if is_first_microbatch is not None:
             call.flag("is_first_microbatch", is_first_microbatch)
 
+    @never_traced
     def _step(self, x: Tensor, sizes: GroupSizes, bias: Tensor | None, first: bool) -> Tensor:
         if not paddle.in_dynamic_mode():
             raise RuntimeError(
