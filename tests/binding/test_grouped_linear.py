@@ -134,7 +134,8 @@ def test_delayed_gradients_come_oldest_first(fp8):
     layer = make_layer(fp8=fp8, delay_wgrad_compute=True, bias=False)
     first, second = (step(layer, seed)[2]["dw"] for seed in (10, 20))
     for total in (first, first + second):
-        layer.backward_dw()
+        with paddle.no_grad():
+            layer.backward_dw()
         assert_exact(layer.weight.grad, total)
     with pytest.raises(RuntimeError, match="GroupedLinear: backward_dw must follow"):
         layer.backward_dw()

@@ -64,6 +64,19 @@ class _Step(paddle.autograd.PyLayer):
         return dx, dw, db, None
 
 
+class _LateGradient(paddle.autograd.PyLayer):
+    """Takes a gradient to the weight through autograd, which runs its hooks even for None."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, gradient: Callable[[], Tensor | None]) -> Tensor:
+        ctx.gradient = gradient()
+        return _buffers.zeros([1], paddle.float32, weight)
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None]:
+        return (ctx.gradient,)
+
+
 class GroupedLinear(paddle.nn.Layer):
     """Computes `x_e @ weight[e].T + bias[e]` for consecutive groups of rows.
 
@@ -239,7 +252,6 @@ class GroupedLinear(paddle.nn.Layer):
         return None
 
     def _compute_late(self, overwrite: bool, gradient: WeightGradient) -> None:
-        if (grad := self._compute(overwrite, gradient)) is None:
-            self.weight._apply_backward_hook()
-        else:
-            paddle.autograd.backward([self.weight], [grad])
+        with paddle.set_grad_enabled(True):
+            compute = functools.partial(self._compute, overwrite, gradient)
+            _LateGradient.apply(self.weight, compute).backward()
