@@ -475,6 +475,19 @@
     src_rank : "[sum of counts] int32, g // num_local_experts for each row of expert g."
     local_expert_id : "[sum of counts] int32, g % num_local_experts."
 
+# Sets to -1 the ids of the pairs past ceil(capacity_factor * T * K / E) in their expert's queue,
+# which is ordered by (choice, token).
+- op : moe_limit_capacity
+  wrapped : true
+  args : (Tensor expert_ids, int64_t num_experts, float capacity_factor)
+  output : Tensor(kept_ids)
+  infer_meta :
+    func : MoeLimitCapacityInferMeta
+  kernel :
+    func : moe_limit_capacity
+    data_type : expert_ids
+    dtypes : [int32]
+
 - op : int_bincount
   args : (Tensor x, int64_t low, int64_t high, DataType dtype = None)
   output : Tensor(out)
@@ -1652,6 +1665,50 @@
     func : fp8_weight_refresh
     data_type : weight
     dtypes : [bfloat16, float16]
+
+# ------------------------------------------------------------------------------------ expert layer
+
+# With the codes and scales that fp8_weight_quant gives for w1 and w2, the products are float8.
+- op : moe_experts
+  wrapped : true
+  args : (Tensor x, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w2, Tensor w1_codes, Tensor w1_scales, Tensor w1_codes_t, Tensor w1_scales_t, Tensor w2_codes, Tensor w2_scales, Tensor w2_codes_t, Tensor w2_scales_t, bool x_trains, bool w1_trains, bool w2_trains, int64_t max_rows = None)
+  output : Tensor(y), Tensor(hidden), Tensor(pair_rows), Tensor(counts)
+  infer_meta :
+    func : MoeExpertsInferMeta
+    param : [x, expert_ids, weights, w1, w2, w1_codes, w1_scales, w1_codes_t, w1_scales_t, w2_codes, w2_scales, w2_codes_t, w2_scales_t, max_rows]
+  kernel :
+    func : moe_experts
+    param : [x, expert_ids, weights, w1, w2, w1_codes_t, w1_scales_t, w2_codes_t, w2_scales_t]
+    data_type : x
+    dtypes : *narrow_floats
+  optional : w1_codes, w1_scales, w1_codes_t, w1_scales_t, w2_codes, w2_scales, w2_codes_t, w2_scales_t
+  backward : moe_experts_backward
+
+- backward_op : moe_experts_backward
+  args : (Tensor x, Tensor weights, Tensor w1, Tensor w2, Tensor w1_codes, Tensor w1_scales, Tensor w2_codes, Tensor w2_scales, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor y_grad, bool x_trains, bool w1_trains, bool w2_trains)
+  output : Tensor(x_grad), Tensor(weights_grad), Tensor(w1_grad), Tensor(w2_grad)
+  infer_meta :
+    func : MoeExpertsBackwardInferMeta
+    param : [x, weights, w1, w2, y_grad, x_trains, w1_trains, w2_trains]
+  kernel :
+    func : moe_experts_backward
+    param : [x, weights, w1, w2, w1_codes, w1_scales, w2_codes, w2_scales, hidden, pair_rows, counts, y_grad]
+    data_type : x
+  optional : w1_codes, w1_scales, w2_codes, w2_scales
+
+# The same gradient, with the weights' share written or added to float32 tensors.
+- op : moe_experts_backward_into
+  wrapped : true
+  args : (Tensor x, Tensor weights, Tensor w1, Tensor w2, Tensor w1_codes, Tensor w1_scales, Tensor w2_codes, Tensor w2_scales, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor y_grad, Tensor w1_main_grad, Tensor w2_main_grad, bool x_trains, bool adds_to_w1, bool adds_to_w2)
+  output : Tensor(x_grad), Tensor(weights_grad), Tensor(w1_grad), Tensor(w2_grad)
+  inplace : (w1_main_grad -> w1_grad), (w2_main_grad -> w2_grad)
+  infer_meta :
+    func : MoeExpertsBackwardIntoInferMeta
+  kernel :
+    func : moe_experts_backward_into
+    data_type : x
+    dtypes : *narrow_floats
+  optional : w1_codes, w1_scales, w2_codes, w2_scales
 
 # ----------------------------------------------------------------------------------- FusedQuantOps
 

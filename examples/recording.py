@@ -14,7 +14,9 @@ from unittest import mock
 import numpy as np
 import paddle
 
+from paddle_moe_ops._op_table import OPS
 from paddle_moe_ops.incubate.nn import functional
+from paddle_moe_ops.incubate.nn.functional import _ops
 
 
 @contextlib.contextmanager
@@ -48,9 +50,12 @@ def record_operators(path: Path) -> Iterator[None]:
         return result
 
     spies: dict[str, Any] = {
-        name: functools.partial(call, getattr(functional, name)) for name in functional.__all__
+        name: functools.partial(call, function)
+        for name, function in vars(_ops).items()
+        if name in OPS
     }
-    with mock.patch.multiple(functional, **spies):
+    public = {name: spy for name, spy in spies.items() if OPS[name].module == functional.__name__}
+    with mock.patch.multiple(_ops, **spies), mock.patch.multiple(functional, **public):
         yield
     path.parent.mkdir(parents=True, exist_ok=True)
     np.savez(path, **arrays)

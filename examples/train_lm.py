@@ -1,4 +1,4 @@
-"""Trains a small ERNIE-style Mixture-of-Experts language model on the bytes of a text."""
+"""Trains a small Mixture-of-Experts language model on the bytes of a text."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 import paddle
-from moe_lm import CONTEXT, VOCABULARY, LanguageModel
+import paddle.distributed as dist
+from moe_lm import CONTEXT, PRESETS, VOCABULARY, LanguageModel
+from paddle.incubate.distributed.models.moe import ClipGradForMOEByGlobalNorm
 from recording import record_operators
 
 Bytes = npt.NDArray[np.uint8]
 
 BATCH = 16
 PEAK_LEARNING_RATE = 6e-3
-AUX_LOSS_WEIGHT = 0.01
 HELD_OUT_SHARE = 0.1
 MIN_TEXT_BYTES = math.ceil((CONTEXT + 1) / HELD_OUT_SHARE)
 
@@ -30,38 +31,54 @@ def read_text(path: Path | None) -> Bytes:
     return np.frombuffer("\n".join(topics.values()).encode(), np.uint8)
 
 
-def batch_loss(model: LanguageModel, text: Bytes, rng: np.random.Generator) -> paddle.Tensor:
+def batch_losses(
+    model: paddle.nn.Layer, text: Bytes, rng: np.random.Generator
+) -> tuple[paddle.Tensor, paddle.Tensor]:
+    """The loss and the balancing loss of this rank's share of a batch."""
     starts = rng.integers(0, len(text) - CONTEXT, (BATCH, 1))
-    windows = text[starts + np.arange(CONTEXT + 1)].astype(np.int64)
-    logits = model(paddle.to_tensor(windows[:, :-1]))
-    return paddle.nn.functional.cross_entropy(logits, paddle.to_tensor(windows[:, 1:].ravel()))
+    own = starts[dist.get_rank() :: dist.get_world_size()]
+    windows = paddle.to_tensor(text[own + np.arange(CONTEXT + 1)].astype(np.int64))
+    logits, aux_loss = model(windows[:, :-1])
+    return paddle.nn.functional.cross_entropy(logits, windows[:, 1:]), aux_loss
 
 
-def describe_load(model: LanguageModel) -> str:
-    moe = model.blocks[-1].moe
-    counts = moe.load.numpy()
-    shares = " ".join(f"{share:2.0f}" for share in 100 * counts / counts.sum())
-    return f"expert load % [{shares}]  dropped {float(moe.dropped_share):4.1%}"
+def mean_over_ranks(values: list[float]) -> float:
+    mean = paddle.to_tensor([np.mean(values)])
+    if dist.get_world_size() > 1:
+        dist.all_reduce(mean)
+    return mean.item() / dist.get_world_size()
+
+
+def is_expert(parameter: paddle.Tensor) -> bool:
+    return getattr(parameter, "expert", False)
 
 
 def train(model: LanguageModel, text: Bytes, steps: int, rng: np.random.Generator) -> None:
+    ranks, replica, clip = dist.get_world_size(), model, paddle.nn.ClipGradByGlobalNorm(1.0)
+    if ranks > 1:
+        replica = paddle.DataParallel(model)
+        clip = ClipGradForMOEByGlobalNorm(1.0, is_expert, dist.get_group())
+        # An expert hears from every rank's loss, while the other gradients are averaged.
+        for parameter in filter(is_expert, model.parameters()):
+            parameter.register_hook(lambda grad: grad / ranks)
     optimizer = paddle.optimizer.AdamW(
-        PEAK_LEARNING_RATE,
-        parameters=model.parameters(),
-        grad_clip=paddle.nn.ClipGradByGlobalNorm(1.0),
+        PEAK_LEARNING_RATE, parameters=model.parameters(), grad_clip=clip
     )
     start, losses = time.monotonic(), []
     for step in range(1, steps + 1):
         # A short warm-up, then a linear decay.
         optimizer.set_lr(PEAK_LEARNING_RATE * min(step / 20, 1.05 - step / steps))
-        loss = batch_loss(model, text, rng)
-        (loss + AUX_LOSS_WEIGHT * model.aux_loss()).backward()
+        loss, aux_loss = batch_losses(replica, text, rng)
+        (loss + aux_loss).backward()
         optimizer.step()
         optimizer.clear_grad()
+        load = [block.moe.update_bias()[0] for block in model.blocks][-1].numpy()
         losses.append(float(loss))
         if step in (1, steps) or step % max(steps // 15, 1) == 0:
             progress = f"step {step:4}/{steps} {time.monotonic() - start:4.0f} s"
-            print(f"{progress}  loss {np.mean(losses):.3f}  {describe_load(model)}", flush=True)
+            shares = " ".join(f"{share:2.0f}" for share in 100 * load / load.sum())
+            mean = mean_over_ranks(losses)
+            print(f"{progress}  loss {mean:.3f}  expert load % [{shares}]", flush=True)
             losses.clear()
 
 
@@ -69,7 +86,7 @@ def report(
     model: LanguageModel, trained_on: Bytes, held_out: Bytes, rng: np.random.Generator
 ) -> None:
     with paddle.no_grad():
-        loss = np.mean([float(batch_loss(model, held_out, rng)) for _ in range(10)])
+        loss = mean_over_ranks([float(batch_losses(model, held_out, rng)[0]) for _ in range(10)])
     frequencies = (np.bincount(trained_on, minlength=VOCABULARY) + 1) / (
         len(trained_on) + VOCABULARY
     )
@@ -80,6 +97,8 @@ def report(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, help="any file (default: Python's own help topics)")
+    parser.add_argument("--preset", choices=PRESETS, default="ernie_4_5")
+    parser.add_argument("--fp8", action="store_true", help="run the experts in float8")
     parser.add_argument("--steps", type=int, default=1200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
@@ -95,10 +114,18 @@ def main() -> None:
     if len(text) < MIN_TEXT_BYTES:
         parser.error(f"--text must hold at least {MIN_TEXT_BYTES} bytes, but has {len(text)}")
 
+    if BATCH % dist.get_world_size():
+        parser.error(f"the number of ranks must divide the batch of {BATCH}")
+    if options.record and (options.fp8 or dist.get_world_size() > 1):
+        parser.error("--record needs one rank, and no --fp8")
+    group = dist.init_parallel_env() if dist.get_world_size() > 1 else None
+
     paddle.seed(options.seed)
     rng = np.random.default_rng(options.seed)
     trained_on, held_out = np.split(text, [len(text) - int(HELD_OUT_SHARE * len(text))])
-    model = LanguageModel()
+    model = LanguageModel(
+        options.preset, fp8="block" if options.fp8 else None, fp8_dispatch=options.fp8, group=group
+    )
     size = sum(math.prod(parameter.shape) for parameter in model.parameters())
     source = options.text or "pydoc_data"
     print(f"{size:,} parameters on {paddle.get_device()}; {len(text):,} bytes of {source}")
@@ -106,7 +133,7 @@ def main() -> None:
     report(model, trained_on, held_out, rng)
     if options.record:
         with record_operators(options.record / "step.npz"):
-            (batch_loss(model, trained_on, rng) + AUX_LOSS_WEIGHT * model.aux_loss()).backward()
+            paddle.add(*batch_losses(model, trained_on, rng)).backward()
         print(f"recorded one step in {options.record / 'step.npz'}")
 
 

@@ -29,12 +29,11 @@ _SIZES: tuple[dict[str, Any], ...] = ({"tokens": 37, "hidden": 33}, {"tokens": 1
 
 
 def _assert_all_match(
-    op: str, actual: Arrays, expected: Arrays, where: str, roundings: int = 1
+    op: str, arguments: Arrays, actual: Arrays, expected: Arrays, where: str, roundings: int = 1
 ) -> None:
+    sum_error = _reference.sum_error(op, arguments)
     for name, array in actual.items():
-        assert_matches(
-            array, expected[name], f"{name} on {where}", roundings, _reference.sum_error(op)
-        )
+        assert_matches(array, expected[name], f"{name} on {where}", roundings, sum_error)
 
 
 def _check_outputs(op: str, arguments: Mapping[str, Any], device: str) -> Arrays:
@@ -44,7 +43,7 @@ def _check_outputs(op: str, arguments: Mapping[str, Any], device: str) -> Arrays
     if device != "cpu":
         on_device = _numpy_bridge.run(op, arguments, device)
         if _reference.has_one_answer(op):
-            _assert_all_match(op, on_device, on_cpu, device, roundings=2)
+            _assert_all_match(op, arguments, on_device, on_cpu, device, roundings=2)
         else:
             _reference.assert_right(op, arguments, on_device)
     return on_cpu
@@ -62,9 +61,9 @@ def _check_op(op: str, sampler: Sampler, device: str) -> None:
     forward = {**arguments, **outputs, **{f"{name}_grad": grad for name, grad in grads.items()}}
     autograd = functools.partial(_numpy_bridge.run_autograd, op, arguments, grads)
     on_cpu = autograd("cpu")
-    _assert_all_match(op, on_cpu, expected_gradients(op, forward), "cpu")
+    _assert_all_match(op, arguments, on_cpu, expected_gradients(op, forward), "cpu")
     if device != "cpu":
-        _assert_all_match(op, autograd(device), on_cpu, device, roundings=2)
+        _assert_all_match(op, arguments, autograd(device), on_cpu, device, roundings=2)
     if has_raw_gradient(op):
         _check_outputs(f"{op}_grad", raw_gradient_arguments(op, forward), device)
 

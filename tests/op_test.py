@@ -142,7 +142,10 @@ class OpTest:
         for name, grad in grads.items():
             assert grad.dtype == self.inputs[name].dtype, name
             assert_matches(
-                grad, expected[name], f"gradient of {name}", sum_error=_reference.sum_error(self.op)
+                grad,
+                expected[name],
+                f"gradient of {name}",
+                sum_error=_reference.sum_error(self.op, self.arguments),
             )
             if slope_factor is not None:
                 self._check_slope(name, grad, output_grads, slope_factor)
@@ -179,4 +182,6 @@ class OpTest:
         )
         terms = factor * grad.astype(np.float64) * direction
         precision = max(2 * float(ml_dtypes.finfo(grad.dtype).eps), 1e-5)
+        if self.op == "moe_experts":  # its float32 gradients come from rounded rows too
+            precision = _reference.sum_error(self.op, self.arguments)
         assert abs(terms.sum() - slope) <= precision * np.abs(terms).sum() + 1e-6, name

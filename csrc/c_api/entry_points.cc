@@ -307,6 +307,19 @@ PMO_EXPORT int32_t pmo_build_src_rank_and_local_expert_id(
       {std::vector<int64_t>(expert_num_global, expert_num_global + expert_num_global_size), num_local_experts});
 }
 
+PMO_EXPORT int32_t pmo_moe_limit_capacity(
+    PmoRuntime* runtime,
+    const PmoTensor* expert_ids,
+    int64_t num_experts,
+    float capacity_factor,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeLimitCapacity,
+      runtime,
+      {{expert_ids}},
+      {num_experts, capacity_factor, std::string(caller)});
+}
+
 PMO_EXPORT int32_t pmo_int_bincount(
     PmoRuntime* runtime,
     const PmoTensor* x,
@@ -1442,6 +1455,84 @@ PMO_EXPORT int32_t pmo_fp8_weight_refresh(
       runtime,
       {{weight}, {digests}, {codes}, {scales}, {codes_t}, {scales_t}},
       {std::string(recipe), std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_experts(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* expert_ids,
+    const PmoTensor* weights,
+    const PmoTensor* w1,
+    const PmoTensor* w2,
+    const PmoTensor* w1_codes,
+    const PmoTensor* w1_scales,
+    const PmoTensor* w1_codes_t,
+    const PmoTensor* w1_scales_t,
+    const PmoTensor* w2_codes,
+    const PmoTensor* w2_scales,
+    const PmoTensor* w2_codes_t,
+    const PmoTensor* w2_scales_t,
+    bool x_trains,
+    bool w1_trains,
+    bool w2_trains,
+    int64_t max_rows,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeExperts,
+      runtime,
+      {{x}, {expert_ids}, {weights}, {w1}, {w2}, {w1_codes}, {w1_scales}, {w1_codes_t}, {w1_scales_t}, {w2_codes}, {w2_scales}, {w2_codes_t}, {w2_scales_t}},
+      {x_trains, w1_trains, w2_trains, max_rows, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_experts_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weights,
+    const PmoTensor* w1,
+    const PmoTensor* w2,
+    const PmoTensor* w1_codes,
+    const PmoTensor* w1_scales,
+    const PmoTensor* w2_codes,
+    const PmoTensor* w2_scales,
+    const PmoTensor* hidden,
+    const PmoTensor* pair_rows,
+    const PmoTensor* counts,
+    const PmoTensor* y_grad,
+    bool x_trains,
+    bool w1_trains,
+    bool w2_trains) {
+  return pmo::CallFromC(
+      pmo::kMoeExpertsBackward,
+      runtime,
+      {{x}, {weights}, {w1}, {w2}, {w1_codes}, {w1_scales}, {w2_codes}, {w2_scales}, {hidden}, {pair_rows}, {counts}, {y_grad}},
+      {x_trains, w1_trains, w2_trains});
+}
+
+PMO_EXPORT int32_t pmo_moe_experts_backward_into(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weights,
+    const PmoTensor* w1,
+    const PmoTensor* w2,
+    const PmoTensor* w1_codes,
+    const PmoTensor* w1_scales,
+    const PmoTensor* w2_codes,
+    const PmoTensor* w2_scales,
+    const PmoTensor* hidden,
+    const PmoTensor* pair_rows,
+    const PmoTensor* counts,
+    const PmoTensor* y_grad,
+    const PmoTensor* w1_main_grad,
+    const PmoTensor* w2_main_grad,
+    bool x_trains,
+    bool adds_to_w1,
+    bool adds_to_w2,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeExpertsBackwardInto,
+      runtime,
+      {{x}, {weights}, {w1}, {w2}, {w1_codes}, {w1_scales}, {w2_codes}, {w2_scales}, {hidden}, {pair_rows}, {counts}, {y_grad}, {w1_main_grad}, {w2_main_grad}},
+      {x_trains, adds_to_w1, adds_to_w2, std::string(caller)});
 }
 
 PMO_EXPORT int32_t pmo_fused_act_quant(

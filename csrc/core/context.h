@@ -42,6 +42,7 @@ class CpuContext : public Context {
   using Context::Context;
   void Allocate(Tensor* output, Shape shape) const override;
   int64_t Read(const int64_t* value) const { return *value; }
+  void Fence() const {}
 };
 
 // Makes a GPU current for its lifetime.
@@ -78,6 +79,9 @@ class GpuContext : public Context {
   // Notes what this call has just put on the stream, and returns whether a kernel of this call
   // came directly before it.
   bool Enqueue(bool kernel) const { return std::exchange(last_was_kernel_, kernel); }
+  // The next kernel starts only after the earlier ones end. For a primitive that reads its inputs
+  // early, when this call has written them.
+  void Fence() const { Enqueue(/*kernel=*/false); }
 
  private:
   void* stream_;

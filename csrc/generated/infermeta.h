@@ -190,6 +190,12 @@ void BuildSrcRankAndLocalExpertIdInferMeta(
     MetaTensor* src_rank,
     MetaTensor* local_expert_id);
 
+void MoeLimitCapacityInferMeta(
+    const MetaTensor& expert_ids,
+    int64_t num_experts,
+    float capacity_factor,
+    MetaTensor* kept_ids);
+
 void IntBincountInferMeta(
     const MetaTensor& x,
     int64_t low,
@@ -799,6 +805,61 @@ void Fp8WeightRefreshInferMeta(
     const MetaTensor& codes_t,
     const MetaTensor& scales_t,
     const std::string& recipe);
+
+void MoeExpertsInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& expert_ids,
+    const MetaTensor& weights,
+    const MetaTensor& w1,
+    const MetaTensor& w2,
+    const MetaTensor& w1_codes,
+    const MetaTensor& w1_scales,
+    const MetaTensor& w1_codes_t,
+    const MetaTensor& w1_scales_t,
+    const MetaTensor& w2_codes,
+    const MetaTensor& w2_scales,
+    const MetaTensor& w2_codes_t,
+    const MetaTensor& w2_scales_t,
+    std::optional<int64_t> max_rows,
+    MetaTensor* y,
+    MetaTensor* hidden,
+    MetaTensor* pair_rows,
+    MetaTensor* counts);
+
+void MoeExpertsBackwardInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weights,
+    const MetaTensor& w1,
+    const MetaTensor& w2,
+    const MetaTensor& y_grad,
+    bool x_trains,
+    bool w1_trains,
+    bool w2_trains,
+    MetaTensor* x_grad,
+    MetaTensor* weights_grad,
+    MetaTensor* w1_grad,
+    MetaTensor* w2_grad);
+
+void MoeExpertsBackwardIntoInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weights,
+    const MetaTensor& w1,
+    const MetaTensor& w2,
+    const MetaTensor& w1_codes,
+    const MetaTensor& w1_scales,
+    const MetaTensor& w2_codes,
+    const MetaTensor& w2_scales,
+    const MetaTensor& hidden,
+    const MetaTensor& pair_rows,
+    const MetaTensor& counts,
+    const MetaTensor& y_grad,
+    const MetaTensor& w1_main_grad,
+    const MetaTensor& w2_main_grad,
+    bool x_trains,
+    bool adds_to_w1,
+    bool adds_to_w2,
+    MetaTensor* x_grad,
+    MetaTensor* weights_grad);
 
 void ActQuantInferMeta(
     const MetaTensor& x,

@@ -9,6 +9,7 @@
 #include "kernels/dispatch_grad_kernel.h"
 #include "kernels/dispatch_kernel.h"
 #include "kernels/expert_ids_kernel.h"
+#include "kernels/experts_kernel.h"
 #include "kernels/fp8_gemm_kernel.h"
 #include "kernels/gemm_kernel.h"
 #include "kernels/group_quant_kernel.h"
@@ -748,6 +749,35 @@ const OpDef kBuildSrcRankAndLocalExpertId = {
     InferBuildSrcRankAndLocalExpertId,
     RunBuildSrcRankAndLocalExpertId<CpuContext>,
     PMO_IF_CUDA(RunBuildSrcRankAndLocalExpertId<GpuContext>)};
+
+static void InferMoeLimitCapacity(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<int32_t>});
+  MoeLimitCapacityInferMeta(
+      /*expert_ids=*/call.inputs[0],
+      /*num_experts=*/call.Get<int64_t>(0),
+      /*capacity_factor=*/call.Get<float>(1),
+      /*kept_ids=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunMoeLimitCapacity(const Context& ctx, Call& call) {
+  VisitDType<int32_t>(call.inputs[0].dtype, [&](auto element) {
+    MoeLimitCapacityKernel<decltype(element)>(
+        ctx,
+        /*expert_ids=*/call.inputs[0],
+        /*num_experts=*/call.Get<int64_t>(0),
+        /*capacity_factor=*/call.Get<float>(1),
+        /*kept_ids=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kMoeLimitCapacity = {
+    "moe_limit_capacity",
+    {{"expert_ids", false, false}},
+    {"kept_ids"},
+    InferMoeLimitCapacity,
+    RunMoeLimitCapacity<CpuContext>,
+    PMO_IF_CUDA(RunMoeLimitCapacity<GpuContext>)};
 
 static void InferIntBincount(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<int32_t>, kDTypeOf<int64_t>});
@@ -3259,6 +3289,166 @@ const OpDef kFp8WeightRefresh = {
     InferFp8WeightRefresh,
     RunFp8WeightRefresh<CpuContext>,
     PMO_IF_CUDA(RunFp8WeightRefresh<GpuContext>)};
+
+static void InferMoeExperts(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeExpertsInferMeta(
+      /*x=*/call.inputs[0],
+      /*expert_ids=*/call.inputs[1],
+      /*weights=*/call.inputs[2],
+      /*w1=*/call.inputs[3],
+      /*w2=*/call.inputs[4],
+      /*w1_codes=*/call.inputs[5],
+      /*w1_scales=*/call.inputs[6],
+      /*w1_codes_t=*/call.inputs[7],
+      /*w1_scales_t=*/call.inputs[8],
+      /*w2_codes=*/call.inputs[9],
+      /*w2_scales=*/call.inputs[10],
+      /*w2_codes_t=*/call.inputs[11],
+      /*w2_scales_t=*/call.inputs[12],
+      /*max_rows=*/call.GetOptional(3),
+      /*y=*/&call.outputs[0],
+      /*hidden=*/&call.outputs[1],
+      /*pair_rows=*/&call.outputs[2],
+      /*counts=*/&call.outputs[3]);
+}
+
+template <typename Context>
+static void RunMoeExperts(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeExpertsKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*expert_ids=*/call.inputs[1],
+        /*weights=*/call.inputs[2],
+        /*w1=*/call.inputs[3],
+        /*w2=*/call.inputs[4],
+        /*w1_codes_t=*/call.inputs[7],
+        /*w1_scales_t=*/call.inputs[8],
+        /*w2_codes_t=*/call.inputs[11],
+        /*w2_scales_t=*/call.inputs[12],
+        /*y=*/&call.outputs[0],
+        /*hidden=*/&call.outputs[1],
+        /*pair_rows=*/&call.outputs[2],
+        /*counts=*/&call.outputs[3]);
+  });
+}
+
+const OpDef kMoeExperts = {
+    "moe_experts",
+    {{"x", false, false}, {"expert_ids", false, false}, {"weights", false, false}, {"w1", false, false}, {"w2", false, false}, {"w1_codes", true, false}, {"w1_scales", true, false}, {"w1_codes_t", true, false}, {"w1_scales_t", true, false}, {"w2_codes", true, false}, {"w2_scales", true, false}, {"w2_codes_t", true, false}, {"w2_scales_t", true, false}},
+    {"y", "hidden", "pair_rows", "counts"},
+    InferMoeExperts,
+    RunMoeExperts<CpuContext>,
+    PMO_IF_CUDA(RunMoeExperts<GpuContext>)};
+
+static void InferMoeExpertsBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeExpertsBackwardInferMeta(
+      /*x=*/call.inputs[0],
+      /*weights=*/call.inputs[1],
+      /*w1=*/call.inputs[2],
+      /*w2=*/call.inputs[3],
+      /*y_grad=*/call.inputs[11],
+      /*x_trains=*/call.Get<bool>(0),
+      /*w1_trains=*/call.Get<bool>(1),
+      /*w2_trains=*/call.Get<bool>(2),
+      /*x_grad=*/&call.outputs[0],
+      /*weights_grad=*/&call.outputs[1],
+      /*w1_grad=*/&call.outputs[2],
+      /*w2_grad=*/&call.outputs[3]);
+}
+
+template <typename Context>
+static void RunMoeExpertsBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeExpertsBackwardKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weights=*/call.inputs[1],
+        /*w1=*/call.inputs[2],
+        /*w2=*/call.inputs[3],
+        /*w1_codes=*/call.inputs[4],
+        /*w1_scales=*/call.inputs[5],
+        /*w2_codes=*/call.inputs[6],
+        /*w2_scales=*/call.inputs[7],
+        /*hidden=*/call.inputs[8],
+        /*pair_rows=*/call.inputs[9],
+        /*counts=*/call.inputs[10],
+        /*y_grad=*/call.inputs[11],
+        /*x_grad=*/&call.outputs[0],
+        /*weights_grad=*/&call.outputs[1],
+        /*w1_grad=*/&call.outputs[2],
+        /*w2_grad=*/&call.outputs[3]);
+  });
+}
+
+const OpDef kMoeExpertsBackward = {
+    "moe_experts_backward",
+    {{"x", false, false}, {"weights", false, false}, {"w1", false, false}, {"w2", false, false}, {"w1_codes", true, false}, {"w1_scales", true, false}, {"w2_codes", true, false}, {"w2_scales", true, false}, {"hidden", false, false}, {"pair_rows", false, false}, {"counts", false, false}, {"y_grad", false, false}},
+    {"x_grad", "weights_grad", "w1_grad", "w2_grad"},
+    InferMoeExpertsBackward,
+    RunMoeExpertsBackward<CpuContext>,
+    PMO_IF_CUDA(RunMoeExpertsBackward<GpuContext>)};
+
+static void InferMoeExpertsBackwardInto(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeExpertsBackwardIntoInferMeta(
+      /*x=*/call.inputs[0],
+      /*weights=*/call.inputs[1],
+      /*w1=*/call.inputs[2],
+      /*w2=*/call.inputs[3],
+      /*w1_codes=*/call.inputs[4],
+      /*w1_scales=*/call.inputs[5],
+      /*w2_codes=*/call.inputs[6],
+      /*w2_scales=*/call.inputs[7],
+      /*hidden=*/call.inputs[8],
+      /*pair_rows=*/call.inputs[9],
+      /*counts=*/call.inputs[10],
+      /*y_grad=*/call.inputs[11],
+      /*w1_main_grad=*/call.inputs[12],
+      /*w2_main_grad=*/call.inputs[13],
+      /*x_trains=*/call.Get<bool>(0),
+      /*adds_to_w1=*/call.Get<bool>(1),
+      /*adds_to_w2=*/call.Get<bool>(2),
+      /*x_grad=*/&call.outputs[0],
+      /*weights_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunMoeExpertsBackwardInto(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeExpertsBackwardIntoKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weights=*/call.inputs[1],
+        /*w1=*/call.inputs[2],
+        /*w2=*/call.inputs[3],
+        /*w1_codes=*/call.inputs[4],
+        /*w1_scales=*/call.inputs[5],
+        /*w2_codes=*/call.inputs[6],
+        /*w2_scales=*/call.inputs[7],
+        /*hidden=*/call.inputs[8],
+        /*pair_rows=*/call.inputs[9],
+        /*counts=*/call.inputs[10],
+        /*y_grad=*/call.inputs[11],
+        /*w1_main_grad=*/call.inputs[12],
+        /*w2_main_grad=*/call.inputs[13],
+        /*x_trains=*/call.Get<bool>(0),
+        /*adds_to_w1=*/call.Get<bool>(1),
+        /*adds_to_w2=*/call.Get<bool>(2),
+        /*x_grad=*/&call.outputs[0],
+        /*weights_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kMoeExpertsBackwardInto = {
+    "moe_experts_backward_into",
+    {{"x", false, false}, {"weights", false, false}, {"w1", false, false}, {"w2", false, false}, {"w1_codes", true, false}, {"w1_scales", true, false}, {"w2_codes", true, false}, {"w2_scales", true, false}, {"hidden", false, false}, {"pair_rows", false, false}, {"counts", false, false}, {"y_grad", false, false}, {"w1_main_grad", false, false}, {"w2_main_grad", false, false}},
+    {"x_grad", "weights_grad"},
+    InferMoeExpertsBackwardInto,
+    RunMoeExpertsBackwardInto<CpuContext>,
+    PMO_IF_CUDA(RunMoeExpertsBackwardInto<GpuContext>)};
 
 static void InferFusedActQuant(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});

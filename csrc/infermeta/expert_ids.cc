@@ -1,6 +1,6 @@
 // The integer ops.
 #include "generated/infermeta.h"
-#include "infermeta/checks.h"
+#include "infermeta/routing_checks.h"
 
 namespace pmo {
 
@@ -46,6 +46,15 @@ void IntBincountInferMeta(const MetaTensor& x, int64_t low, int64_t high, DType 
     Fail(ErrorKind::kType, "dtype must be int32, int64 or None, but received ", dtype);
   }
   out->Set({static_cast<int64_t>(bins)}, dtype == DType::kUnknown ? x.dtype : dtype);
+}
+
+void MoeLimitCapacityInferMeta(const MetaTensor& expert_ids, int64_t num_experts,
+                               float capacity_factor, MetaTensor* kept_ids) {
+  CheckRouteTable(expert_ids, expert_ids.dim(0));
+  RequireInRange("num_experts", num_experts, 1);
+  RequireNotNegative("capacity_factor", capacity_factor);
+  RequireFinite("capacity_factor", capacity_factor);
+  kept_ids->Set(expert_ids.shape, DType::kInt32);
 }
 
 }  // namespace pmo

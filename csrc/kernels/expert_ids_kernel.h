@@ -1,10 +1,14 @@
 // The integer ops.
 #pragma once
 
+#include <cmath>
 #include <type_traits>
 #include <vector>
 
 #include "kernels/funcs/expert_ids.h"
+#include "kernels/funcs/map_jobs.h"
+#include "kernels/funcs/row_plan.h"
+#include "kernels/funcs/value_checks.h"
 
 namespace pmo {
 
@@ -45,6 +49,23 @@ void IntBincountKernel(const Context& ctx, const Tensor& x, int64_t low, Tensor*
     CountValues(ctx, Histogram<T, Count>{x.data<T>(), x.numel(), low,
                                          static_cast<int32_t>(out->numel()), out->data<Count>()});
   });
+}
+
+template <typename T, typename Context>
+void MoeLimitCapacityKernel(const Context& ctx, const Tensor& expert_ids, int64_t num_experts,
+                            float capacity_factor, Tensor* kept_ids) {
+  const Route route = Route::Of(expert_ids, num_experts);
+  if constexpr (Context::kOnHost) CheckExpertIds(expert_ids.name, route);
+  const int32_t pairs = route.pairs.total();
+  // As a float, a factor such as 1.1 is a little too large, which must not add a row.
+  const double share = capacity_factor * (1 - 0x1p-23) * pairs / num_experts;
+  RowPlan plan{route.pairs, route.experts, route.ids};
+  plan.order = QueueOrder::kByChoice;
+  plan.layout = {0, route.experts, static_cast<int32_t>(Min<double>(std::ceil(share), pairs)),
+                 /*padded=*/false};
+  plan.rows = ctx.template Scratch<int32_t>(pairs);
+  PlanRows(ctx, plan);
+  ForEach(ctx, pairs, KeepPlacedIds{plan.rows, route.ids, kept_ids->data<int32_t>()});
 }
 
 }  // namespace pmo

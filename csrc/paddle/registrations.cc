@@ -164,6 +164,13 @@ PD_BUILD_OP(pmo_build_src_rank_and_local_expert_id)
     .Attrs({"expert_num_global: std::vector<int64_t>", "num_local_experts: int64_t"})
     .PMO_SET_CALLBACKS(kBuildSrcRankAndLocalExpertIdForward);
 
+static const pmo::Binding kMoeLimitCapacityForward = {pmo::kMoeLimitCapacity, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_moe_limit_capacity)
+    .Inputs({"expert_ids"})
+    .Outputs({"kept_ids"})
+    .Attrs({"num_experts: int64_t", "capacity_factor: float", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kMoeLimitCapacityForward);
+
 static const pmo::Binding kIntBincountForward = {pmo::kIntBincount, {0, 1, 2}, {}, {}, false};
 PD_BUILD_OP(pmo_int_bincount)
     .Inputs({"x"})
@@ -690,6 +697,28 @@ PD_BUILD_OP(pmo_fp8_weight_refresh)
     .Attrs({"recipe: std::string", "caller: std::string"})
     .SetInplaceMap({{"digests", "new_digests"}, {"codes", "new_codes"}, {"scales", "new_scales"}, {"codes_t", "new_codes_t"}, {"scales_t", "new_scales_t"}})
     .PMO_SET_CALLBACKS(kFp8WeightRefreshForward);
+
+static const pmo::Binding kMoeExpertsForward = {pmo::kMoeExperts, {0, 1, 2, 3, 4}, {}, {}, true};
+PD_BUILD_OP(pmo_moe_experts)
+    .Inputs({"x", "expert_ids", "weights", "w1", "w2", "w1_codes@OPTIONAL", "w1_scales@OPTIONAL", "w1_codes_t@OPTIONAL", "w1_scales_t@OPTIONAL", "w2_codes@OPTIONAL", "w2_scales@OPTIONAL", "w2_codes_t@OPTIONAL", "w2_scales_t@OPTIONAL"})
+    .Outputs({"y", "hidden", "pair_rows", "counts"})
+    .Attrs({"x_trains: bool", "w1_trains: bool", "w2_trains: bool", "max_rows: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kMoeExpertsForward);
+
+static const pmo::Binding kMoeExpertsGradient = {pmo::kMoeExpertsBackward, {0, 1, 2}, {}, {}, true};
+PD_BUILD_GRAD_OP(pmo_moe_experts)
+    .Inputs({"x", "weights", "w1", "w2", "w1_codes@OPTIONAL", "w1_scales@OPTIONAL", "w2_codes@OPTIONAL", "w2_scales@OPTIONAL", "hidden", "pair_rows", "counts", "y@GRAD"})
+    .Outputs({"x@GRAD", "weights@GRAD", "w1@GRAD", "w2@GRAD"})
+    .Attrs({"x_trains: bool", "w1_trains: bool", "w2_trains: bool", "max_rows: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kMoeExpertsGradient);
+
+static const pmo::Binding kMoeExpertsBackwardIntoForward = {pmo::kMoeExpertsBackwardInto, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_OP(pmo_moe_experts_backward_into)
+    .Inputs({"x", "weights", "w1", "w2", "w1_codes@OPTIONAL", "w1_scales@OPTIONAL", "w2_codes@OPTIONAL", "w2_scales@OPTIONAL", "hidden", "pair_rows", "counts", "y_grad", "w1_main_grad", "w2_main_grad"})
+    .Outputs({"x_grad", "weights_grad", "w1_grad", "w2_grad"})
+    .Attrs({"x_trains: bool", "adds_to_w1: bool", "adds_to_w2: bool", "caller: std::string"})
+    .SetInplaceMap({{"w1_main_grad", "w1_grad"}, {"w2_main_grad", "w2_grad"}})
+    .PMO_SET_CALLBACKS(kMoeExpertsBackwardIntoForward);
 
 static const pmo::Binding kFusedActQuantForward = {pmo::kFusedActQuant, {0, 1, 2}, {}, {}, false};
 PD_BUILD_OP(pmo_fused_act_quant)

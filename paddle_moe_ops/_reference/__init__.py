@@ -18,6 +18,7 @@ from . import (
     combine,
     dispatch,
     dispatcher,
+    experts,
     gemm,
     integers,
     loss_and_norm,
@@ -32,6 +33,7 @@ _MODULES = (
     combine,
     dispatch,
     dispatcher,
+    experts,
     gemm,
     integers,
     loss_and_norm,
@@ -57,8 +59,10 @@ def has_one_answer(op: str) -> bool:
     return not hasattr(swiglu, f"check_{op}")
 
 
-def sum_error(op: str) -> float:
+def sum_error(op: str, arguments: Mapping[str, Any]) -> float:
     """For `assert_matches`."""
+    if hasattr(experts, op):
+        return experts.chain_error(arguments["x"].dtype)
     if not hasattr(gemm, op):
         return 0
     return gemm.FLOAT8_SUM_ERROR if OPS[op].needs_float8 else gemm.SUM_ERROR
@@ -71,7 +75,7 @@ def assert_right(
         if not has_one_answer(op):
             getattr(swiglu, f"check_{op}")(**outputs, **_widened(arguments))
             return
-        close = functools.partial(assert_matches, sum_error=sum_error(op))
+        close = functools.partial(assert_matches, sum_error=sum_error(op, arguments))
         compare = assert_identical if hasattr(quant, op) else close
         for name, expected in zip(OPS[op].outputs, compute(op, arguments)):
             compare(outputs[name], expected, name + where)

@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -26,6 +28,14 @@ def build_src_rank_and_local_expert_id(
 ) -> tuple[Array, Array]:
     experts = np.repeat(np.arange(len(expert_num_global)), np.array(expert_num_global, int))
     return experts // num_local_experts, experts % num_local_experts
+
+
+def moe_limit_capacity(expert_ids: Array, num_experts: int, capacity_factor: float) -> tuple[Array]:
+    capacity = math.ceil(Fraction(str(capacity_factor)) * expert_ids.size / num_experts)
+    kept = expert_ids.T.copy()
+    for expert in range(num_experts):
+        kept.flat[np.flatnonzero(kept == expert)[capacity:]] = -1
+    return (kept.T,)
 
 
 def int_bincount(x: Array, low: int, high: int, dtype: object = None) -> tuple[Array]:

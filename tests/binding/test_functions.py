@@ -18,7 +18,8 @@ PADDLE_VERSION = (int(paddle.version.major), int(paddle.version.minor))
 PERMUTES = ["moe_permute", "moe_unpermute"]
 OUR_OWN_OPS = [
     *("moe_route", "moe_sequence_aux_loss", "moe_update_bias", "fused_weighted_swiglu"),
-    *("fp8_weight_quant", "fp8_gemm_nt", *(op for op in ops.__all__ if "grouped" in op)),
+    *("fused_moe_experts", "fp8_weight_quant", "fp8_gemm_nt"),
+    *(op for op in ops.__all__ if "grouped" in op),
 ]
 PADDLES_OPS = [op for op in ops.__all__ if op not in OUR_OWN_OPS and not op.endswith("_grad")]
 

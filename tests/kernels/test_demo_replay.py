@@ -5,6 +5,8 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from paddle_moe_ops._op_table import OPS
+from paddle_moe_ops._reference import sum_error
 from paddle_moe_ops._reference.arrays import assert_matches
 from tests.op_test import REGISTRY, OpTest
 from tools.registry import names
@@ -17,12 +19,14 @@ def calls(pytestconfig, request):
     parts = defaultdict(lambda: defaultdict(dict))
     for key, array in np.load(path).items():
         number, op, part, name = key.split("/")
+        if name == "caller":
+            continue
         name = name if part == "argument" else REGISTRY[op].outputs[int(name)]
         is_attribute = part == "argument" and name in names(REGISTRY[op].attributes)
         parts[number, op][part][name] = array.tolist() if is_attribute else array
     return [
         (
-            OpTest(op, dict.fromkeys(names(REGISTRY[op].inputs))).given(**call["argument"]),
+            OpTest(op, {}).given(**dict.fromkeys(OPS[op].arguments) | call["argument"]),
             call["output"],
             call["output_grad"],
         )
@@ -34,18 +38,19 @@ def test_the_step_uses_the_main_operators(calls):
     with_gradient = {case.op for case, _, output_grads in calls if output_grads}
     assert with_gradient == {
         "fused_rms_norm_ext",
-        "moe_gate_dispatch",
-        "moe_combine",
-        "cal_aux_loss",
+        "moe_route",
+        "moe_sequence_aux_loss",
+        "moe_experts",
     }
 
 
 def test_replay_gives_the_cpu_results(runner, make_runner, calls):
     cpu = make_runner("c-cpu")
     for case, recorded, output_grads in calls:
+        errors = {"roundings": 2, "sum_error": sum_error(case.op, case.arguments)}
         for name, array in case.check_output(runner).items():
-            assert_matches(array, recorded[name], f"{case.op}: {name}", roundings=2)
+            assert_matches(array, recorded[name], f"{case.op}: {name}", **errors)
         if output_grads:
             on_cpu = cpu.run_autograd(case.op, case.arguments, output_grads)
             for name, grad in case.check_grad(runner, output_grads, slope_factor=None).items():
-                assert_matches(grad, on_cpu[name], f"{case.op}: gradient of {name}", roundings=2)
+                assert_matches(grad, on_cpu[name], f"{case.op}: gradient of {name}", **errors)

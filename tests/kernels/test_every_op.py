@@ -79,6 +79,9 @@ OUTPUT_DTYPES = {
     "fp8_labelled_gemm": ["out"],
     "fp8_grouped_quant": CODES * 2,
     "fp8_weight_quant": CODES * 2,
+    "moe_experts": ["x", "x", "int32", "int64"],
+    "moe_experts_backward_into": ["x", "float32", "float32", "float32"],
+    "moe_limit_capacity": ["int32"],
     "fp8_weight_refresh": ["int64", *CODES * 2],
 } | dict.fromkeys(
     [
@@ -160,14 +163,14 @@ def test_dtype_without_kernel(runner, op):
 )
 @given(data=st.data())
 def test_random_sizes(runner, op, data):
-    experts = data.draw(st.integers(1, 70), "experts")
+    experts = data.draw(st.integers(1, 70), label="experts")
     case = OpTest.sample(
         op,
-        data.draw(st.sampled_from(REGISTRY[op].dtypes), "dtype"),
-        tokens=data.draw(st.integers(0, 400), "tokens"),
-        hidden=data.draw(st.integers(1, 40), "hidden") * data.draw(st.sampled_from([1, 8])),
+        data.draw(st.sampled_from(REGISTRY[op].dtypes), label="dtype"),
+        tokens=data.draw(st.integers(0, 400), label="tokens"),
+        hidden=data.draw(st.integers(1, 40), label="hidden") * data.draw(st.sampled_from([1, 8])),
         experts=experts,
-        k=data.draw(st.integers(1, min(experts, 11)), "k"),
-        seed=data.draw(st.integers(0, 1000), "seed"),
+        k=data.draw(st.integers(1, min(experts, 11)), label="k"),
+        seed=data.draw(st.integers(0, 1000), label="seed"),
     )
     case.check(runner)

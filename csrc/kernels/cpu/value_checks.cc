@@ -2,15 +2,26 @@
 
 namespace pmo {
 
+int64_t CheckExpertIds(const char* name, const Route& route) {
+  int64_t used = 0;
+  for (int32_t pair = 0; pair < route.pairs.total(); ++pair) {
+    const int32_t id = route.ids[pair];
+    if (id == -1) continue;
+    Require(route.IsExpert(id), name, " must hold -1 or an expert in [0, ", route.experts,
+            "), but holds ", id, " for token ", pair / route.pairs.k);
+    ++used;
+  }
+  return used;
+}
+
 std::vector<int64_t> CheckRoute(const char* name, const Route& route) {
+  CheckExpertIds(name, route);
   std::vector<int64_t> counts(route.experts);
   std::vector<int32_t> last_token(route.experts, -1);
   for (int32_t token = 0, pair = 0; token < route.pairs.tokens; ++token) {
     for (int32_t slot = 0; slot < route.pairs.k; ++slot, ++pair) {
       const int32_t id = route.ids[pair];
       if (id == -1) continue;
-      Require(id >= 0 && id < route.experts, name, " must hold -1 or an expert in [0, ",
-              route.experts, "), but holds ", id, " for token ", token);
       Require(last_token[id] != token, name, " must name an expert at most once for each token, ",
               "but repeats ", id, " for token ", token);
       last_token[id] = token;

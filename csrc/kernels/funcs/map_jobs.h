@@ -88,6 +88,17 @@ struct MarkRows {
   }
 };
 
+// kept_ids = ids, or -1 for a pair with no row.
+struct KeepPlacedIds {
+  const int32_t* rows;
+  const int32_t* ids;
+  int32_t* kept_ids;
+
+  PMO_ELEMENT void operator()(int64_t pair) const {
+    kept_ids[pair] = rows[pair] == kNoRow ? -1 : ids[pair];
+  }
+};
+
 struct ListTokens {
   RowMap map;
   int64_t* row_token;

@@ -7,6 +7,9 @@
 
 namespace pmo {
 
+// Ids are -1 or an expert. Returns how many are experts.
+int64_t CheckExpertIds(const char* name, const Route& route);
+
 // Ids are -1 or an expert, and no token names one twice. Returns each expert's number of tokens.
 std::vector<int64_t> CheckRoute(const char* name, const Route& route);
 

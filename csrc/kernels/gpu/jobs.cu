@@ -10,6 +10,7 @@ namespace pmo {
 template void ForEach(const GpuContext&, int64_t, const PullValues&, Start);
 template void ForEach(const GpuContext&, int64_t, const PushValues&, Start);
 template void ForEach(const GpuContext&, int64_t, const MarkRows&, Start);
+template void ForEach(const GpuContext&, int64_t, const KeepPlacedIds&, Start);
 template void ForEach(const GpuContext&, int64_t, const ListTokens&, Start);
 template void ForEach(const GpuContext&, int64_t, const SplitLeadingSlots&, Start);
 template void ForEach(const GpuContext&, int64_t, const ToMultihot&, Start);

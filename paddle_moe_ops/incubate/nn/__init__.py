@@ -2,5 +2,8 @@
 
 from . import functional
 from ._grouped_linear import GroupedLinear
+from ._moe_layer import MoELayer
+from ._rms_norm import RMSNorm
+from ._router import TopKRouter
 
-__all__ = ["GroupedLinear", "functional"]
+__all__ = ["GroupedLinear", "MoELayer", "RMSNorm", "TopKRouter", "functional"]

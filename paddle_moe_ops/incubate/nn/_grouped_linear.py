@@ -13,23 +13,21 @@ from paddle import Tensor
 from paddle_moe_ops import _buffers
 from paddle_moe_ops._group_sizes import GroupSizes, as_arguments
 from paddle_moe_ops._op_call import DTypeLike, OpCall, is_tensor, never_traced
+from paddle_moe_ops._training import (
+    as_dtype,
+    autocast_dtype,
+    main_grad_of,
+    require_dynamic_mode,
+    trains,
+)
 
 from . import functional as F
-from ._linear_products import Float8Products, Products, WeightCache, WeightGradient, as_dtype
+from ._linear_products import Float8Products, Products, WeightGradient
+from ._parameters import as_rows, check_rows, checked_dtype, positive, reshaped
+from ._weight_cache import WeightCache
 
 _NAME = "GroupedLinear"
 _INITIAL_DEVIATION = 0.023
-
-
-def _autocast_dtype() -> paddle.dtype | None:
-    tracer = paddle.base.framework._dygraph_tracer()
-    if tracer is None or tracer._amp_level.name not in ("O1", "O2"):
-        return None
-    return paddle.bfloat16 if tracer._amp_dtype == "bfloat16" else paddle.float16
-
-
-def _trains(tensor: Tensor) -> bool:
-    return paddle.is_grad_enabled() and not tensor.stop_gradient
 
 
 class _Step(paddle.autograd.PyLayer):
@@ -107,15 +105,9 @@ class GroupedLinear(paddle.nn.Layer):
     ) -> None:
         super().__init__()
         call = OpCall(_NAME)
-
-        def positive(name: str, value: int) -> int:
-            if (size := call.int64(name, value)) < 1:
-                call.refuse(name, "be at least 1", size, ValueError)
-            return size
-
-        self.num_gemms = positive("num_gemms", num_gemms)
-        self.in_features = positive("in_features", in_features)
-        self.out_features = positive("out_features", out_features)
+        self.num_gemms = positive(call, "num_gemms", num_gemms)
+        self.in_features = positive(call, "in_features", in_features)
+        self.out_features = positive(call, "out_features", out_features)
         if fp8 not in (None, "block", "tensor"):
             call.refuse("fp8", "be None, 'block' or 'tensor'", fp8, ValueError)
         if fp8:
@@ -124,9 +116,7 @@ class GroupedLinear(paddle.nn.Layer):
         self.fuse_wgrad_accumulation = call.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation)
         self.delay_wgrad_compute = call.flag("delay_wgrad_compute", delay_wgrad_compute)
         self.return_bias = call.flag("return_bias", return_bias)
-        dtype = call.dtype_name("params_dtype", params_dtype or paddle.get_default_dtype())
-        if dtype not in ("bfloat16", "float16", "float32"):
-            call.refuse("params_dtype", "be bfloat16, float16 or float32", dtype)
+        dtype = checked_dtype(call, params_dtype)
 
         shape = [self.num_gemms, self.out_features, self.in_features]
         self.weight = self.create_parameter(
@@ -138,7 +128,7 @@ class GroupedLinear(paddle.nn.Layer):
         self.bias = (
             self.create_parameter(shape[:2], dtype=dtype, is_bias=True) if has_bias else None
         )
-        self._weight_cache = WeightCache()
+        self._weight_cache = WeightCache(_NAME)
         self._delayed: collections.deque[Callable[[], None]] = collections.deque()
 
     def forward(
@@ -152,8 +142,8 @@ class GroupedLinear(paddle.nn.Layer):
             is_first_microbatch: If True, this microbatch's gradient overwrites `main_grad`.
         """
         self._check(x, m_splits, is_first_microbatch)
-        dtype = _autocast_dtype() or x.dtype
-        rows = as_dtype(x if x.ndim == 2 else x.flatten(0, -2) if x.ndim > 2 else x[None], dtype)
+        dtype = autocast_dtype() or x.dtype
+        rows = as_dtype(as_rows(x), dtype)
         bias = None if self.return_bias else self.bias
         if self.fp8 or self.fuse_wgrad_accumulation or self.delay_wgrad_compute:
             y = self._step(rows, m_splits, bias, bool(is_first_microbatch))
@@ -162,8 +152,7 @@ class GroupedLinear(paddle.nn.Layer):
             y = F.grouped_gemm(
                 rows, as_dtype(self.weight, dtype), m_splits, bias, trans_weight=True
             )
-        if x.ndim != 2:
-            y = y.reshape([*x.shape[:-1], self.out_features])
+        y = reshaped(y, x)
         return (y, self.bias) if self.return_bias else y
 
     def backward_dw(self) -> None:
@@ -182,11 +171,8 @@ class GroupedLinear(paddle.nn.Layer):
 
     def _check(self, x: Tensor, m_splits: Any, is_first_microbatch: bool | None) -> None:
         call = OpCall(_NAME)
-        if not is_tensor(x):
-            call.refuse("x", "be a Tensor", x)
-        if x.shape[-1:] not in ([self.in_features], [-1]):
-            call.refuse("x", f"have shape [..., {self.in_features}]", list(x.shape), ValueError)
-        if x.dtype != self.weight.dtype and not self.fp8 and not _autocast_dtype():
+        check_rows(_NAME, x, self.in_features)
+        if x.dtype != self.weight.dtype and not self.fp8 and not autocast_dtype():
             call.refuse("x", f"have the weight's dtype, {self.weight.dtype}", str(x.dtype))
         listed = None if is_tensor(m_splits) else as_arguments(_NAME, m_splits)["listed_sizes"]
         if (list(m_splits.shape) if listed is None else [len(listed)]) not in (
@@ -201,18 +187,14 @@ class GroupedLinear(paddle.nn.Layer):
 
     @never_traced
     def _step(self, x: Tensor, sizes: GroupSizes, bias: Tensor | None, first: bool) -> Tensor:
-        if not paddle.in_dynamic_mode():
-            raise RuntimeError(
-                f"{_NAME}: fp8, fuse_wgrad_accumulation and delay_wgrad_compute need dynamic mode, "
-                "but a static graph is being built"
-            )
-        needs = (sizes if is_tensor(sizes) else list(sizes), _trains(x), _trains(self.weight))
+        require_dynamic_mode(_NAME, "fp8, fuse_wgrad_accumulation and delay_wgrad_compute")
+        needs = (sizes if is_tensor(sizes) else list(sizes), trains(x), trains(self.weight))
         products = (
             Float8Products(*needs, self.fp8, self._weight_cache) if self.fp8 else Products(*needs)
         )
         anchor = self.weight
         if products.weight_trains and self.fuse_wgrad_accumulation:
-            self._main_grad()
+            main_grad_of(_NAME, "weight", self.weight)
         if products.weight_trains and self.delay_wgrad_compute:
             # Hooks on the weight, which may reduce its gradient, must wait for backward_dw too.
             anchor = _buffers.empty([1], anchor.dtype, anchor)
@@ -221,18 +203,6 @@ class GroupedLinear(paddle.nn.Layer):
         deliver = functools.partial(self._deliver, overwrite)
         y: Tensor = _Step.apply(x, anchor, bias, self.weight.detach(), products, deliver)
         return y
-
-    def _main_grad(self) -> Tensor | None:
-        call = OpCall(_NAME)
-        main_grad: Any = getattr(self.weight, "main_grad", "no such attribute")
-        if main_grad is None:
-            return None
-        rule = f"be None or a float32 Tensor of shape {list(self.weight.shape)}"
-        if not is_tensor(main_grad) or main_grad.shape != self.weight.shape:
-            call.refuse("weight.main_grad", rule, main_grad, ValueError)
-        if main_grad.dtype != paddle.float32:
-            call.refuse("weight.main_grad", rule, str(main_grad.dtype))
-        return main_grad
 
     def _deliver(self, overwrite: bool, gradient: WeightGradient) -> Tensor | None:
         if not self.delay_wgrad_compute:
@@ -245,7 +215,7 @@ class GroupedLinear(paddle.nn.Layer):
         with paddle.no_grad():
             if not self.fuse_wgrad_accumulation:
                 return gradient(out_dtype=self.weight.dtype)
-            if (main_grad := self._main_grad()) is None:
+            if (main_grad := main_grad_of(_NAME, "weight", self.weight)) is None:
                 self.weight.main_grad = gradient(out_dtype=paddle.float32)
             else:
                 gradient(out=main_grad, accumulate=not overwrite)

@@ -10,48 +10,13 @@ from paddle import Tensor
 
 from paddle_moe_ops import _buffers
 from paddle_moe_ops._group_sizes import GroupSizes
+from paddle_moe_ops._training import as_16_bits, as_dtype
 
 from . import functional as F
-from .functional import _ops
+from ._weight_cache import WeightCache
 
-_TILE = 128
 # Computes the weight's gradient, given `out_dtype`, or `out` and `accumulate`.
 WeightGradient = Callable[..., Tensor]
-
-
-def as_dtype(tensor: Tensor, dtype: paddle.dtype) -> Tensor:
-    return tensor if tensor.dtype == dtype else tensor.astype(dtype)
-
-
-def _as_16_bits(tensor: Tensor) -> Tensor:
-    return tensor.astype(paddle.bfloat16) if tensor.dtype == paddle.float32 else tensor
-
-
-class WeightCache:
-    """A weight's float8 codes.
-
-    Paddle's optimizers and loaders change a parameter without raising its version, so only its
-    contents can show that the codes are stale. The device compares digests of them.
-    """
-
-    def __init__(self) -> None:
-        self._made_for: tuple[object, ...] = ()
-        self._tensors: Sequence[Tensor] = ()
-
-    def quantised(self, weight: Tensor, recipe: str) -> Sequence[Tensor]:
-        """What `fp8_weight_quant` would return."""
-        groups, rows, columns = weight.shape
-        made_for = (recipe, weight.shape, weight.dtype, str(weight.place))
-        if made_for != self._made_for:
-            tiles = [groups, -(-rows // _TILE), -(-columns // _TILE)]
-            digests = _buffers.zeros(tiles, paddle.int64, weight)
-            self._tensors = (digests, *F.fp8_weight_quant(weight, recipe))
-            self._made_for = made_for
-        digests, codes, scales, codes_t, scales_t = self._tensors
-        _ops.fp8_weight_refresh(
-            weight, digests, codes, scales, codes_t, scales_t, recipe, "GroupedLinear"
-        )
-        return codes, scales, codes_t, scales_t
 
 
 @dataclass(frozen=True)
@@ -90,9 +55,9 @@ class Float8Products(Products):
     def forward(
         self, x: Tensor, weight: Tensor, bias: Tensor | None
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        weights = self.cache.quantised(_as_16_bits(weight), self.recipe)
+        weights = self.cache.quantised(as_16_bits(weight), self.recipe)
         codes, scales, *transposed = F.fp8_grouped_quant(
-            _as_16_bits(x), self.sizes, self.recipe, columnwise=self.weight_trains
+            as_16_bits(x), self.sizes, self.recipe, columnwise=self.weight_trains
         )
         bias = None if bias is None else as_dtype(bias, paddle.float32)
         y = F.fp8_grouped_gemm(
@@ -105,7 +70,7 @@ class Float8Products(Products):
         # One scale for a whole group of gradients needs the wider range.
         code = "e5m2" if self.recipe == "tensor" else "e4m3"
         quantised = F.fp8_grouped_quant(
-            _as_16_bits(dy), self.sizes, self.recipe, code, self.x_trains, self.weight_trains
+            as_16_bits(dy), self.sizes, self.recipe, code, self.x_trains, self.weight_trains
         )
         dx = None
         if self.x_trains:

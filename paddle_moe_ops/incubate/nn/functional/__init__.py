@@ -2,6 +2,7 @@
 # ruff: noqa: I001
 """Mixture-of-Experts operators, with Paddle's signatures where Paddle has the operator."""
 
+from ._experts import fused_moe_experts
 from ._fp8_gemm import fp8_gemm_blockwise
 from ._fp8_gemm import fp8_gemm_nt
 from ._fp8_gemm import m_grouped_fp8_gemm_nt_contiguous
@@ -58,6 +59,7 @@ __all__ = [
     "fp8_quant_blockwise",
     "fp8_weight_quant",
     "fused_act_dequant",
+    "fused_moe_experts",
     "fused_rms_norm_ext",
     "fused_rms_norm_ext_grad",
     "fused_stack_transpose_quant",

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import paddle
 from paddle import Tensor
 
 from paddle_moe_ops import _buffers
 from paddle_moe_ops._group_sizes import GroupSizes, as_arguments
 from paddle_moe_ops._op_call import DTypeLike, OpCall
+from paddle_moe_ops._training import may_train
 
 from . import _ops
-
-
-def _trains(tensor: Any) -> bool:
-    """A static graph may learn only later which inputs train."""
-    return not paddle.in_dynamic_mode() or not getattr(tensor, "stop_gradient", True)
 
 
 def grouped_gemm(
@@ -53,14 +47,14 @@ def grouped_gemm(
     accumulate = call.flag("accumulate", accumulate)
     shared = {"trans_weight": trans_weight, **as_arguments(caller, group_sizes)}
     if out is None:
-        shared |= {"x_trains": _trains(x), "weight_trains": _trains(weight)}
+        shared |= {"x_trains": may_train(x), "weight_trains": may_train(weight)}
         if bias is None:
             return _ops.grouped_matmul(x, weight, **shared)
         return _ops.grouped_linear(x, weight, bias, **shared)
     if (
         paddle.in_dynamic_mode()
         and paddle.is_grad_enabled()
-        and any(map(_trains, (x, weight, bias)))
+        and any(map(may_train, (x, weight, bias)))
     ):
         call.refuse("out", "be None when an input needs a gradient", out, ValueError)
     return _buffers.filled(

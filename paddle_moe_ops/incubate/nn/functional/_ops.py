@@ -652,6 +652,22 @@ def build_src_rank_and_local_expert_id(
 
 
 @traceable
+def moe_limit_capacity(
+    expert_ids: Tensor,
+    num_experts: int,
+    capacity_factor: float,
+    caller: str = "moe_limit_capacity",
+) -> Tensor:
+    call = OpCall(caller)
+    call.tensor("expert_ids", expert_ids)
+    call.integer("num_experts", num_experts)
+    call.real("capacity_factor", capacity_factor)
+    call.text("caller", caller)
+    outputs = call.run("pmo_moe_limit_capacity", differentiable=[])
+    return outputs[0]
+
+
+@traceable
 def int_bincount(
     x: Tensor,
     low: int,
@@ -1510,3 +1526,91 @@ def fp8_weight_refresh(
     call.text("caller", caller)
     outputs = call.run("pmo_fp8_weight_refresh", differentiable=[])
     return outputs[0], outputs[0 + 1], outputs[0 + 1 + 1], outputs[0 + 1 + 1 + 1], outputs[0 + 1 + 1 + 1 + 1]
+
+
+@traceable
+def moe_experts(
+    x: Tensor,
+    expert_ids: Tensor,
+    weights: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    w1_codes: Tensor | None,
+    w1_scales: Tensor | None,
+    w1_codes_t: Tensor | None,
+    w1_scales_t: Tensor | None,
+    w2_codes: Tensor | None,
+    w2_scales: Tensor | None,
+    w2_codes_t: Tensor | None,
+    w2_scales_t: Tensor | None,
+    x_trains: bool,
+    w1_trains: bool,
+    w2_trains: bool,
+    max_rows: int | None = None,
+    caller: str = "moe_experts",
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    call = OpCall(caller)
+    call.tensor("x", x)
+    call.tensor("expert_ids", expert_ids)
+    call.tensor("weights", weights)
+    call.tensor("w1", w1)
+    call.tensor("w2", w2)
+    call.tensor("w1_codes", w1_codes, optional=True)
+    call.tensor("w1_scales", w1_scales, optional=True)
+    call.tensor("w1_codes_t", w1_codes_t, optional=True)
+    call.tensor("w1_scales_t", w1_scales_t, optional=True)
+    call.tensor("w2_codes", w2_codes, optional=True)
+    call.tensor("w2_scales", w2_scales, optional=True)
+    call.tensor("w2_codes_t", w2_codes_t, optional=True)
+    call.tensor("w2_scales_t", w2_scales_t, optional=True)
+    call.boolean("x_trains", x_trains)
+    call.boolean("w1_trains", w1_trains)
+    call.boolean("w2_trains", w2_trains)
+    call.integer("max_rows", max_rows, optional=True)
+    call.text("caller", caller)
+    outputs = call.run("pmo_moe_experts", differentiable=[0])
+    return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+@traceable
+def moe_experts_backward_into(
+    x: Tensor,
+    weights: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    w1_codes: Tensor | None,
+    w1_scales: Tensor | None,
+    w2_codes: Tensor | None,
+    w2_scales: Tensor | None,
+    hidden: Tensor,
+    pair_rows: Tensor,
+    counts: Tensor,
+    y_grad: Tensor,
+    w1_main_grad: Tensor,
+    w2_main_grad: Tensor,
+    x_trains: bool,
+    adds_to_w1: bool,
+    adds_to_w2: bool,
+    caller: str = "moe_experts_backward_into",
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    call = OpCall(caller)
+    call.tensor("x", x)
+    call.tensor("weights", weights)
+    call.tensor("w1", w1)
+    call.tensor("w2", w2)
+    call.tensor("w1_codes", w1_codes, optional=True)
+    call.tensor("w1_scales", w1_scales, optional=True)
+    call.tensor("w2_codes", w2_codes, optional=True)
+    call.tensor("w2_scales", w2_scales, optional=True)
+    call.tensor("hidden", hidden)
+    call.tensor("pair_rows", pair_rows)
+    call.tensor("counts", counts)
+    call.tensor("y_grad", y_grad)
+    call.tensor("w1_main_grad", w1_main_grad)
+    call.tensor("w2_main_grad", w2_main_grad)
+    call.boolean("x_trains", x_trains)
+    call.boolean("adds_to_w1", adds_to_w1)
+    call.boolean("adds_to_w2", adds_to_w2)
+    call.text("caller", caller)
+    outputs = call.run("pmo_moe_experts_backward_into", differentiable=[])
+    return outputs[0], outputs[1], outputs[2], outputs[2 + 1]

@@ -1,0 +1,65 @@
+// An expert layer's rows: one for each pair that has an expert, grouped by expert with no padding.
+// The rows that follow the last group belong to no pair, and may hold anything.
+#pragma once
+
+#include "kernels/funcs/groups.h"
+#include "kernels/funcs/row_scatter.h"
+#include "kernels/funcs/row_sum.h"
+
+namespace pmo {
+
+inline Tensor ViewOf(void* memory, Shape shape, DType dtype) {
+  Tensor view;
+  view.Set(std::move(shape), dtype);
+  view.memory = memory;
+  return view;
+}
+
+inline Tensor ScratchTensor(const Context& ctx, const Shape& shape, DType dtype) {
+  return ViewOf(ctx.Scratch<uint8_t>(MultiplyDims(shape.Product(shape.size()), SizeOf(dtype))),
+                shape, dtype);
+}
+
+template <typename Context>
+class RoutedRows {
+ public:
+  RoutedRows(const Context& ctx, const Tensor& pair_rows, const Tensor& counts,
+             const Tensor& pair_weights, int64_t rows)
+      : ctx_(ctx),
+        map_(RowMap::ByToken(pair_rows, rows)),
+        groups_(GroupsOf(ctx, counts, {}, rows)),
+        weights_(ScratchTensor(ctx, {rows}, DType::kFloat32)) {
+    ClearWords(ctx, weights_.memory, rows * sizeof(float));
+    ForEach(ctx, map_.pairs.total(),
+            PushValues{{map_}, NumbersOf(pair_weights), NumbersOf(weights_)});
+  }
+
+  const Groups& groups() const { return groups_; }
+  const Tensor& weights() const { return weights_; }
+
+  // Copies each token to its rows, and with it any block-major scales.
+  void Spread(const Tensor& tokens, Tensor* rows, const Tensor& scales = {},
+              Tensor* row_scales = nullptr) const {
+    RowScatter scatter = ScatterByFullMap(map_, tokens, rows);
+    CarryScales(scales, row_scales, /*transposed=*/true, &scatter);
+    ScatterRows(ctx_, scatter);
+  }
+
+  template <typename T>
+  void Collect(const Tensor& rows, Tensor* tokens) const {
+    ctx_.Fence();
+    SumRows(ctx_, RowSum<T>{{map_}, rows.data<T>(), rows.dim(1), tokens->data<T>()});
+  }
+
+  void CollectValues(const Tensor& by_row, const Tensor& by_pair) const {
+    ForEach(ctx_, map_.pairs.total(), PullValues{{map_}, NumbersOf(by_pair), NumbersOf(by_row)});
+  }
+
+ private:
+  const Context& ctx_;
+  const RowMap map_;
+  const Groups groups_;
+  const Tensor weights_;
+};
+
+}  // namespace pmo

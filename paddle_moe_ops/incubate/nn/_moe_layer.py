@@ -1,0 +1,171 @@
+"""A whole Mixture-of-Experts layer."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import paddle
+from paddle import Tensor
+
+from paddle_moe_ops._op_call import DTypeLike, OpCall
+from paddle_moe_ops._training import as_dtype, autocast_dtype
+from paddle_moe_ops.distributed._collectives import Group, checked_group
+from paddle_moe_ops.distributed._expert_parallel import run_on_owners
+from paddle_moe_ops.distributed._shards import mark_as_shard
+
+from ._experts import Experts
+from ._parameters import as_rows, check_rows, checked_dtype, positive, reshaped
+from ._published_weights import read_layer
+from ._router import TopKRouter
+
+_NAME = "MoELayer"
+_ERNIE_4_5: dict[str, Any] = {
+    "hidden_size": 2560,
+    "expert_width": 1536,
+    "num_experts": 64,
+    "top_k": 6,
+    "num_shared_experts": 2,
+    "norm_min": 1e-12,
+    "aux_loss_coeff": 0.01,
+    "bias_update_rate": 0.001,
+}
+_DEEPSEEK_V3: dict[str, Any] = {
+    "hidden_size": 7168,
+    "expert_width": 2048,
+    "num_experts": 256,
+    "top_k": 8,
+    "num_shared_experts": 1,
+    "score_function": "sigmoid",
+    "scaling_factor": 2.5,
+    "num_groups": 8,
+    "group_topk": 4,
+    "aux_loss_coeff": 1e-4,
+    "sequence_aux_loss": True,
+    "bias_update_rate": 0.001,
+}
+
+
+class MoELayer(paddle.nn.Layer):
+    """A router, its SwiGLU experts, and shared experts that every token passes through.
+
+    Args:
+        hidden_size: H.
+        expert_width: I, the width of each expert.
+        num_experts: E, over all ranks of the group.
+        top_k: K.
+        num_shared_experts: They are stored and run as one expert of that many times the width.
+        fp8: None, or 'block' for DeepSeek-V3's float8 products.
+        fuse_wgrad_accumulation: Whether the experts' gradients go to their float32 `main_grad`.
+        params_dtype: The experts': bfloat16, float16 or float32. None is Paddle's default dtype.
+        group: A `paddle.distributed` group, whose ranks each hold an equal run of the experts.
+        fp8_dispatch: Whether tokens, and the output's gradient, go to other ranks as float8.
+        router_options: The keyword arguments of `TopKRouter`.
+    """
+
+    def __init__(
+        self,
+        hidden_size: int,
+        expert_width: int,
+        num_experts: int,
+        top_k: int,
+        *,
+        num_shared_experts: int = 0,
+        fp8: str | None = None,
+        fuse_wgrad_accumulation: bool = False,
+        params_dtype: DTypeLike | None = None,
+        group: Group | None = None,
+        fp8_dispatch: bool = False,
+        **router_options: Any,
+    ) -> None:
+        super().__init__()
+        call = OpCall(_NAME)
+        self.hidden_size = positive(call, "hidden_size", hidden_size)
+        self.expert_width = positive(call, "expert_width", expert_width)
+        self.num_experts = positive(call, "num_experts", num_experts)
+        self.num_shared_experts = positive(call, "num_shared_experts", num_shared_experts, least=0)
+        if fp8 not in (None, "block"):
+            call.refuse("fp8", "be None or 'block'", fp8, ValueError)
+        self._fp8_dispatch = call.flag("fp8_dispatch", fp8_dispatch)
+        if fp8 or fp8_dispatch:
+            call.require_float8()
+        self._group = checked_group(call, group)
+        ranks, rank = (self._group.nranks, self._group.rank) if self._group else (1, 0)
+        if self.num_experts % ranks:
+            rule = f"be a multiple of the group's {ranks} ranks"
+            call.refuse("num_experts", rule, num_experts, ValueError)
+        count = self.num_experts // ranks
+        self.local_experts = range(rank * count, (rank + 1) * count)
+
+        settings = (
+            checked_dtype(call, params_dtype),
+            fp8,
+            call.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation),
+        )
+        self.router = TopKRouter(hidden_size, num_experts, top_k, **router_options)
+        self.experts = Experts(
+            count, self.hidden_size, self.expert_width, *settings, rank if self._group else None
+        )
+        shared_width = self.num_shared_experts * self.expert_width
+        self.shared_experts = (
+            Experts(1, self.hidden_size, shared_width, *settings) if shared_width else None
+        )
+        if self._group:
+            mark_as_shard(self.experts, self._group)
+
+    @classmethod
+    def ernie_4_5(cls, **changes: Any) -> MoELayer:
+        """The layer of ERNIE-4.5-21B-A3B. `changes` are any of the constructor's arguments."""
+        return cls(**_ERNIE_4_5 | changes)
+
+    @classmethod
+    def deepseek_v3(cls, **changes: Any) -> MoELayer:
+        """The layer of DeepSeek-V3. `changes` are any of the constructor's arguments."""
+        return cls(**_DEEPSEEK_V3 | changes)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Maps [..., H] to the same shape. Also returns the balancing loss, to add to yours."""
+        check_rows(_NAME, x, self.hidden_size)
+        dtype = self._compute_dtype(x)
+        with paddle.amp.auto_cast(enable=False):
+            ids, weights, aux_loss = self.router(x)
+            rows, ids, weights = as_dtype(as_rows(x), dtype), as_rows(ids), as_rows(weights)
+            if self._group:
+                y = run_on_owners(self.experts, rows, ids, weights, self._group, self._fp8_dispatch)
+            else:
+                y = self.experts(rows, ids, weights)
+            if self.shared_experts is not None:
+                ones = paddle.ones_like(ids[:, :1], "float32")
+                shared = self.shared_experts(rows, paddle.zeros_like(ones, "int32"), ones)
+                y = paddle.add_n([y, shared])  # on CPU, `+` has no 16-bit kernel
+            return reshaped(y, x), aux_loss
+
+    def update_bias(self, group: Group | None = None) -> tuple[Tensor, Tensor]:
+        """The router's `update_bias`, by default with the load of the layer's own group."""
+        return self.router.update_bias(self._group if group is None else group)
+
+    def load_safetensors(self, path: str | os.PathLike[str], prefix: str) -> None:
+        """Loads one layer of a Hugging Face checkpoint of DeepSeek-V3 or ERNIE 4.5.
+
+        If anything is missing or misshapen, this raises and the layer is left as it was.
+
+        Args:
+            path: A .safetensors file, or a folder of them.
+            prefix: What the layer's keys begin with, such as 'model.layers.3.mlp'.
+        """
+        state = self.state_dict()
+        for key, value in read_layer(self, path, prefix).items():
+            state[key].set_value(value)
+
+    def extra_repr(self) -> str:
+        names = ("hidden_size", "expert_width", "num_experts", "num_shared_experts")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+    def _compute_dtype(self, x: Tensor) -> paddle.dtype:
+        own, autocast = self.experts.w1.dtype, autocast_dtype()
+        is_master = own == paddle.float32
+        if autocast is not None:
+            return autocast if is_master else own
+        if x.dtype != own and not (is_master and x.dtype in (paddle.bfloat16, paddle.float16)):
+            OpCall(_NAME).refuse("x", f"have the experts' dtype, {own}", str(x.dtype))
+        return x.dtype

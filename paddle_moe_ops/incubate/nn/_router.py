@@ -1,0 +1,157 @@
+"""The router as a layer, with both ways to balance the experts' load."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import paddle
+from paddle import Tensor
+
+from paddle_moe_ops._op_call import OpCall
+from paddle_moe_ops._training import as_dtype
+from paddle_moe_ops.distributed._collectives import Group, checked_group
+
+from . import functional as F
+from ._parameters import INITIAL_DEVIATION, as_rows, check_rows, not_negative, positive, reshaped
+from .functional import _ops
+
+_NAME = "TopKRouter"
+
+
+class TopKRouter(paddle.nn.Layer):
+    """Chooses and weights each token's experts, as `moe_route` does, from `x @ weight`.
+
+    It computes in float32, and its state stays float32 when the model is cast.
+
+    Args:
+        hidden_size: H. `weight` is [H, E], and starts as normal(0, 0.02).
+        num_experts: E. `bias` is [E], starts as zeros, and only steers the choice.
+        top_k: K.
+        score_function: As in `moe_route`, and so are the next five.
+        aux_loss_coeff: Multiplies the balancing loss of `moe_sequence_aux_loss`. 0 skips it.
+        sequence_aux_loss: Whether that loss balances each sequence, or all the call's tokens.
+        bias_update_rate: The step of `update_bias`.
+        capacity_factor: If set, an expert keeps at most ceil(capacity_factor * T * K / E) pairs.
+    """
+
+    def __init__(
+        self,
+        hidden_size: int,
+        num_experts: int,
+        top_k: int,
+        *,
+        score_function: str = "softmax",
+        normalize: bool = True,
+        norm_min: float = 2.0**-23,
+        scaling_factor: float = 1.0,
+        num_groups: int = 1,
+        group_topk: int | None = None,
+        aux_loss_coeff: float = 0.01,
+        sequence_aux_loss: bool = False,
+        bias_update_rate: float = 0.0,
+        capacity_factor: float | None = None,
+    ) -> None:
+        super().__init__()
+        call = OpCall(_NAME)
+        self.hidden_size = positive(call, "hidden_size", hidden_size)
+        self.num_experts = positive(call, "num_experts", num_experts)
+        self.top_k = positive(call, "top_k", top_k)
+        if self.top_k > self.num_experts:
+            call.refuse("top_k", f"be at most num_experts = {num_experts}", top_k, ValueError)
+        self.score_function, self.normalize, self.norm_min = score_function, normalize, norm_min
+        self.scaling_factor = scaling_factor
+        self.num_groups, self.group_topk = num_groups, group_topk
+        self.aux_loss_coeff = not_negative(call, "aux_loss_coeff", aux_loss_coeff)
+        self.sequence_aux_loss = call.flag("sequence_aux_loss", sequence_aux_loss)
+        self.bias_update_rate = not_negative(call, "bias_update_rate", bias_update_rate)
+        self.capacity_factor = capacity_factor
+        if capacity_factor is not None:
+            self.capacity_factor = not_negative(call, "capacity_factor", capacity_factor)
+
+        self.weight = self.create_parameter(
+            [self.hidden_size, self.num_experts],
+            dtype="float32",
+            default_initializer=paddle.nn.initializer.Normal(0, INITIAL_DEVIATION),
+        )
+        self.register_buffer("bias", paddle.zeros([self.num_experts], "float32"))
+        for name in ("load", "dropped"):
+            self.register_buffer(name, paddle.zeros([self.num_experts], "int64"), persistable=False)
+        try:
+            self._route(paddle.zeros([1, self.num_experts], "float32"))
+        except (TypeError, ValueError) as error:
+            message = str(error).partition("moe_route: ")[2].splitlines()[0]
+            raise type(error)(f"{_NAME}: {message}") from None
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Maps [..., H] to int32 ids and float32 weights of [..., K], and the 0-D balancing loss.
+
+        A dropped pair has id -1 and weight 0.
+        """
+        check_rows(_NAME, x, self.hidden_size)
+        with paddle.amp.auto_cast(enable=False):
+            logits = as_dtype(as_rows(x), paddle.float32) @ self.weight
+            ids, weights, counts = self._route(logits)
+            # Reentrant recompute runs first without gradients, and so counts once.
+            counting = self.training and paddle.is_grad_enabled()
+            if counting:
+                paddle.assign(self.load + counts, self.load)
+            if self.capacity_factor is not None:
+                ids, weights = self._drop(ids, weights)
+                if counting:
+                    kept = F.int_bincount(ids, 0, self.num_experts, "int64")
+                    paddle.assign(self.dropped + counts - kept, self.dropped)
+            return reshaped(ids, x), reshaped(weights, x), self._aux_loss(logits, x)
+
+    def update_bias(self, group: Group | None = None) -> tuple[Tensor, Tensor]:
+        """Steps the bias towards balance, and starts `load` and `dropped` again from 0.
+
+        Call it once for each optimizer step. Returns both statistics, summed over `group`.
+        """
+        totals = paddle.stack([self.load, self.dropped])
+        if checked_group(OpCall(_NAME), group) is not None:
+            paddle.distributed.all_reduce(totals, group=group)
+        load, dropped = totals.unbind()
+        paddle.assign(F.moe_update_bias(self.bias, load, self.bias_update_rate), self.bias)
+        self.load.zero_()
+        self.dropped.zero_()
+        return load, dropped
+
+    def extra_repr(self) -> str:
+        names = ("hidden_size", "num_experts", "top_k", "score_function")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+    def _apply(self, func: Any, device: Any, dtype: Any, *others: Any, **named: Any) -> None:
+        """Paddle's hook for `to` and `amp.decorate`. In 16 bits the bias's steps would be lost."""
+        super()._apply(func, device, None, *others, **named)
+
+    def _route(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return F.moe_route(
+            logits,
+            self.top_k,
+            bias=self.bias,
+            score_function=self.score_function,
+            normalize=self.normalize,
+            norm_min=self.norm_min,
+            scaling_factor=self.scaling_factor,
+            num_groups=self.num_groups,
+            group_topk=self.group_topk,
+        )
+
+    def _drop(self, ids: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.capacity_factor is not None
+        ids = _ops.moe_limit_capacity(ids, self.num_experts, self.capacity_factor, _NAME)
+        weights = weights * (ids >= 0).astype("float32")
+        if self.normalize:  # over the kept pairs, as ERNIE does
+            total = weights.sum(-1, keepdim=True)
+            weights = self.scaling_factor * weights / (total + (total == 0).astype("float32"))
+        return ids, weights
+
+    def _aux_loss(self, logits: Tensor, x: Tensor) -> Tensor:
+        if not self.aux_loss_coeff:
+            return paddle.zeros([], "float32")
+        return F.moe_sequence_aux_loss(
+            reshaped(logits, x) if self.sequence_aux_loss and x.ndim > 2 else logits,
+            self.top_k,
+            score_function=self.score_function,
+            coeff=self.aux_loss_coeff,
+        )

@@ -1,0 +1,209 @@
+"""The routed experts of a layer, as one op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import paddle
+from paddle import Tensor
+
+from paddle_moe_ops import _buffers, _training
+from paddle_moe_ops._op_call import OpCall, is_tensor, never_traced
+
+from . import _ops
+
+_NAME = "fused_moe_experts"
+_HALVES = (paddle.bfloat16, paddle.float16)
+_PARTS = ("codes", "scales", "codes_t", "scales_t")
+_Codes = dict[str, Any]
+
+
+def _quantised(name: str, weight: Tensor) -> Sequence[Tensor]:
+    call = OpCall(_NAME)
+    if weight.ndim != 3:
+        call.refuse(name, "have rank 3", list(weight.shape), ValueError)
+    if weight.dtype not in (paddle.float32, *_HALVES):
+        call.refuse(name, "have dtype float32, bfloat16 or float16", str(weight.dtype))
+    return _ops.fp8_weight_quant(_training.as_16_bits(weight.detach()))
+
+
+def _codes(w1: Tensor, w2: Tensor, fp8: str | None, quantised: Any) -> _Codes:
+    call = OpCall(_NAME)
+    if fp8 not in (None, "block"):
+        call.refuse("fp8", "be None or 'block'", fp8, ValueError)
+    if fp8:
+        call.require_float8()
+    if quantised is None:
+        quantised = [
+            _quantised(name, weight) if fp8 else [None] * len(_PARTS)
+            for name, weight in (("w1", w1), ("w2", w2))
+        ]
+    elif not fp8:
+        call.refuse("quantised", "be None unless fp8 is set", quantised, ValueError)
+    elif (
+        not isinstance(quantised, (list, tuple))
+        or [isinstance(parts, (list, tuple)) and len(parts) for parts in quantised]
+        != [len(_PARTS)] * 2
+    ):
+        call.refuse("quantised", "be what fp8_weight_quant returns for w1 and for w2", quantised)
+    return {
+        f"{name}_{part}": tensor
+        for name, tensors in zip(("w1", "w2"), quantised)
+        for part, tensor in zip(_PARTS, tensors)
+    }
+
+
+def _operand(weight: Tensor, x: Tensor, codes: _Codes) -> Tensor:
+    is_master = weight.dtype == paddle.float32 and x.dtype in _HALVES
+    return weight.astype(x.dtype) if is_master and codes["w1_codes"] is None else weight
+
+
+def _forward(
+    x: Tensor,
+    weights: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    expert_ids: Tensor,
+    codes: _Codes,
+    max_rows: int | None,
+) -> Sequence[Tensor]:
+    x_trains, w1_trains, w2_trains = (_training.may_train(tensor) for tensor in (x, w1, w2))
+    return _ops.moe_experts(
+        x,
+        expert_ids,
+        weights,
+        w1,
+        w2,
+        **codes,
+        x_trains=x_trains,
+        w1_trains=w1_trains,
+        w2_trains=w2_trains,
+        max_rows=max_rows,
+        caller=_NAME,
+    )
+
+
+def _main_grad_target(name: str, weight: Tensor) -> Tensor:
+    """Empty for a frozen weight."""
+    if weight.stop_gradient:
+        return _buffers.empty([0], paddle.float32, weight)
+    if _training.main_grad_of(_NAME, name, weight) is None:
+        weight.main_grad = _buffers.zeros(weight.shape, paddle.float32, weight)
+    return weight.main_grad
+
+
+class _IntoMainGrad(paddle.autograd.PyLayer):
+    """The weights get None from autograd, which still runs their hooks."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weights: Tensor,
+        w1: Tensor,
+        w2: Tensor,
+        routing: Callable[[], tuple[Tensor, _Codes, int | None]],
+    ) -> Tensor:
+        expert_ids, codes, max_rows = routing()
+        operands = [_operand(weight, x, codes) for weight in (w1, w2)]
+        y, *kept = _forward(x, weights, operands[0], operands[1], expert_ids, codes, max_rows)
+        ctx.save_for_backward(x, weights, *operands, *kept)
+        ctx.codes = {name: part for name, part in codes.items() if not name.endswith("_t")}
+        ctx.trained = {"w1": w1, "w2": w2}
+        ctx.adds = [not getattr(weight, "overwrite_main_grad", False) for weight in (w1, w2)]
+        ctx.x_trains, ctx.weights_train = not x.stop_gradient, not weights.stop_gradient
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, y_grad: Tensor) -> tuple[Tensor | None, ...]:
+        names = ("x", "weights", "w1", "w2", "hidden", "pair_rows", "counts")
+        saved = {name: tensor.detach() for name, tensor in zip(names, ctx.saved_tensor())}
+        targets = [_main_grad_target(name, weight) for name, weight in ctx.trained.items()]
+        x_grad, weights_grad, *results = _ops.moe_experts_backward_into(
+            **saved,
+            **ctx.codes,
+            y_grad=y_grad,
+            w1_main_grad=targets[0],
+            w2_main_grad=targets[1],
+            x_trains=ctx.x_trains,
+            adds_to_w1=ctx.adds[0],
+            adds_to_w2=ctx.adds[1],
+            caller=_NAME,
+        )
+        _buffers.updated(targets, results)
+        return (
+            x_grad if ctx.x_trains else None,
+            weights_grad if ctx.weights_train else None,
+            None,
+            None,
+        )
+
+
+@never_traced
+def _into_main_grad(x: Tensor, weights: Tensor, w1: Tensor, w2: Tensor, *routing: Any) -> Tensor:
+    _training.require_dynamic_mode(_NAME, "calls with fuse_wgrad_accumulation")
+    for name, weight in (("w1", w1), ("w2", w2)):
+        if _training.trains(weight):
+            _training.main_grad_of(_NAME, name, weight)
+    # Behind a function, these tensors are no inputs of the PyLayer.
+    y: Tensor = _IntoMainGrad.apply(x, weights, w1, w2, lambda: routing)
+    return y
+
+
+def fused_moe_experts(
+    x: Tensor,
+    expert_ids: Tensor,
+    weights: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    *,
+    fp8: str | None = None,
+    quantised: Sequence[Sequence[Tensor]] | None = None,
+    max_rows: int | None = None,
+    fuse_wgrad_accumulation: bool = False,
+) -> Tensor:
+    """Run each token through its SwiGLU experts, and sum their weighted outputs.
+
+        gate, up = the halves of x[t] @ w1[e], with e = expert_ids[t, k]
+        y[t]     = sum over k of (weights[t, k] * silu(gate) * up) @ w2[e]
+
+    No pair is dropped, and nothing waits for the host. Gradients reach `x`, `weights`, `w1` and
+    `w2`. Besides the inputs, autograd keeps only the up-projection's output and the routing.
+
+    Args:
+        x: [T, H] bfloat16, float16 or float32.
+        expert_ids: [T, K] int32 or int64. A pair of id -1 is skipped; a repeated id counts again.
+        weights: [T, K] float32, bfloat16 or float16.
+        w1: [E, H, 2I], with the gate's columns first. In x's dtype, or else float32 master weights,
+            which are rounded to it.
+        w2: [E, I, H], likewise.
+        fp8: None, or 'block' for DeepSeek-V3's recipe. float32 then passes through bfloat16.
+        quantised: With fp8, `(fp8_weight_quant(w1), fp8_weight_quant(w2))`, which you keep current.
+            If None, each call quantises the weights.
+        max_rows: A bound on the pairs that have an expert, which saves memory and time if most ids
+            are -1. Pairs beyond it raise on CPU, and are skipped on CUDA.
+        fuse_wgrad_accumulation: Whether the gradients of w1 and w2 are added to their float32
+            `main_grad`, as in `GroupedLinear`.
+
+    Returns:
+        y: [T, H], in x's dtype.
+    """
+    call = OpCall(_NAME)
+    tensors = {"x": x, "expert_ids": expert_ids, "weights": weights, "w1": w1, "w2": w2}
+    for name, tensor in tensors.items():
+        if not is_tensor(tensor):
+            call.refuse(name, "be a Tensor", tensor)
+    if expert_ids.dtype == paddle.int64:
+        # Unclipped, a huge id could wrap around to a valid one.
+        expert_ids = expert_ids.clip(-(2**30), 2**30).astype(paddle.int32)
+    if weights.dtype in _HALVES:
+        weights = weights.astype(paddle.float32)
+    codes = _codes(w1, w2, fp8, quantised)
+    rows = _training.as_16_bits(x) if fp8 else x
+    if call.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation):
+        y = _into_main_grad(rows, weights, w1, w2, expert_ids, codes, max_rows)
+    else:
+        w1, w2 = _operand(w1, rows, codes), _operand(w2, rows, codes)
+        y = _forward(rows, weights, w1, w2, expert_ids, codes, max_rows)[0]
+    return _training.as_dtype(y, x.dtype)
