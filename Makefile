@@ -1,17 +1,24 @@
-# `make demo` and `make test` set up all that they need. TEXT=file trains on your own text, and ARGS
-# goes to the demo or to pytest.
+# `make demo` and `make test` set up all that they need. TEXT=file trains on your own text, RANKS=2 on
+# two processes, and ARGS goes to the demo or to pytest.
 PYTHON ?= python3
 VENV ?= .venv
+PORT ?= 29731
 RUN := PYTHONPATH="$(CURDIR)" $(VENV)/bin/python
+LAUNCH = $(if $(RANKS),-m paddle.distributed.launch --nproc_per_node $(RANKS) \
+	--master 127.0.0.1:$(PORT) --host 127.0.0.1 --log_dir build/demo-logs)
 CPP_SOURCES = $(shell find csrc -type f)
 
-.PHONY: demo test build generate lint format clean
+.PHONY: demo test integration build generate lint format clean
 
 demo: build
-	$(RUN) examples/train_lm.py $(if $(TEXT),--text "$(TEXT)") $(ARGS)
+	$(RUN) $(LAUNCH) examples/train_lm.py $(if $(TEXT),--text "$(TEXT)") $(ARGS)
 
 test: build $(VENV)/.test
 	$(RUN) -m pytest $(ARGS)
+
+# In its own environment, which borrows the first one's Paddle.
+integration: build $(VENV)/.integration
+	PYTHONPATH="$(CURDIR)" $(VENV)/integration/bin/python -m pytest tests/integration $(ARGS)
 
 build: $(VENV)/.base
 	$(RUN) setup.py --quiet build_ext --inplace
@@ -36,6 +43,11 @@ clean:
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) tools/environment.py $(VENV)
+	@touch $@
+
+$(VENV)/.integration: $(VENV)/.base
+	$(VENV)/bin/python tools/environment.py $(VENV)/integration --extra test --extra integration
+	$(VENV)/integration/bin/python -m pip install --quiet --no-deps paddleformers==1.2.0
 	@touch $@
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base

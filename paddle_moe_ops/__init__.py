@@ -1,7 +1,8 @@
 """Mixture-of-Experts operators for PaddlePaddle.
 
 The operators are in `paddle_moe_ops.incubate.nn.functional`, and other libraries' signatures in
-`paddle_moe_ops.compat`. Importing this top level loads neither Paddle nor the kernels.
+`paddle_moe_ops.compat`. `install` makes existing model code use them. Importing this top level
+loads neither Paddle nor the kernels.
 """
 
 from __future__ import annotations
@@ -9,6 +10,9 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
+from paddle_moe_ops._install import install, uninstall
+
+__all__ = ["install", "uninstall"]
 __version__ = "0.1.0"
 
 

@@ -1,23 +1,21 @@
-"""The command line: `python -m paddle_moe_ops check`."""
+"""The command line: `python -m paddle_moe_ops check`, and `run`."""
 
 from __future__ import annotations
 
 import argparse
+import importlib.util
+import os
 import re
 import sys
 
 from paddle_moe_ops._build.toolchain import BuildError
 from paddle_moe_ops._loader import load_kernels
+from paddle_moe_ops._run import run
 
 
-def _main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m paddle_moe_ops")
-    commands = parser.add_subparsers(dest="command", required=True)
-    command = commands.add_parser("check", help="run every op and compare its results")
-    command.add_argument("--device", help="cpu or gpu:N (default: Paddle's current device)")
-    options = parser.parse_args()
-    if options.device and not re.fullmatch(r"cpu|gpu:\d+", options.device):
-        command.error(f"--device must be cpu or gpu:N, but received {options.device!r}")
+def _check(command: argparse.ArgumentParser, device: str | None) -> int:
+    if device and not re.fullmatch(r"cpu|gpu:\d+", device):
+        command.error(f"--device must be cpu or gpu:N, but received {device!r}")
     try:
         load_kernels()
     except BuildError as error:
@@ -28,10 +26,46 @@ def _main() -> int:
     from paddle_moe_ops._self_check import check
 
     try:
-        paddle.set_device(options.device or paddle.get_device())
+        paddle.set_device(device or paddle.get_device())
     except ValueError as error:
         command.error(str(error))
     return 0 if check(paddle.get_device()) else 1
+
+
+def _run(command: argparse.ArgumentParser, words: list[str], is_module: bool) -> int:
+    if not words:
+        command.error("name the script to run, or with -m the module")
+    program, *arguments = words
+    package = program.partition(".")[0]
+    if is_module and program in ("paddle.distributed.launch", "paddle.distributed.fleet.launch"):
+        command.error(
+            "the launcher's ranks would not use these operators. Launch this command instead: "
+            f"python -m {program} [options] python -m paddle_moe_ops run train.py"
+        )
+    if is_module and not (package.isidentifier() and importlib.util.find_spec(package)):
+        command.error(f"-m must name a module that can be imported, but received {program!r}")
+    if not is_module and not os.path.exists(program):
+        command.error(f"the script must exist, but there is none at {program!r}")
+    run(program, arguments, is_module)
+    return 0
+
+
+def _main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m paddle_moe_ops")
+    commands = parser.add_subparsers(dest="command", required=True)
+    checker = commands.add_parser("check", help="run every op and compare its results")
+    checker.add_argument("--device", help="cpu or gpu:N (default: Paddle's current device)")
+    runner = commands.add_parser(
+        "run",
+        help="run a program, unedited, on these operators",
+        usage="python -m paddle_moe_ops run [-m] program [arguments ...]",
+    )
+    runner.add_argument("-m", action="store_true", help="the program is a module, not a script")
+    runner.add_argument("program", nargs=argparse.REMAINDER, help="and then its own arguments")
+    options = parser.parse_args()
+    if options.command == "run":
+        return _run(runner, options.program, options.m)
+    return _check(checker, options.device)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ RUNNERS = ["paddle-cpu", "paddle-gpu", "c-cpu", "c-cuda", "c-cuda-portable"]
 # Which runners each fixture stands for.
 FIXTURES = {"runner": "", "c_runner": "c-", "cuda_runner": "c-cuda"}
 
-collect_ignore = [] if HAS_PADDLE else ["binding", "tooling"]
+# `make integration` names its folder, and installs what that needs.
+collect_ignore = ["integration", *([] if HAS_PADDLE else ["binding", "distributed", "tooling"])]
 
 
 def pytest_addoption(parser):

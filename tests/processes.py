@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 
@@ -21,3 +22,25 @@ def finish(process, succeeds=True):
 
 def run_python(*arguments, succeeds=True, **options):
     return finish(start_python(*arguments, **options), succeeds)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def run_on_ranks(ranks, logs, *arguments):
+    """Returns what each rank printed. A hang ends in a timeout."""
+    master = f"127.0.0.1:{free_port()}"
+    options = ["--nproc_per_node", ranks, "--master", master, "--host", "127.0.0.1"]
+    launch = ["-m", "paddle.distributed.launch", *options, "--log_dir", logs]
+    process = start_python(*launch, *arguments, OMP_NUM_THREADS=1)
+    try:
+        output = "".join(process.communicate(timeout=600))
+    except subprocess.TimeoutExpired:
+        process.terminate()  # the launcher then stops its ranks
+        output = "".join(process.communicate()) + "timed out"
+    printed = [path.read_text() for path in sorted(logs.glob("workerlog.*"))]
+    assert process.returncode == 0 and len(printed) == ranks, "\n".join([output, *printed])
+    return printed

@@ -10,8 +10,8 @@ from paddle import Tensor
 
 from paddle_moe_ops._op_call import DTypeLike, OpCall
 from paddle_moe_ops._training import as_dtype, autocast_dtype
+from paddle_moe_ops.distributed import _expert_parallel
 from paddle_moe_ops.distributed._collectives import Group, checked_group
-from paddle_moe_ops.distributed._expert_parallel import run_on_owners
 from paddle_moe_ops.distributed._shards import mark_as_shard
 
 from ._experts import Experts
@@ -131,7 +131,9 @@ class MoELayer(paddle.nn.Layer):
             ids, weights, aux_loss = self.router(x)
             rows, ids, weights = as_dtype(as_rows(x), dtype), as_rows(ids), as_rows(weights)
             if self._group:
-                y = run_on_owners(self.experts, rows, ids, weights, self._group, self._fp8_dispatch)
+                y = _expert_parallel.run_on_owners(
+                    self.experts, rows, ids, weights, self._group, self._fp8_dispatch
+                )
             else:
                 y = self.experts(rows, ids, weights)
             if self.shared_experts is not None:
