@@ -46,7 +46,7 @@ def mean_over_ranks(values: list[float]) -> float:
     mean = paddle.to_tensor([np.mean(values)])
     if dist.get_world_size() > 1:
         dist.all_reduce(mean)
-    return mean.item() / dist.get_world_size()
+    return float(mean.item() / dist.get_world_size())
 
 
 def is_expert(parameter: paddle.Tensor) -> bool:

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 from tests.processes import run_python
@@ -15,6 +16,16 @@ def test_the_model_learns(demo_run):
     )
     assert losses[0] > 5 > 3 > losses[-1]
     assert held_out < baseline - 0.3
+
+
+def test_the_float8_loss_follows_the_unquantised_one():
+    def losses(*flags):
+        printed = run_python(DEMO, "--preset", "deepseek_v3", "--steps", "60", *flags).stdout
+        return np.array(re.findall(r"loss (\d\S+)", printed), float)
+
+    plain, float8 = losses(), losses("--fp8")
+    assert plain[-1] < 3.1 and (plain != float8).any()
+    np.testing.assert_allclose(float8, plain, rtol=0.02)
 
 
 def test_any_bytes_will_do(tmp_path):

@@ -1,5 +1,6 @@
 """Tests that every rank of a launch runs together. The argument is a folder that they share."""
 
+import inspect
 import sys
 from pathlib import Path
 
@@ -162,6 +163,27 @@ def test_the_traffic_is_one_copy_of_a_token_for_each_rank(group, monkeypatch, fp
     token = [HIDDEN, 4] if fp8_dispatch else [2 * HIDDEN]
     forward, backward = [8 * TOP_K, *token, 2 * HIDDEN], [*token, 2 * HIDDEN, 4 * TOP_K]
     assert [rows.shape[1] * rows.element_size() for rows, *_ in exchanges] == forward + backward
+
+
+def test_the_nccl_branch_asks_for_the_right_splits(group, monkeypatch):
+    """With a stand-in that follows the contract of Paddle's function."""
+    signature, calls = inspect.signature(dist.alltoall_single), []
+
+    def alltoall_single(**given):
+        signature.bind(**given)
+        ends = np.cumsum(given["in_split_sizes"])
+        assert ends[-1] == len(given["in_tensor"]) and min(given["in_split_sizes"]) > 0
+        sent = []
+        dist.all_gather_object(sent, np.split(given["in_tensor"].numpy(), ends[:-1]), group)
+        parts = [pieces[RANK] for pieces in sent]
+        assert [len(part) for part in parts] == given["out_split_sizes"]
+        given["out_tensor"].set_value(np.concatenate(parts))
+        calls.append(given["group"])
+
+    monkeypatch.setattr(dist, "alltoall_single", alltoall_single)
+    monkeypatch.setattr(Group, "backend", "NCCL")
+    compare(group, *twins(group, fp8_dispatch=True), [0, *UNEVEN[1:]])
+    assert calls == [group] * 8
 
 
 def test_the_bias_follows_the_load_of_all_ranks(group):

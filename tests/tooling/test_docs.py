@@ -3,6 +3,8 @@ import re
 import pytest
 
 from benchmarks import report
+from paddle_moe_ops import _install
+from tests.processes import run_on_ranks, run_python
 from tools.registry import ROOT
 
 
@@ -12,10 +14,14 @@ def test_the_readme_example_runs():
     assert variables["experts"].grad.any() and variables["gate"].weight.grad.any()
 
 
-def run_examples(name):
+def examples(name):
     page = (ROOT / name).read_text(encoding="utf-8")
+    return "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+
+
+def run_examples(name):
     variables = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), variables)
+    exec(examples(name), variables)
     return variables
 
 
@@ -30,6 +36,26 @@ def test_the_layers_example_runs():
     variables = run_examples("docs/gemm.md")
     assert variables["y"].any(1).tolist() == [True] * 95 + [False] * 5
     assert variables["layer"].weight.main_grad.any([1, 2]).tolist() == [True, False, True]
+
+
+def test_the_moe_layers_example_runs():
+    variables = run_examples("docs/layers.md")
+    assert variables["load"].sum() == 4 * 16 * 8 and variables["layer"].router.bias.any()
+
+
+def test_the_expert_parallel_examples_run(tmp_path):
+    script = tmp_path / "example.py"
+    code = examples("docs/expert-parallel.md")
+    script.write_text(f"import os\nos.chdir({str(tmp_path)!r})\n{code}print(load.sum().item())")
+    assert all(text.split()[-1] == "126" for text in run_on_ranks(2, tmp_path / "logs", script))
+
+
+def test_the_migration_page_runs_and_lists_what_is_replaced():
+    run_python("-c", examples("docs/migration.md"))
+    page = (ROOT / "docs/migration.md").read_text(encoding="utf-8")
+    table = page.partition("## What is replaced")[2].partition("\n## ")[0]
+    listed = re.findall(r"`(\w+)`", table)
+    assert sorted(listed) == sorted(sum(_install._FUNCTIONS.values(), _install.PROVIDED_MODULES))
 
 
 def test_the_performance_tables_are_the_recorded_results():
