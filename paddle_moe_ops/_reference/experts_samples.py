@@ -20,8 +20,9 @@ class ExpertsSamples(SampleSizes):
     expert_width: int | None = None  # by default, 8 more than `hidden`
 
     def _matrices(self, stream: int, depth: int, columns: int) -> Array:
-        values: Array = self.normal(stream, self.experts, depth, columns, dtype="float32")
-        return (values / depth**0.5).astype(self.dtype)
+        normal = self.normal(stream, self.experts, depth, columns, dtype="float32")
+        values: Array = normal / depth**0.5
+        return values.astype(self.dtype)
 
     def _layer(self) -> Arguments:
         width = self.expert_width or self.hidden + 8
