@@ -12,6 +12,12 @@ from tests.op_test import REGISTRY, OpTest
 from tools.registry import names
 
 
+def case_of(op, recorded):
+    # `caller` only words the errors, so the references do not take it.
+    wanted = [name for name in OPS[op].arguments if name != "caller"]
+    return OpTest(op, {}).given(**{name: recorded.get(name) for name in wanted})
+
+
 @pytest.fixture(scope="module")
 def calls(pytestconfig, request):
     """Each call as an OpTest, with the outputs and output gradients that training saw."""
@@ -19,17 +25,11 @@ def calls(pytestconfig, request):
     parts = defaultdict(lambda: defaultdict(dict))
     for key, array in np.load(path).items():
         number, op, part, name = key.split("/")
-        if name == "caller":
-            continue
         name = name if part == "argument" else REGISTRY[op].outputs[int(name)]
         is_attribute = part == "argument" and name in names(REGISTRY[op].attributes)
         parts[number, op][part][name] = array.tolist() if is_attribute else array
     return [
-        (
-            OpTest(op, {}).given(**dict.fromkeys(OPS[op].arguments) | call["argument"]),
-            call["output"],
-            call["output_grad"],
-        )
+        (case_of(op, call["argument"]), call["output"], call["output_grad"])
         for (_, op), call in parts.items()
     ]
 
