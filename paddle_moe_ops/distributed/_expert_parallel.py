@@ -61,6 +61,14 @@ class _Exchange:
         ]
 
 
+def _packed(weights: Tensor, ids: Tensor) -> Tensor:
+    """The ids ride with the weights, counted from 1 so that a row of zeros names no expert."""
+    tokens, top_k = ids.shape
+    if tokens == 0:  # Paddle 3.0 cannot join empty tensors
+        return _buffers.zeros([0, 2 * top_k], paddle.float32, ids)
+    return paddle.concat([weights, (ids + 1).astype("float32")], axis=1)
+
+
 class _Dispatch(paddle.autograd.PyLayer):
     """`anchor` trains if any rank's inputs do, so that all ranks join the backward exchange."""
 
@@ -69,8 +77,7 @@ class _Dispatch(paddle.autograd.PyLayer):
         ctx: Any, x: Tensor, weights: Tensor, anchor: Tensor, ids: Tensor, exchange: _Exchange
     ) -> tuple[Tensor, Tensor, Tensor]:
         ctx.exchange, ctx.trains = exchange, [not t.stop_gradient for t in (x, weights)]
-        # The ids ride with the weights, counted from 1 so that a row of zeros names no expert.
-        (routing,) = exchange.spread(paddle.concat([weights, (ids + 1).astype("float32")], axis=1))
+        (routing,) = exchange.spread(_packed(weights, ids))
         row_weights, numbers = paddle.split(routing, 2, axis=1)
         row_ids = numbers.astype("int32") - (exchange.first_expert + 1)
         is_local = (row_ids >= 0) & (row_ids < exchange.experts_each)

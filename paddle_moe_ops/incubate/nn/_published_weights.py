@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
+import json
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._numpy_bridge import to_numpy, to_paddle
+from paddle_moe_ops._numpy_bridge import to_paddle
 from paddle_moe_ops._op_call import OpCall
 from paddle_moe_ops._reference.arrays import Array
 
 _NAME = "MoELayer.load_safetensors"
 _TILE = 128
 _FLOATS, _CODES = ("F32", "BF16", "F16"), "F8_E4M3"
+_TYPES = dict(
+    zip((*_FLOATS, _CODES), (np.float32, ml_dtypes.bfloat16, np.float16, ml_dtypes.float8_e4m3fn))
+)
 # DeepSeek-V3's, ERNIE 4.5's, and ERNIE's as transformers 5 may save it.
 _BIAS_NAMES = (
     "gate.e_score_correction_bias",
@@ -27,14 +32,39 @@ _BIAS_NAMES = (
 )
 
 
+@dataclass(frozen=True)
+class _Stored:
+    file: Path
+    offset: int
+    shape: list[int]
+    dtype: str
+
+
+def _contents(file: Path) -> dict[str, _Stored]:
+    """safetensors checks the file, but gives NumPy no float8, and Paddle 3.0 no bfloat16 either."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(file, "numpy") as checked:
+            keys = checked.keys()
+    except SafetensorError as error:
+        raise ValueError(f"{_NAME}: {file} must be in safetensors format: {error}") from None
+    with file.open("rb") as stream:
+        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+        start = stream.tell()
+    entries = {key: header[key] for key in keys}
+    return {
+        key: _Stored(file, start + entry["data_offsets"][0], entry["shape"], entry["dtype"])
+        for key, entry in entries.items()
+    }
+
+
 class _Checkpoint:
     """The tensors whose keys begin with a prefix. Only those that are asked for are read."""
 
-    def __init__(self, path: Path, prefix: str, stack: contextlib.ExitStack) -> None:
-        from safetensors import SafetensorError, safe_open
-
+    def __init__(self, path: Path, prefix: str) -> None:
         self._path, self._prefix = path, f"{prefix.removesuffix('.')}." if prefix else ""
-        self._files: dict[str, Any] = {}
+        self._tensors: dict[str, _Stored] = {}
         paths = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
         if not paths or not path.exists():
             raise FileNotFoundError(
@@ -42,19 +72,15 @@ class _Checkpoint:
                 f"but there is none at {str(path)!r}"
             )
         for each in paths:
-            try:
-                file = stack.enter_context(safe_open(each, "paddle", "cpu"))
-            except SafetensorError as error:
-                raise ValueError(
-                    f"{_NAME}: {each} must be in safetensors format: {error}"
-                ) from None
-            for key in filter(lambda key: key.startswith(self._prefix), file.keys()):
+            for key, stored in _contents(each).items():
+                if not key.startswith(self._prefix):
+                    continue
                 name = key.removeprefix(self._prefix)
-                if self._files.setdefault(name, file) is not file:
+                if self._tensors.setdefault(name, stored) is not stored:
                     raise self.fault(name, f"be in one file only, but is again in {each.name}")
 
     def __contains__(self, name: str) -> bool:
-        return name in self._files
+        return name in self._tensors
 
     def fault(self, name: str, rule: str) -> ValueError:
         return ValueError(f"{_NAME}: {self._prefix}{name} in {self._path} must {rule}")
@@ -62,8 +88,7 @@ class _Checkpoint:
     def check(self, name: str, *shapes: Sequence[int]) -> None:
         if name not in self:
             raise self.fault(name, "exist, but is missing")
-        header = self._files[name].get_slice(self._prefix + name)
-        shape, dtype = header.get_shape(), header.get_dtype()
+        shape, dtype = self._tensors[name].shape, self._tensors[name].dtype
         if shape not in map(list, shapes):
             raise self.fault(name, f"have shape {list(shapes[0])}, but has {shape}")
         if dtype == _CODES and len(shape) == 2:
@@ -73,9 +98,10 @@ class _Checkpoint:
 
     def read(self, name: str) -> Array:
         """As float32. DeepSeek-V3's weights are float8, with a scale for each 128x128 tile."""
-        stored = to_numpy(self._files[name].get_tensor(self._prefix + name))
-        values = stored.astype(np.float32)
-        if stored.itemsize == 1:
+        stored = self._tensors[name]
+        dtype, shape = _TYPES[stored.dtype], tuple(stored.shape)
+        values = np.array(np.memmap(stored.file, dtype, "r", stored.offset, shape), np.float32)
+        if stored.dtype == _CODES:
             scales = self.read(f"{name}_scale_inv").repeat(_TILE, 0).repeat(_TILE, 1)
             values *= scales[: values.shape[0], : values.shape[1]]
         return values
@@ -118,16 +144,15 @@ def read_layer(layer: Any, path: str | os.PathLike[str], prefix: str) -> dict[st
     if not isinstance(path, (str, os.PathLike)):
         call.refuse("path", "be a str or a Path", path)
     call.text("prefix", prefix)
-    with contextlib.ExitStack() as stack:
-        checkpoint = _Checkpoint(Path(path), prefix, stack)
-        bias = next(filter(checkpoint.__contains__, _BIAS_NAMES), _BIAS_NAMES[0])
-        _check_layer(checkpoint, layer, bias)
-        state = {
-            "router.weight": checkpoint.read("gate.weight").T,
-            "router.bias": checkpoint.read(bias).ravel(),
-        }
-        routed = [f"experts.{e}" for e in layer.local_experts]
-        for key, names in {"experts": routed, "shared_experts": ["shared_experts"]}.items():
-            if (experts := getattr(layer, key)) is not None:
-                state[f"{key}.w1"], state[f"{key}.w2"] = _read_experts(checkpoint, names, experts)
+    checkpoint = _Checkpoint(Path(path), prefix)
+    bias = next(filter(checkpoint.__contains__, _BIAS_NAMES), _BIAS_NAMES[0])
+    _check_layer(checkpoint, layer, bias)
+    state = {
+        "router.weight": checkpoint.read("gate.weight").T,
+        "router.bias": checkpoint.read(bias).ravel(),
+    }
+    routed = [f"experts.{e}" for e in layer.local_experts]
+    for key, names in {"experts": routed, "shared_experts": ["shared_experts"]}.items():
+        if (experts := getattr(layer, key)) is not None:
+            state[f"{key}.w1"], state[f"{key}.w2"] = _read_experts(checkpoint, names, experts)
     return {key: to_paddle(state.pop(key), paddle.CPUPlace()) for key in list(state)}
