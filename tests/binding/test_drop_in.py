@@ -11,6 +11,7 @@ import pytest
 import paddle_moe_ops
 from paddle_moe_ops import compat
 from paddle_moe_ops.incubate.nn import functional as F
+from tests.binding.test_functions import PADDLE_VERSION
 from tests.processes import run_on_ranks, run_python
 
 HOMES = [paddle.incubate.nn.functional, paddle.nn.functional]
@@ -49,7 +50,8 @@ def test_every_function_that_paddle_also_has_is_replaced_with_its_signature():
     for (home, name), original in shared.items():
         assert getattr(home, name) is getattr(F, name), name
         assert getattr(sys.modules[original.__module__], name) is getattr(F, name), name
-        assert signature(getattr(home, name))[: len(signature(original))] == signature(original)
+        if PADDLE_VERSION >= (3, 3):  # whose signatures ours are
+            assert signature(getattr(F, name))[: len(signature(original))] == signature(original)
     for name in filter(lambda name: name.endswith("_grad"), F.__all__):
         assert getattr(paddle._C_ops, name) is getattr(F, name), name
     assert not hasattr(paddle.incubate.nn.functional, "fused_moe_experts")
