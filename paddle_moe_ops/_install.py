@@ -107,6 +107,7 @@ def install() -> None:
     Warns:
         RuntimeWarning: If a module has already imported one of the old names, and so keeps it.
     """
+    # Before the check, since under `run` this imports Paddle, which calls `install` again.
     patches = list(_patches())
     if _applied:
         return

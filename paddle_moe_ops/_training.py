@@ -9,6 +9,13 @@ from paddle import Tensor
 
 from paddle_moe_ops._op_call import OpCall, is_tensor
 
+HALVES = (paddle.bfloat16, paddle.float16)
+
+
+def is_master(weight: Tensor, x: Tensor) -> bool:
+    """Whether a float32 weight stands for its rounding to x's 16 bits."""
+    return weight.dtype == paddle.float32 and x.dtype in HALVES
+
 
 def as_dtype(tensor: Tensor, dtype: paddle.dtype) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.astype(dtype)

@@ -32,12 +32,14 @@ void CheckCodes(const MetaTensor& weight, const MetaTensor& codes, const MetaTen
             " must be given if and only if the other codes and scales are, but is ",
             float8 ? "None" : "given");
   }
-  const int64_t rows = weight.dim(transposed ? 2 : 1), columns = weight.dim(transposed ? 1 : 2);
-  RequireDType(codes, {DType::kFloat8E4M3});
-  RequireShape(codes, {weight.dim(0), rows, columns}, "that fp8_weight_quant gives");
-  RequireDType(scales, {DType::kFloat32});
-  RequireShape(scales, {weight.dim(0), ScaleWords(rows), ScaleWords(columns)},
-               "that fp8_weight_quant gives for the block recipe");
+  if (!float8) return;
+  MetaTensor parts[4];
+  Fp8WeightQuantInferMeta(weight, "block", parts, parts + 1, parts + 2, parts + 3);
+  const MetaTensor* wanted = transposed ? parts + 2 : parts;
+  RequireDType(codes, {wanted[0].dtype});
+  RequireShape(codes, wanted[0].shape, "that fp8_weight_quant gives");
+  RequireDType(scales, {wanted[1].dtype});
+  RequireShape(scales, wanted[1].shape, "that fp8_weight_quant gives for the block recipe");
 }
 
 void CheckPairWeights(const MetaTensor& weights, const MetaTensor& pairs) {

@@ -75,9 +75,7 @@ void GroupedLinearBackwardKernel(const Context& ctx, const Tensor& x, const Tens
                                  Tensor* x_grad, Tensor* weight_grad, Tensor* bias_grad) {
   const Groups groups = GroupsOf(ctx, group_sizes, listed_sizes, x.dim(0));
   MultiplyRowsGrad(ctx, groups, x, weight, trans_weight, out_grad, *x_grad, *weight_grad);
-  Tensor ones;
-  ones.Set({x.dim(0), 1}, x.dtype);
-  ones.memory = ctx.template Scratch<T>(ones.numel());
+  const Tensor ones = ScratchTensor(ctx, {x.dim(0), 1}, x.dtype);
   ForEach(ctx, ones.numel(), FillOnes{NumbersOf(ones)});
   MultiplyAlongRows(ctx, groups, ones, out_grad, *bias_grad);
 }

@@ -8,18 +8,6 @@
 
 namespace pmo {
 
-inline Tensor ViewOf(void* memory, Shape shape, DType dtype) {
-  Tensor view;
-  view.Set(std::move(shape), dtype);
-  view.memory = memory;
-  return view;
-}
-
-inline Tensor ScratchTensor(const Context& ctx, const Shape& shape, DType dtype) {
-  return ViewOf(ctx.Scratch<uint8_t>(MultiplyDims(shape.Product(shape.size()), SizeOf(dtype))),
-                shape, dtype);
-}
-
 template <typename Context>
 class RoutedRows {
  public:

@@ -56,9 +56,8 @@ class _Exchange:
     def collect(self, rows: Tensor) -> Tensor:
         returned = all_to_all(rows, self._counts.T.tolist(), self._group)
         tokens, ranks = self._route.shape
-        return F.moe_unpermute(returned, self._rowmap, self._route, self._row_probs, tokens, ranks)[
-            0
-        ]
+        y, _ = F.moe_unpermute(returned, self._rowmap, self._route, self._row_probs, tokens, ranks)
+        return y
 
 
 def _packed(weights: Tensor, ids: Tensor) -> Tensor:

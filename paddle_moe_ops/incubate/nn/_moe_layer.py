@@ -9,7 +9,7 @@ import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._op_call import DTypeLike, OpCall
-from paddle_moe_ops._training import as_dtype, autocast_dtype
+from paddle_moe_ops._training import as_dtype, autocast_dtype, is_master
 from paddle_moe_ops.distributed import _expert_parallel
 from paddle_moe_ops.distributed._collectives import Group, checked_group
 from paddle_moe_ops.distributed._shards import mark_as_shard
@@ -165,9 +165,8 @@ class MoELayer(paddle.nn.Layer):
 
     def _compute_dtype(self, x: Tensor) -> paddle.dtype:
         own, autocast = self.experts.w1.dtype, autocast_dtype()
-        is_master = own == paddle.float32
         if autocast is not None:
-            return autocast if is_master else own
-        if x.dtype != own and not (is_master and x.dtype in (paddle.bfloat16, paddle.float16)):
+            return autocast if own == paddle.float32 else own
+        if x.dtype != own and not is_master(self.experts.w1, x):
             OpCall(_NAME).refuse("x", f"have the experts' dtype, {own}", str(x.dtype))
         return x.dtype

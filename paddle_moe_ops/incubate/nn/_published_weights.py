@@ -20,10 +20,9 @@ from paddle_moe_ops._reference.arrays import Array
 
 _NAME = "MoELayer.load_safetensors"
 _TILE = 128
-_FLOATS, _CODES = ("F32", "BF16", "F16"), "F8_E4M3"
-_TYPES = dict(
-    zip((*_FLOATS, _CODES), (np.float32, ml_dtypes.bfloat16, np.float16, ml_dtypes.float8_e4m3fn))
-)
+_FLOATS = {"F32": np.float32, "BF16": ml_dtypes.bfloat16, "F16": np.float16}
+_CODES = "F8_E4M3"
+_TYPES = {**_FLOATS, _CODES: ml_dtypes.float8_e4m3fn}
 # DeepSeek-V3's, ERNIE 4.5's, and ERNIE's as transformers 5 may save it.
 _BIAS_NAMES = (
     "gate.e_score_correction_bias",
@@ -40,7 +39,7 @@ class _Stored:
     dtype: str
 
 
-def _contents(file: Path) -> dict[str, _Stored]:
+def _contents(file: Path, prefix: str) -> dict[str, _Stored]:
     """safetensors checks the file, but gives NumPy no float8, and Paddle 3.0 no bfloat16 either."""
     from safetensors import SafetensorError, safe_open
 
@@ -52,10 +51,10 @@ def _contents(file: Path) -> dict[str, _Stored]:
     with file.open("rb") as stream:
         header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
         start = stream.tell()
-    entries = {key: header[key] for key in keys}
+    entries = {key.removeprefix(prefix): header[key] for key in keys if key.startswith(prefix)}
     return {
-        key: _Stored(file, start + entry["data_offsets"][0], entry["shape"], entry["dtype"])
-        for key, entry in entries.items()
+        name: _Stored(file, start + entry["data_offsets"][0], entry["shape"], entry["dtype"])
+        for name, entry in entries.items()
     }
 
 
@@ -72,10 +71,7 @@ class _Checkpoint:
                 f"but there is none at {str(path)!r}"
             )
         for each in paths:
-            for key, stored in _contents(each).items():
-                if not key.startswith(self._prefix):
-                    continue
-                name = key.removeprefix(self._prefix)
+            for name, stored in _contents(each, self._prefix).items():
                 if self._tensors.setdefault(name, stored) is not stored:
                     raise self.fault(name, f"be in one file only, but is again in {each.name}")
 

@@ -14,7 +14,6 @@ from paddle_moe_ops._op_call import OpCall, is_tensor, never_traced
 from . import _ops
 
 _NAME = "fused_moe_experts"
-_HALVES = (paddle.bfloat16, paddle.float16)
 _PARTS = ("codes", "scales", "codes_t", "scales_t")
 _Codes = dict[str, Any]
 
@@ -23,7 +22,7 @@ def _quantised(name: str, weight: Tensor) -> Sequence[Tensor]:
     call = OpCall(_NAME)
     if weight.ndim != 3:
         call.refuse(name, "have rank 3", list(weight.shape), ValueError)
-    if weight.dtype not in (paddle.float32, *_HALVES):
+    if weight.dtype not in (paddle.float32, *_training.HALVES):
         call.refuse(name, "have dtype float32, bfloat16 or float16", str(weight.dtype))
     return _ops.fp8_weight_quant(_training.as_16_bits(weight.detach()))
 
@@ -55,8 +54,8 @@ def _codes(w1: Tensor, w2: Tensor, fp8: str | None, quantised: Any) -> _Codes:
 
 
 def _operand(weight: Tensor, x: Tensor, codes: _Codes) -> Tensor:
-    is_master = weight.dtype == paddle.float32 and x.dtype in _HALVES
-    return weight.astype(x.dtype) if is_master and codes["w1_codes"] is None else weight
+    rounds = _training.is_master(weight, x) and codes["w1_codes"] is None
+    return weight.astype(x.dtype) if rounds else weight
 
 
 def _forward(
@@ -197,7 +196,7 @@ def fused_moe_experts(
     if expert_ids.dtype == paddle.int64:
         # Unclipped, a huge id could wrap around to a valid one.
         expert_ids = expert_ids.clip(-(2**30), 2**30).astype(paddle.int32)
-    if weights.dtype in _HALVES:
+    if weights.dtype in _training.HALVES:
         weights = weights.astype(paddle.float32)
     codes = _codes(w1, w2, fp8, quantised)
     rows = _training.as_16_bits(x) if fp8 else x
