@@ -10,7 +10,7 @@
 // output, and the backward pass needs no expert output. It spreads x and applies the SwiGLU again.
 #pragma once
 
-#include "kernels/expert_products.h"
+#include "kernels/expert_products_float8.h"
 #include "kernels/funcs/value_checks.h"
 
 namespace pmo {
@@ -21,7 +21,7 @@ void VisitProducts(const Context& ctx, const RoutedRows<Context>& rows, const Ex
                    const Visitor& visit) {
   if (!w1.codes.present) return visit(PlainProducts<T, Context>(ctx, rows));
   if constexpr (sizeof(T) == 2) {
-    visit(Float8Products<Context>(ctx, rows, {w1.values.dim(1), w1.values.dim(2)}));
+    visit(Float8Products<Context>(ctx, rows));
   }
 }
 
@@ -54,8 +54,7 @@ void MoeExpertsKernel(const Context& ctx, const Tensor& x, const Tensor& expert_
   const ExpertWeight up{w1, w1_codes_t, w1_scales_t}, down{w2, w2_codes_t, w2_scales_t};
   const Tensor outside = ScratchTensor(ctx, {num_rows, x.dim(1)}, x.dtype);
   VisitProducts<T>(ctx, rows, up, [&](auto products) {
-    products.MultiplyByWeight(products.SpreadOperand(x, outside), up, false, *hidden);
-    products.MultiplyByWeight(products.ActivatedOperand(*hidden), down, false, outside);
+    products.MultiplyByWeight(products.Activate(x, up, *hidden, outside), down, false, outside);
   });
   rows.template Collect<T>(outside, y);
 }
@@ -74,28 +73,16 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Prod
              w2_trains = grads.w2.numel() > 0;
   const int64_t num_rows = hidden.dim(0);
   // In turn: the rows of y_grad, of x, and of x's gradient.
-  Tensor outside = ScratchTensor(ctx, {num_rows, x.dim(1)}, x.dtype);
-  // The gradient of the SwiGLU's output, and then that output.
-  const Tensor inside = ScratchTensor(ctx, {num_rows, hidden.dim(1) / 2}, hidden.dtype);
-  const Tensor hidden_grad = ScratchTensor(ctx, hidden.shape, hidden.dtype);
+  const Tensor outside = ScratchTensor(ctx, {num_rows, x.dim(1)}, x.dtype);
   const Tensor weights_grad = ScratchTensor(ctx, {num_rows}, DType::kFloat32);
 
-  rows.Spread(y_grad, &outside);
-  const auto out_grad = products.Prepare(outside, kOutside, {true, w2_trains});
-  products.MultiplyByWeight(out_grad, down, true, inside);
-  SwiGluGrad<typename Products::Hidden>(ctx, hidden, rows.weights(), inside, hidden_grad,
-                                        weights_grad, inside);
+  const auto out_grad = products.Spread(y_grad, outside, {true, w2_trains});
+  const auto [up_grad, activated] = products.Backpropagate(
+      out_grad, down, hidden, weights_grad, {x_trains, w1_trains}, {false, w2_trains});
   rows.CollectValues(weights_grad, grads.weights);
-  if (w2_trains) {
-    products.AddUpRows(products.Prepare(inside, kInside, {false, true}), out_grad, grads.w2,
-                       grads.adds_to_w2);
-  }
-  if (!x_trains && !w1_trains) return;
-
-  const auto up_grad = products.Prepare(hidden_grad, kInside, {x_trains, w1_trains});
+  if (w2_trains) products.AddUpRows(activated, out_grad, grads.w2, grads.adds_to_w2);
   if (w1_trains) {
-    rows.Spread(x, &outside);
-    products.AddUpRows(products.Prepare(outside, kOutside, {false, true}), up_grad, grads.w1,
+    products.AddUpRows(products.Spread(x, outside, {false, true}), up_grad, grads.w1,
                        grads.adds_to_w1);
   }
   if (!x_trains) return;
@@ -108,7 +95,7 @@ void BackpropagateExperts(const Context& ctx, const Tensor& x, const Tensor& wei
                           const ExpertWeight& up, const ExpertWeight& down, const Tensor& hidden,
                           const Tensor& pair_rows, const Tensor& counts, const Tensor& y_grad,
                           ExpertGradients grads) {
-  if (hidden.dim(0) == 0) {
+  if (hidden.dim(0) == 0 || x.dim(0) == 0) {
     FillZero(ctx, &grads.x);
     FillZero(ctx, &grads.weights);
     if (!grads.adds_to_w1) FillZero(ctx, &grads.w1);

@@ -16,17 +16,10 @@ void QuantiseByRecipe(const Context& ctx, const Tensor& x, const Groups& groups,
   // The maxima and the flags are cleared together.
   const int64_t words = int64_t{groups.count} * 2 + 1;
   float* maxima = by_group ? ctx.template Scratch<float>(words) : nullptr;
-  const GroupQuantiser job{{QuantSource::Plain(x), rule, weights},
-                           groups,
-                           bands,
-                           static_cast<int32_t>(band_count),
-                           maxima,
-                           digests,
-                           by_group ? maxima + groups.count : nullptr,
-                           NumbersOf(codes).As<uint8_t>(),
-                           NumbersOf(scales).As<float>(),
-                           NumbersOf(codes_t).As<uint8_t>(),
-                           NumbersOf(scales_t).As<float>()};
+  GroupQuantiser job{{QuantSource::Plain(x), rule, weights},    groups, bands,
+                     static_cast<int32_t>(band_count),          maxima, digests,
+                     by_group ? maxima + groups.count : nullptr};
+  job.WriteTo(codes, scales, codes_t, scales_t);
   ForEach(ctx, band_count, ListBands{groups, bands});
   if (by_group) {
     ClearWords(ctx, job.maxima, words * sizeof(float));

@@ -33,6 +33,14 @@ class RoutedRows {
     ScatterRows(ctx_, scatter);
   }
 
+  // Each row's token, or 0.
+  const int64_t* TokensOfRows() const {
+    int64_t* tokens = ctx_.template Scratch<int64_t>(groups_.rows);
+    ClearWords(ctx_, tokens, groups_.rows * sizeof(int64_t));
+    ForEach(ctx_, map_.pairs.total(), ListTokens{map_, tokens});
+    return tokens;
+  }
+
   template <typename T>
   void Collect(const Tensor& rows, Tensor* tokens) const {
     ctx_.Fence();

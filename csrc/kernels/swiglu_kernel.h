@@ -12,15 +12,15 @@ SwiGlu<T> SwiGluOf(const Tensor& x, const Tensor& probs, const Tensor& out) {
 }
 
 // `out` and `probs_grad` may be absent.
-template <typename T, typename Context>
-void SwiGluGrad(const Context& ctx, const Tensor& x, const Tensor& probs, const Tensor& out_grad,
-                const Tensor& x_grad, const Tensor& probs_grad, const Tensor& out) {
+template <typename T>
+SwiGlu<T> SwiGluGradOf(const Tensor& x, const Tensor& probs, const Tensor& out_grad,
+                       const Tensor& x_grad, const Tensor& probs_grad, const Tensor& out) {
   SwiGlu<T> swiglu = SwiGluOf<T>(x, probs, out);
   swiglu.with_grad = true;
   swiglu.out_grad = out_grad.data<T>();
   swiglu.x_grad = static_cast<T*>(x_grad.memory);
   swiglu.probs_grad = NumbersOf(probs_grad);
-  ApplySwiGlu(ctx, swiglu);
+  return swiglu;
 }
 
 template <typename T, typename Context>
@@ -36,25 +36,25 @@ void SwigluKernel(const Context& ctx, const Tensor& x, Tensor* out) {
 template <typename T, typename Context>
 void WeightedSwigluBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& probs,
                                   const Tensor& out_grad, Tensor* x_grad, Tensor* probs_grad) {
-  SwiGluGrad<T>(ctx, x, probs, out_grad, *x_grad, *probs_grad, {});
+  ApplySwiGlu(ctx, SwiGluGradOf<T>(x, probs, out_grad, *x_grad, *probs_grad, {}));
 }
 
 template <typename T, typename Context>
 void SwigluBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& out_grad,
                           Tensor* x_grad) {
-  SwiGluGrad<T>(ctx, x, {}, out_grad, *x_grad, {}, {});
+  ApplySwiGlu(ctx, SwiGluGradOf<T>(x, {}, out_grad, *x_grad, {}, {}));
 }
 
 template <typename T, typename Context>
 void SwigluBwdKernel(const Context& ctx, const Tensor& x, const Tensor& out_grad,
                      const Tensor& probs, Tensor* x_grad, Tensor* probs_grad, Tensor* out) {
-  SwiGluGrad<T>(ctx, x, probs, out_grad, *x_grad, *probs_grad, *out);
+  ApplySwiGlu(ctx, SwiGluGradOf<T>(x, probs, out_grad, *x_grad, *probs_grad, *out));
 }
 
 template <typename T, typename Context>
 void SwigluBwdInPlaceKernel(const Context& ctx, const Tensor& x, const Tensor& out_grad,
                             const Tensor& probs, Tensor* probs_grad) {
-  SwiGluGrad<T>(ctx, x, probs, out_grad, x, *probs_grad, out_grad);
+  ApplySwiGlu(ctx, SwiGluGradOf<T>(x, probs, out_grad, x, *probs_grad, out_grad));
 }
 
 }  // namespace pmo

@@ -57,6 +57,16 @@ def test_widths(runner, hidden, width):
     routed("skewed", hidden=hidden, expert_width=width, tokens=150).check_grad(runner)
 
 
+@pytest.mark.parametrize(("dtype", "hidden", "width"), [("bfloat16", 64, 648), ("float16", 520, 8)])
+def test_tiles_of_every_height_follow_each_other(cuda_runner, dtype, hidden, width):
+    """Hopper finishes one tile during the next, whether that is quicker or slower."""
+    counts = np.random.default_rng(0).permutation([*range(0, 272, 15), 128, 129, 256, 2000, 5000])
+    ids = np.random.default_rng(1).permutation(np.repeat(np.arange(len(counts)), counts))
+    sizes = {"tokens": len(ids), "experts": len(counts), "k": 1, "expert_width": width}
+    case = OpTest.sample(OP, dtype, hidden=hidden, **sizes)
+    case.given(expert_ids=ids[:, None].astype(np.int32)).check_grad(cuda_runner)
+
+
 def test_a_nan_stays_with_its_token_and_expert(runner):
     case = routed("balanced")
     clean = runner.run(OP, case.arguments)
@@ -95,7 +105,8 @@ def test_pairs_past_max_rows_and_bad_ids(runner):
 @pytest.mark.parametrize("frozen", [["x"], ["w1"], ["w2"], ["x", "w1"], ["x", "w1", "w2"]], ids=str)
 @pytest.mark.parametrize("float8", [False, True])
 def test_a_gradient_that_is_not_wanted_leaves_the_others_alone(c_runner, frozen, float8):
-    case = with_codes(routed("skewed")) if float8 else routed("skewed")
+    case = routed("skewed", expert_width=128)
+    case = with_codes(case) if float8 else case
     y_grad = case.output_grads(c_runner.run(OP, case.arguments))
     expected = c_runner.run_autograd(OP, case.arguments, y_grad)
     case = case.given(**{f"{name}_trains": False for name in frozen})
@@ -157,7 +168,8 @@ def assert_near(actual, expected, error, what):
 
 @each_routing
 @pytest.mark.parametrize(
-    ("dtype", "hidden", "width"), [("bfloat16", 256, 128), ("float16", 200, 135)]
+    ("dtype", "hidden", "width"),
+    [("bfloat16", 256, 128), ("float16", 200, 135), ("float16", 136, 384)],
 )
 def test_float8(runner, routing, dtype, hidden, width):
     case = with_codes(routed(routing, dtype, hidden=hidden, expert_width=width))

@@ -105,9 +105,10 @@ void Transpose(Run* tile) {
   }
 }
 
-void LoadBand(const QuantSource& source, int32_t first_row, int32_t rows, int32_t block,
+void LoadBand(const GroupQuantiser& job, int32_t first_row, int32_t rows, int32_t block,
               Run* tile) {
-  for (int r = 0; r < rows; ++r) LoadRun(source, first_row + r, block, tile[r]);
+  for (int r = 0; r < rows; ++r)
+    LoadRun(job.quantiser.source, job.SourceRow(first_row + r), block, tile[r]);
   for (int r = rows; r < kQuantBlock; ++r) std::fill_n(tile[r], kQuantBlock, 0.f);
 }
 
@@ -154,7 +155,7 @@ void FindGroupMaxima(const CpuContext& ctx, const GroupQuantiser& job) {
   ForEachTask(tiles, kQuantBlock * kQuantBlock, [&](int64_t task) {
     const Band& band = job.bands[task / source.blocks()];
     Run tile[kQuantBlock];
-    LoadBand(source, band.first_row, band.rows, task % source.blocks(), tile);
+    LoadBand(job, band.first_row, band.rows, task % source.blocks(), tile);
     in_tiles[task] = 0;
     for (const Run& run : tile) in_tiles[task] = Max(in_tiles[task], LargestIn(run));
     changed[task] = job.digests && RecordDigest(tile, job.digests + task);
@@ -176,7 +177,7 @@ void QuantiseGroups(const CpuContext&, const GroupQuantiser& job) {
                 if (job.KeepsCodesOf(band)) return;
                 const GroupQuantiser::Part part = job.PartOf(band, index);
                 Run tile[kQuantBlock];
-                LoadBand(source, band.first_row, part.rows_to_read, block, tile);
+                LoadBand(job, band.first_row, part.rows_to_read, block, tile);
                 if (job.digests && !job.maxima && !RecordDigest(tile, job.digests + task)) return;
                 if (part.straight.codes) StoreTile(part.quantiser, tile, part.straight, 0, block);
                 if (!part.transposed.codes) return;

@@ -30,7 +30,7 @@ void Backward(const SwiGlu<T>& swiglu, int64_t row, float prob) {
     const T *x = swiglu.x + in_x, *out_grad = swiglu.out_grad + in_out;
     for (int64_t i = 0; i < count; ++i) {
       const auto terms =
-          SwiGluTerms::Of(Widen(x[i]), Widen(x[width + i]), prob, Widen(out_grad[i]));
+          SwiGluTerms::Of(Silu(Widen(x[i])), Widen(x[width + i]), prob, Widen(out_grad[i]));
       outs[i] = terms.out;
       gate_grads[i] = terms.gate_grad;
       up_grads[i] = terms.up_grad;

@@ -73,9 +73,24 @@ struct GroupQuantiser {
   float* scales;
   uint8_t* codes_t;
   float* scales_t;
+  const int64_t* source_rows = nullptr;  // if set, the row of the source that each row stands for
+  bool skips_tail = false;               // whose codes no product reads
+
+  // An empty tensor is not wanted.
+  void WriteTo(const Tensor& straight, const Tensor& straight_scales, const Tensor& transposed,
+               const Tensor& transposed_scales) {
+    codes = NumbersOf(straight).As<uint8_t>();
+    scales = NumbersOf(straight_scales).As<float>();
+    codes_t = NumbersOf(transposed).As<uint8_t>();
+    scales_t = NumbersOf(transposed_scales).As<float>();
+  }
 
   PMO_HOST_DEVICE bool KeepsCodesOf(const Band& band) const {
+    if (band.group == groups.count) return skips_tail;
     return digests && maxima && !changed[band.group];
+  }
+  PMO_HOST_DEVICE int32_t SourceRow(int32_t row) const {
+    return source_rows ? source_rows[row] : row;
   }
 
   // What one band reads and writes. Its rows are rows 0, 1, ... of `straight`, and block `block_t`

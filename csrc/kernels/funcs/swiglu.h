@@ -14,6 +14,9 @@ class Silu {
     sigmoid_ = gate < 0 ? smaller : larger;
     complement_ = gate < 0 ? larger : smaller;
   }
+  // From a quicker sigmoid, which is enough for 16-bit results.
+  PMO_ELEMENT Silu(float gate, float sigmoid)
+      : gate_(gate), sigmoid_(sigmoid), complement_(1 - sigmoid) {}
 
   PMO_ELEMENT float value() const { return gate_ * sigmoid_; }
   PMO_ELEMENT float slope() const { return sigmoid_ * fmaf(gate_, complement_, 1.f); }
@@ -34,8 +37,7 @@ struct SwiGluTerms {
   float up_grad;
   float prob_grad;  // to be summed over the row
 
-  PMO_ELEMENT static SwiGluTerms Of(float gate, float up, float prob, float out_grad) {
-    const Silu silu(gate);
+  PMO_ELEMENT static SwiGluTerms Of(const Silu& silu, float up, float prob, float out_grad) {
     const float unweighted = silu.value() * up, grad = out_grad * prob;
     return {unweighted * prob, grad * (up * silu.slope()), grad * silu.value(),
             out_grad * unweighted};

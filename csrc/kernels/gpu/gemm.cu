@@ -30,8 +30,8 @@ struct PadLines {
 };
 
 void Align(const GpuContext& ctx, GemmOperand* operand) {
+  if (IsAligned(*operand)) return;
   const int64_t size = SizeOf(operand->dtype), line_bytes = operand->width * size;
-  if ((reinterpret_cast<uintptr_t>(operand->data) | line_bytes) % kVectorBytes == 0) return;
   const auto vectors = static_cast<int32_t>(CeilDiv(line_bytes, kVectorBytes));
   const int64_t total = int64_t{operand->count} * operand->lines * vectors;
   uint4* copy = ctx.Scratch<uint4>(total);

@@ -10,7 +10,7 @@ namespace {
 
 using namespace hopper;
 
-constexpr int kWarpgroups = 3, kTileRows = 64 * kWarpgroups;
+constexpr int kWarpgroups = 3, kTileRows = 64 * kWarpgroups, kTileColumns = 128;
 
 struct alignas(16) StageScales {
   float rows[kTileRows];
@@ -26,7 +26,7 @@ PMO_DEVICE int ColumnOfSlot(int slot) {
 // With kByColumn, each column of b has its own scale.
 template <typename Code, bool kByColumn>
 struct CodeRoles {
-  using Shared = SharedMemory<kTileRows, kWarpgroups, StageScales>;
+  using Shared = SharedMemory<kTileRows, kTileColumns, kWarpgroups, StageScales>;
   static constexpr int kRowUnit = 64;
 
 #if PMO_WITH_WARPGROUPS

@@ -13,6 +13,24 @@ namespace pmo::gpu::hopper {
 
 inline constexpr int kSums = 128, kSquare = 64, kSquareSums = 32;
 
+// Writes a square to a slab, as rows of the output. two(i) is sums 2i and 2i + 1, rounded, for an i
+// below kTwos.
+template <bool kSwapped, int kTwos, typename Two>
+PMO_DEVICE void StageSquare(uint32_t slab, int square, uint32_t thread, const Two& two) {
+  const uint32_t lane = thread % kWarpSize, warp = thread / kWarpSize % 4;
+  const uint32_t low = lane / 8 % 2, high = lane / 16;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int first = square * kSquareSums / 2 + 4 * i;
+    if (first >= kTwos) break;
+    const uint32_t place =
+        kSwapped ? 16 * i * kLineBytes + Swizzled(8 * high + lane % 8, 32 * warp + 16 * low)
+                 : Swizzled(16 * warp + lane % 16, 32 * i + 16 * high);
+    StoreMatrices<kSwapped>(slab + place,
+                            {two(first), two(first + 1), two(first + 2), two(first + 3)});
+  }
+}
+
 template <typename Shared, bool kSwapped, int kCount = kSums>
 class Epilogue {
  public:
@@ -23,20 +41,11 @@ class Epilogue {
     StoreSquares<0, 4>([&](int i) { return NarrowTwo<Half>(sums[2 * i], sums[2 * i + 1]); });
   }
 
-  // two(i) is sums 2i and 2i + 1, rounded.
   template <int kFirst, int kEnd, typename Two>
   PMO_DEVICE void StoreSquares(const Two& two) const {
-    const uint32_t slabs = SharedAddress(slabs_), low = lane_ / 8 % 2, high = lane_ / 16;
+    const uint32_t slabs = SharedAddress(slabs_);
     const auto stage = [&](int square, int slab) {
-#pragma unroll
-      for (int i = 0; i < 4 && square * kSquareSums + 8 * i < kCount; ++i) {
-        const int first = square * kSquareSums / 2 + 4 * i;
-        const uint32_t place =
-            kSwapped ? 16 * i * kLineBytes + Swizzled(8 * high + lane_ % 8, 32 * warp_ + 16 * low)
-                     : Swizzled(16 * warp_ + lane_ % 16, 32 * i + 16 * high);
-        StoreMatrices<kSwapped>(slabs + slab * kSlabBytes + place,
-                                {two(first), two(first + 1), two(first + 2), two(first + 3)});
-      }
+      StageSquare<kSwapped, kCount / 2>(slabs + slab * kSlabBytes, square, thread_, two);
     };
     InBatches<4, kFirst, kEnd>(stage, [&](int square, int slab) {
       if (IsSender()) {
@@ -79,7 +88,7 @@ class Epilogue {
   }
 
  private:
-  static constexpr int kBox = 32, kBoxBytes = kBox * kLineBytes;
+  static constexpr int kOutSlabs = Shared::kOutSlabs, kBox = 32, kBoxBytes = kBox * kLineBytes;
 
   // Swapped, a warpgroup has half of the columns. Otherwise it has 64 rows.
   PMO_DEVICE int32_t Top(int square) const { return kSquare * (kSwapped ? square : group_); }
@@ -92,7 +101,9 @@ class Epilogue {
   // Calls stage(part, slab) and then send(part, slab) for each part that has rows.
   template <int kParts, int kFirst, int kEnd, typename StagePart, typename SendPart>
   PMO_DEVICE void InBatches(const StagePart& stage, const SendPart& send) const {
-    const auto has_rows = [&](int part) { return Top(part * 4 / kParts) < tile_.rows; };
+    const auto has_rows = [&](int part) {
+      return part * kSums / kParts < kCount && Top(part * 4 / kParts) < tile_.rows;
+    };
 #pragma unroll
     for (int first = kFirst; first < kEnd && first * kSums / kParts < kCount; first += kOutSlabs) {
       if (!has_rows(first)) break;

@@ -15,46 +15,37 @@ struct RowRoles : HalfRoles<T, false, kBTransposed> {
   static constexpr int kRowUnit = 16;
 
 #if PMO_WITH_WARPGROUPS
-  // Only the widest has code for every exit.
-  template <int kRows>
-  PMO_DEVICE static void MultiplyTile(const Parameters& p, const GemmTile& tile, float2 bias,
-                                      Ring<Shared>& ring) {
-    float sums[kRows / 2] = {};
-    RowRoles::AddStages(tile.depth, ring, sums, [] {});
-    if (tile.has_bias) {
+  template <int kCount, typename Work>
+  PMO_DEVICE static void Sum(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring,
+                             float (&sums)[kCount], const Work& meanwhile) {
+    const int column = 16 * Warp() + Lane() / 4;
+    float2 bias = {};
+    if (tile.has_bias)
+      bias = {BiasAt<T>(p.gemm, tile, column), BiasAt<T>(p.gemm, tile, column + 8)};
+    RowRoles::AddStages(tile.depth, ring, sums, meanwhile);
+    if (!tile.has_bias) return;
 #pragma unroll
-      for (int i = 0; i < kRows / 2; ++i) sums[i] += i & 2 ? bias.y : bias.x;
-    }
-    const Epilogue<Shared, true, kRows / 2> epilogue(p, tile);
-    if constexpr (kRows == kTileRows) {
-      if (p.exit != Exit::kHalves) return epilogue.StoreFloats(sums);
-    }
-    epilogue.template StoreHalves<T>(sums);
-  }
-
-  // Calls visit with the narrowest width in (kLow, kHigh] that holds `rows`.
-  template <int kLow, int kHigh, typename Visitor>
-  PMO_DEVICE static void VisitWidth(int32_t rows, const Visitor& visit) {
-    constexpr int kMiddle = (kLow + kHigh) / 2;
-    if constexpr (kHigh - kLow == kRowUnit) {
-      visit(Constant<kHigh>{});
-    } else if (rows <= kMiddle) {
-      VisitWidth<kLow, kMiddle>(rows, visit);
-    } else {
-      VisitWidth<kMiddle, kHigh>(rows, visit);
-    }
+    for (int i = 0; i < kCount; ++i) sums[i] += i & 2 ? bias.y : bias.x;
   }
 
   PMO_DEVICE static void Multiply(const Parameters& p) {
-    ForEachTile<Shared>([&](const GemmTile& tile, Ring<Shared>& ring) {
-      const int column = 16 * Warp() + Lane() / 4;
-      float2 bias = {};
-      if (tile.has_bias)
-        bias = {BiasAt<T>(p.gemm, tile, column), BiasAt<T>(p.gemm, tile, column + 8)};
-      VisitWidth<0, kTileRows>(p.exit == Exit::kHalves ? tile.rows : kTileRows, [&](auto rows) {
-        MultiplyTile<decltype(rows)::value>(p, tile, bias, ring);
+    if (p.exit != Exit::kHalves) {
+      return ForEachTile<Shared>([&](const GemmTile& tile, Ring<Shared>& ring) PMO_INLINED {
+        float sums[kSums] = {};
+        Sum(p, tile, ring, sums, [] {});
+        Epilogue<Shared, true>(p, tile).StoreFloats(sums);
+      });
+    }
+    WaitingTile<T> waiting;
+    ForEachTile<Shared>([&](const GemmTile& tile, Ring<Shared>& ring) PMO_INLINED {
+      VisitHeight(tile.rows, [&](auto rows) PMO_INLINED {
+        float sums[decltype(rows)::value / 2] = {};
+        Sum(p, tile, ring, sums, [&] { waiting.TakeTurn(p); });
+        waiting.Finish(p);
+        waiting.Hold(tile, sums);
       });
     });
+    waiting.Finish(p);
   }
 #endif
 };

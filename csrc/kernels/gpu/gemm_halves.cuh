@@ -6,32 +6,81 @@
 namespace pmo::gpu::hopper {
 
 inline constexpr int kTileRows = 256;
-using HalfShared = SharedMemory<kTileRows, 2>;
+using HalfShared = SharedMemory<kTileRows, 128, 2>;
 
-template <typename T, bool kATransposed, bool kBTransposed>
+#if PMO_WITH_WARPGROUPS
+// Calls visit with the least multiple of 16 in (kLow, kHigh] that holds `rows`.
+template <int kLow = 0, int kHigh = kTileRows, typename Visitor>
+PMO_DEVICE void VisitHeight(int32_t rows, const Visitor& visit) {
+  constexpr int kMiddle = (kLow + kHigh) / 2;
+  if constexpr (kHigh - kLow == 16) {
+    visit(Constant<kHigh>{});
+  } else if (rows <= kMiddle) {
+    VisitHeight<kLow, kMiddle>(rows, visit);
+  } else {
+    VisitHeight<kMiddle, kHigh>(rows, visit);
+  }
+}
+
+// Storing a shallow tile takes up to a fifth as long as computing it. So rounded sums wait in spare
+// registers, and leave while the tensor cores work on the next tile.
+template <typename T>
+class WaitingTile {
+ public:
+  template <int kCount>
+  PMO_DEVICE void Hold(const GemmTile& tile, const float (&sums)[kCount]) {
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) twos_[i] = NarrowTwo<T>(sums[2 * i], sums[2 * i + 1]);
+    tile_ = tile;
+    turns_left_ = kTurns;
+  }
+
+  // The turns between the halves give the copy engine time to read the first.
+  PMO_DEVICE void TakeTurn(const Parameters& p) {
+    const auto two = [&](int i) { return twos_[i]; };
+    if (turns_left_ == kTurns) Epilogue<HalfShared, true>(p, tile_).StoreSquares<0, 2>(two);
+    if (turns_left_ == 1) Epilogue<HalfShared, true>(p, tile_).StoreSquares<2, 4>(two);
+    --turns_left_;
+  }
+  PMO_DEVICE void Finish(const Parameters& p) {
+#pragma unroll 1
+    while (turns_left_ > 0) TakeTurn(p);
+  }
+
+ private:
+  static constexpr int kTurns = 5;
+  uint32_t twos_[kSums / 2] = {};
+  GemmTile tile_ = {};
+  int32_t turns_left_ = 0;
+};
+
+#endif
+
+template <typename T, bool kATransposed, bool kBTransposed, typename Shared = HalfShared>
 struct HalfRoles {
   static constexpr int kStep = 16, kStageDepth = kLineBytes / sizeof(T);
 
 #if PMO_WITH_WARPGROUPS
-  PMO_DEVICE static void Load(const Parameters& p, const GemmTile& tile, Ring<HalfShared>& ring) {
+  PMO_DEVICE static void Load(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring) {
     LoadTile<T, kATransposed, kBTransposed>(p, tile, ring);
   }
 
   template <int kCount>
-  PMO_DEVICE static void StartStep(const Ring<HalfShared>& ring, int group, int step,
+  PMO_DEVICE static void StartStep(const Ring<Shared>& ring, int group, int step,
                                    float (&sums)[kCount]) {
     const auto offset = [&](bool transposed) {
       return step * kStep * (transposed ? kLineBytes : int{sizeof(T)});
     };
     StartProduct<T, 2 * kCount, kBTransposed, kATransposed>(
         sums,
-        ring.Describe(offsetof(HalfShared::Stage, b) + group * kSlabBytes + offset(kBTransposed)),
+        ring.Describe(offsetof(typename Shared::Stage, b) + group * kSlabBytes +
+                      offset(kBTransposed)),
         ring.Describe(offset(kATransposed)));
   }
 
   // Adds the whole stages that cover `depth`, and calls `meanwhile` as each is multiplied.
   template <int kCount, typename Work>
-  PMO_DEVICE static void AddStages(int32_t depth, Ring<HalfShared>& ring, float (&sums)[kCount],
+  PMO_DEVICE static void AddStages(int32_t depth, Ring<Shared>& ring, float (&sums)[kCount],
                                    const Work& meanwhile) {
     if (depth <= 0) return;
     const int group = Warpgroup();

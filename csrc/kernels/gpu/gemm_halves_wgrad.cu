@@ -1,7 +1,4 @@
 // The 16-bit product on Hopper, where groups cut the depth.
-//
-// A group is often so shallow that storing a tile takes a fifth as long as computing it. So rounded
-// sums wait in spare registers, and leave while the tensor cores work on the next tile.
 #include "kernels/gpu/gemm_halves.cuh"
 
 namespace pmo::gpu {
@@ -16,34 +13,6 @@ struct DepthRoles : HalfRoles<T, true, true> {
   static constexpr int kRowUnit = kTileRows;
 
 #if PMO_WITH_WARPGROUPS
-  class WaitingTile {
-   public:
-    PMO_DEVICE void Hold(const GemmTile& tile, const float (&sums)[kSums]) {
-#pragma unroll
-      for (int i = 0; i < kSums / 2; ++i) twos_[i] = NarrowTwo<T>(sums[2 * i], sums[2 * i + 1]);
-      tile_ = tile;
-      turns_left_ = kTurns;
-    }
-
-    // The turns between the halves give the copy engine time to read the first.
-    PMO_DEVICE void TakeTurn(const Parameters& p) {
-      const auto two = [&](int i) { return twos_[i]; };
-      if (turns_left_ == kTurns) Epilogue<Shared, true>(p, tile_).StoreSquares<0, 2>(two);
-      if (turns_left_ == 1) Epilogue<Shared, true>(p, tile_).StoreSquares<2, 4>(two);
-      --turns_left_;
-    }
-    PMO_DEVICE void Finish(const Parameters& p) {
-#pragma unroll 1
-      while (turns_left_ > 0) TakeTurn(p);
-    }
-
-   private:
-    static constexpr int kTurns = 5;
-    uint32_t twos_[kSums / 2] = {};
-    GemmTile tile_ = {};
-    int32_t turns_left_ = 0;
-  };
-
   // A group can end anywhere in a stage. The steps past its end hold zeros, and are left out.
   template <typename Work>
   PMO_DEVICE static void Sum(int32_t depth, Ring<Shared>& ring, float (&sums)[kSums],
@@ -73,7 +42,7 @@ struct DepthRoles : HalfRoles<T, true, true> {
         Epilogue<Shared, true>(p, tile).StoreFloats(sums);
       });
     }
-    WaitingTile waiting;
+    WaitingTile<T> waiting;
     ForEachTile<Shared>([&](const GemmTile& tile, Ring<Shared>& ring) {
       float sums[kSums] = {};
       Sum(tile.depth, ring, sums, [&] { waiting.TakeTurn(p); });

@@ -1,9 +1,9 @@
 // What Hopper's product kernels share: the roles of their warps, and the loads.
 //
-// A block stays resident and takes tile after tile, each 128 columns wide. The two blocks of a
-// cluster take neighbouring columns, and each loads half of the rows for both. All warpgroups but
-// the last multiply. In the last, one warp claims tiles from a counter, which evens out tiles of
-// unequal cost, one drives the copy engine, and two are free for what the engine cannot fetch.
+// A block stays resident and takes tile after tile. The two blocks of a cluster take neighbouring
+// columns, and each loads half of the rows for both. All warpgroups but the last multiply. In the
+// last, one warp claims tiles from a counter, which evens out tiles of unequal cost, and one drives
+// the copy engine. Two are free, to fetch what the engine cannot or to finish tiles.
 #pragma once
 
 #include "kernels/gpu/gemm_tiles.cuh"
@@ -13,8 +13,8 @@
 
 namespace pmo::gpu::hopper {
 
-inline constexpr int kTileColumns = 128, kClusterBlocks = 2;
-inline constexpr int kStages = 4, kOutSlabs = 2;
+inline constexpr int kClusterBlocks = 2;
+inline constexpr int kStages = 4;
 inline constexpr int kLineBytes = 128;  // a stage's share of the depth
 inline constexpr int kSlabLines = 64, kSlabBytes = kSlabLines * kLineBytes;
 inline constexpr int kFreeThreads = 2 * kWarpSize;
@@ -31,12 +31,18 @@ struct Parameters {
 
 struct NoExtra {};
 
+struct TilePart {
+  int32_t first_row, rows, first_column;
+};
+
 // `Extra` is what the free warps add to each stage.
-template <int kRows, int kWarpgroups, typename Extra = NoExtra>
+template <int kRows, int kColumns, int kWarpgroups, typename Extra = NoExtra, int kSlabs = 2,
+          bool kFinishing = false>
 struct SharedMemory {
-  static constexpr int kTileRows = kRows, kMultiplyingWarps = 4 * kWarpgroups;
+  static constexpr int kTileRows = kRows, kTileColumns = kColumns, kOutSlabs = kSlabs;
+  static constexpr int kMultiplyingWarps = 4 * kWarpgroups;
   static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroupSize;
-  static constexpr bool kHasExtra = !std::is_same_v<Extra, NoExtra>;
+  static constexpr bool kHasExtra = !std::is_same_v<Extra, NoExtra>, kHasFinishers = kFinishing;
 
   struct Stage {
     uint8_t a[kTileRows * kLineBytes];
@@ -47,14 +53,17 @@ struct SharedMemory {
   uint8_t out[kWarpgroups][kOutSlabs * kSlabBytes];
   Extra extras[kStages];
   GemmTile tile;
-  uint64_t filled[kStages], emptied[kStages], tile_sent, tile_taken;
+  TilePart part;
+  uint64_t filled[kStages], emptied[kStages], tile_sent, tile_taken, part_given, part_used;
 };
 
 template <typename Roles>
-using Walker = TileWalker<Roles::Shared::kTileRows, kClusterBlocks * kTileColumns, Roles::kRowUnit>;
+using Walker = TileWalker<Roles::Shared::kTileRows, kClusterBlocks * Roles::Shared::kTileColumns,
+                          Roles::kRowUnit>;
 
 template <typename Roles>
-void Launch(const GpuContext& ctx, void (*kernel)(Parameters), const Gemm& gemm) {
+void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Roles), const Gemm& gemm,
+            const Roles& roles) {
   using Shared = typename Roles::Shared;
   const GemmOperand &a = gemm.a, &b = gemm.b;
   const int out_bytes = SizeOf(gemm.out.dtype);
@@ -64,7 +73,7 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters), const Gemm& gemm)
   const Exit exit = !aligned || (gemm.accumulate && out_bytes == 2) ? Exit::kElements
                     : out_bytes == 2                                ? Exit::kHalves
                                                                     : Exit::kFloats;
-  const int b_lines = b.transposed ? kSlabLines : kTileColumns;
+  const int b_lines = b.transposed ? kSlabLines : Shared::kTileColumns;
   const Parameters parameters{
       MapWindows(a.data, a.dtype, a.lines, a.width, a.pitch,
                  a.transposed ? kSlabLines : Shared::kTileRows / kClusterBlocks),
@@ -82,7 +91,7 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters), const Gemm& gemm)
   FillBytes(ctx, parameters.claimed, sizeof(int32_t), 0);
   gpu::Launch(ctx, kernel,
               {clusters * kClusterBlocks, Shared::kThreads, sizeof(Shared), kClusterBlocks},
-              parameters);
+              parameters, roles);
 }
 
 #if PMO_WITH_WARPGROUPS
@@ -144,7 +153,7 @@ PMO_DEVICE void ClaimTiles(const Parameters& p) {
     WaitForPhase(SharedAddress(&shared.tile_taken), parity);
     GemmTile tile = walker.Find(FromLane(Lane() == 0 ? atomicAdd(p.claimed, 1) : 0, 0));
     if (Lane() < kClusterBlocks) {
-      tile.first_column += Lane() * kTileColumns;
+      tile.first_column += Lane() * Shared::kTileColumns;
       const uint32_t sent = InBlock(Lane(), SharedAddress(&shared.tile_sent));
       const uint32_t slot = InBlock(Lane(), SharedAddress(&shared.tile));
       const auto words = BitCast<Array<uint4, 2>>(tile);
@@ -173,8 +182,10 @@ PMO_DEVICE void ForEachTile(const Body& body) {
   }
 }
 
+// Of a transposed weight, the tile's second 64 columns start `gap` after its first.
 template <typename T, bool kATransposed, bool kBTransposed, typename Shared>
-PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring) {
+PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring,
+                         int32_t gap = kSlabLines) {
   constexpr int kStep = kLineBytes / sizeof(T), kHalfRows = Shared::kTileRows / kClusterBlocks;
   constexpr int kHalfBytes = kHalfRows * kLineBytes;
   const int32_t top = RankInCluster() * kHalfRows;
@@ -201,7 +212,7 @@ PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>
         if (kBTransposed) {
           StartBoxLoad(ring.b() + slab * kSlabBytes, p.b,
                        kATransposed ? window(tile.first_column)
-                                    : int4{tile.first_column + slab * kStep, depth, matrix, 0},
+                                    : int4{tile.first_column + slab * gap, depth, matrix, 0},
                        filled);
         }
       }
@@ -209,9 +220,10 @@ PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>
   }
 }
 
-// Runs a block. `Roles` has the functions Load, Multiply and, if stages have an extra, LoadExtra.
+// Runs a block. `Roles` has the functions Load and Multiply, and LoadExtra or Finish if it has
+// warps for them.
 template <typename Roles>
-PMO_DEVICE void RunBlock(const Parameters& p) {
+PMO_DEVICE void RunBlock(const Parameters& p, const Roles& roles) {
   using Shared = typename Roles::Shared;
   Shared& shared = SharedOfBlock<Shared>();
   constexpr int kMultiplyingWarps = Shared::kMultiplyingWarps;
@@ -225,6 +237,8 @@ PMO_DEVICE void RunBlock(const Parameters& p) {
     SetUpBarrier(SharedAddress(&shared.tile_sent), 1);
     SetUpBarrier(SharedAddress(&shared.tile_taken),
                  kClusterBlocks * (kMultiplyingWarps + 1 + kExtraThreads / kWarpSize));
+    SetUpBarrier(SharedAddress(&shared.part_given), kMultiplyingWarps);
+    SetUpBarrier(SharedAddress(&shared.part_used), kFreeThreads / kWarpSize);
     PublishBarriers();
   }
   __syncthreads();
@@ -232,18 +246,20 @@ PMO_DEVICE void RunBlock(const Parameters& p) {
   WaitForPreviousKernel();
   const int warp = UniformWarp();
   if (warp < kMultiplyingWarps) {
-    TakeRegisters<kTwoMultiply ? 232 : 160>();
-    Roles::Multiply(p);
+    TakeRegisters<Shared::kHasFinishers ? 200 : kTwoMultiply ? 232 : 160>();
+    roles.Multiply(p);
     WaitForBulkStores();
   } else {
-    GiveUpRegisters<kTwoMultiply ? 40 : 32>();
+    GiveUpRegisters<Shared::kHasFinishers ? 104 : kTwoMultiply ? 40 : 32>();
     if (warp == kMultiplyingWarps) {
       if (RankInCluster() == 0) ClaimTiles<Roles>(p);
     } else if (warp == kMultiplyingWarps + 1) {
-      ForEachTile<Shared>([&](const GemmTile& tile, auto& ring) { Roles::Load(p, tile, ring); });
+      ForEachTile<Shared>([&](const GemmTile& tile, auto& ring) { roles.Load(p, tile, ring); });
     } else if constexpr (Shared::kHasExtra) {
       ForEachTile<Shared>(
-          [&](const GemmTile& tile, auto& ring) { Roles::LoadExtra(p, tile, ring); });
+          [&](const GemmTile& tile, auto& ring) { roles.LoadExtra(p, tile, ring); });
+    } else if constexpr (Shared::kHasFinishers) {
+      roles.Finish(p);
     }
   }
   SyncCluster();  // the other block may still signal this one's barriers
@@ -253,15 +269,15 @@ PMO_DEVICE void RunBlock(const Parameters& p) {
 
 template <typename Roles>
 __global__ void __launch_bounds__(Roles::Shared::kThreads, 1)
-    HopperGemmKernel(const __grid_constant__ Parameters p) {
+    HopperGemmKernel(const __grid_constant__ Parameters p, const __grid_constant__ Roles roles) {
 #if PMO_WITH_WARPGROUPS
-  RunBlock<Roles>(p);
+  RunBlock(p, roles);
 #endif
 }
 
 template <typename Roles>
-void LaunchRoles(const GpuContext& ctx, const Gemm& gemm) {
-  Launch<Roles>(ctx, HopperGemmKernel<Roles>, gemm);
+void LaunchRoles(const GpuContext& ctx, const Gemm& gemm, const Roles& roles = {}) {
+  Launch(ctx, HopperGemmKernel<Roles>, gemm, roles);
 }
 
 }  // namespace pmo::gpu::hopper

@@ -147,6 +147,10 @@ PMO_DEVICE Word LoadOnce(const Word* source) {
   return __ldcs(source);
 }
 
+PMO_DEVICE void Prefetch(const void* source) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
+}
+
 // Zeros unless `wanted`. A predicate, unlike a branch, keeps several such loads back to back.
 template <typename Word>
 PMO_DEVICE Word LoadIf(bool wanted, const Word* source) {

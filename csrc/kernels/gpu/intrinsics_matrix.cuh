@@ -12,6 +12,9 @@
 #define PMO_WITH_WARPGROUPS 0
 #endif
 
+// For a large lambda around warpgroup products, which a real call would serialise.
+#define PMO_INLINED __attribute__((always_inline))
+
 namespace pmo::gpu {
 
 // ---- Tensor cores, a warp at a time
@@ -109,6 +112,17 @@ PMO_DEVICE void WaitForPhase(uint32_t barrier, uint32_t parity) {
       "  @!done bra AGAIN; }" ::"r"(barrier),
       "r"(parity)
       : "memory");
+}
+// Whether WaitForPhase would return at once.
+PMO_DEVICE bool HasPassed(uint32_t barrier, uint32_t parity) {
+  uint32_t passed;
+  asm volatile(
+      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;"
+      "  selp.u32 %0, 1, 0, p; }"
+      : "=r"(passed)
+      : "r"(barrier), "r"(parity)
+      : "memory");
+  return passed;
 }
 // Stores to a block of the cluster, and counts the bytes on its barrier.
 PMO_DEVICE void SendWords(uint32_t shared, uint4 words, uint32_t barrier) {

@@ -15,11 +15,16 @@ struct EitherCode : Plain {
 };
 
 template <typename Loader>
-PMO_DEVICE auto LoadBand(const QuantSource& source, int32_t first_row, int32_t rows,
+PMO_DEVICE auto LoadBand(const GroupQuantiser& job, int32_t first_row, int32_t rows,
                          int32_t block) {
   const int32_t row = Down() * kOctet, column = block * kQuantBlock + Across() * kOctet;
+  const QuantSource& source = job.quantiser.source;
+  int32_t source_rows[kOctet];
+#pragma unroll
+  for (int r = 0; r < kOctet; ++r)
+    source_rows[r] = row + r < rows ? job.SourceRow(first_row + row + r) : 0;
   return LoadOctets<Loader, kOctet>(source, [&](int r) {
-    return OctetPlace{first_row + row + r, column, row + r < rows ? source.columns - column : 0};
+    return OctetPlace{source_rows[r], column, row + r < rows ? source.columns - column : 0};
   });
 }
 
@@ -49,8 +54,7 @@ __global__ void __launch_bounds__(kThreads)
   const Divisor::Result place = blocks.Divide(blockIdx.x);
   const Band band = job.bands[place.quotient];
   if (band.group == job.groups.count) return;
-  const auto octets =
-      LoadBand<Loader>(job.quantiser.source, band.first_row, band.rows, place.remainder);
+  const auto octets = LoadBand<Loader>(job, band.first_row, band.rows, place.remainder);
   if (job.digests && RecordDigest(job, octets) && threadIdx.x == 0) job.changed[band.group] = 1;
   typename Loader::Octet larger{};
 #pragma unroll
@@ -73,8 +77,7 @@ __global__ void __launch_bounds__(kThreads, Loader::kAligned ? 3 : 2)
   const Band band = job.bands[place.quotient];
   if (job.KeepsCodesOf(band)) return;
   const GroupQuantiser::Part part = job.PartOf(band, place.quotient);
-  const auto octets =
-      LoadBand<Loader>(job.quantiser.source, band.first_row, part.rows_to_read, place.remainder);
+  const auto octets = LoadBand<Loader>(job, band.first_row, part.rows_to_read, place.remainder);
   if (job.digests && !job.maxima && !RecordDigest(job, octets)) return;
   QuantiseTile<EitherCode<Loader>>(octets, part.quantiser, part.straight, part.transposed, 0,
                                    place.remainder, part.block_t);

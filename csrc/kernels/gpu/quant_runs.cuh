@@ -22,10 +22,10 @@ PMO_DEVICE uint2 EncodeOctet(const ScaleRule& rule, const Scaled& scaled) {
   return Loader::kMayBeE5M2 && rule.e5m2 ? encode(Float8E5M2{}) : encode(Float8E4M3{});
 }
 
-// Gives each lane the maximum of item Lane() % kCount over its half of the warp. Each exchange
-// halves the items that a lane looks after.
-template <int kCount>
-PMO_DEVICE float MaximumOfOwnItem(Array<float, kCount> items) {
+// Gives each lane item Lane() % kCount, joined over its half of the warp. Each exchange halves the
+// items that a lane looks after.
+template <int kCount, typename Join>
+PMO_DEVICE float ReduceOwnItem(Array<float, kCount> items, const Join& join) {
 #pragma unroll
   for (int half = kCount / 2; half > 0; half /= 2) {
     const bool upper = Lane() & half;
@@ -33,12 +33,12 @@ PMO_DEVICE float MaximumOfOwnItem(Array<float, kCount> items) {
     for (int i = 0; i < half; ++i) {
       const float kept = upper ? items[i + half] : items[i],
                   given = upper ? items[i] : items[i + half];
-      items[i] = fmaxf(kept, FromPartnerLane(given, half));
+      items[i] = join(kept, FromPartnerLane(given, half));
     }
   }
 #pragma unroll
   for (int distance = kCount; distance < kRunLanes; distance *= 2) {
-    items[0] = fmaxf(items[0], FromPartnerLane(items[0], distance));
+    items[0] = join(items[0], FromPartnerLane(items[0], distance));
   }
   return items[0];
 }
@@ -51,7 +51,8 @@ PMO_DEVICE float QuantiseRuns(const Array<typename Loader::Octet, kRuns>& octets
   Array<float, kRuns> largest;
 #pragma unroll
   for (int i = 0; i < kRuns; ++i) largest[i] = Largest(octets[i]);
-  const BlockScale mine = rule.For(MaximumOfOwnItem(largest));
+  const BlockScale mine =
+      rule.For(ReduceOwnItem(largest, [](float a, float b) { return fmaxf(a, b); }));
 #pragma unroll
   for (int i = 0; i < kRuns; ++i) {
     const float multiplier = FromLane(mine.multiplier, HalfOfWarp() * kRunLanes + i);

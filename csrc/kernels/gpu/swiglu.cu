@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kMaxThreads) SwiGluKernel(const SwiGlu<T> swig
       SwiGluTerms terms[N];
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        terms[i] = SwiGluTerms::Of(gate[i], up[i], prob, out_grad[i]);
+        terms[i] = SwiGluTerms::Of(Silu(gate[i]), up[i], prob, out_grad[i]);
         prob_grad += terms[i].prob_grad;
       }
       P::Of([&](int i) { return terms[i].gate_grad; }).Store(swiglu.x_grad + in_x, p);
