@@ -13,9 +13,10 @@ import torch
 
 from benchmarks import dispatch_workloads as dispatch
 from benchmarks import gemm_workloads as gemms
+from benchmarks import layer_case, profiling, results_file, timing
+from benchmarks import layer_workloads as layers
 from benchmarks import permute_workloads as permutes
 from benchmarks import quant_workloads as quant
-from benchmarks import results_file, timing
 from benchmarks import router_workloads as routers
 from benchmarks import sum_workloads as sums
 from benchmarks.workload import Workload
@@ -65,8 +66,15 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], floa
     gemms.fp8_gemm_wgrad: (_GROUPS, 1.1),
     gemms.fp8_gemm_wgrad_f32: (_GROUPS, 1.1),
     gemms.gemm_fwd_sm80: (("A", "C"), None),
+    layers.layer: (layer_case.SHAPES, None),
+    layers.layer_fp8: (layer_case.SHAPES, None),
 }
-_OWN_TARGETS = {("gemm_fwd", "C"): 1.05, ("gemm_dgrad", "C"): 1.05}
+_OWN_TARGETS = {
+    ("gemm_fwd", "C"): 1.05,
+    ("gemm_dgrad", "C"): 1.05,
+    ("layer", "ernie"): 1.1,
+    ("layer_fp8", "ernie"): 1.35,
+}
 
 
 def _checked_replay(workload: Workload, work: timing.Work) -> timing.Work:
@@ -76,6 +84,14 @@ def _checked_replay(workload: Workload, work: timing.Work) -> timing.Work:
         replay()
     workload.check(*outputs)
     return replay
+
+
+def _itemise(workload: Workload, replays: dict[str, timing.Work]) -> results_file.Row:
+    works = {"ours": workload.ours, **workload.peers}
+    return {
+        "peak_bytes": {name: profiling.peak_bytes(works[name]) for name in replays},
+        "kernels_us": profiling.kernel_us(replays["ours"]),
+    }
 
 
 def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file.Row:
@@ -103,6 +119,7 @@ def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file
         "peers_us": times,
         "missing_peers": missing,
         **({"flops": workload.flops} if workload.flops else {"bytes": workload.min_bytes}),
+        **(_itemise(workload, replays) if workload.itemised else {}),
     }
 
 

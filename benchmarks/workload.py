@@ -34,6 +34,7 @@ class Workload:
     peers: Mapping[str, Work] = field(default_factory=dict)  # none: the peer is a plain copy
     flops: int = 0  # if set, the work is timed under sustained load
     reset: Work | None = None  # for work that adds to its output
+    itemised: bool = False  # whether to record peak memory, and the time of each of our kernels
 
 
 def randn(*shape: int) -> Tensor:

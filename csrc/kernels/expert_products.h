@@ -1,8 +1,7 @@
-// The steps of an expert layer, on values as they are. Float8Products has the same members, so the
-// layer is written once.
+// The steps of an expert layer, on values as they are. FusedProducts and Float8Products have the
+// same members, so the layer is written once.
 #pragma once
 
-#include "kernels/funcs/swiglu_fusions.h"
 #include "kernels/gemm_kernel.h"
 #include "kernels/routed_rows.h"
 #include "kernels/swiglu_kernel.h"
@@ -44,8 +43,8 @@ class PlainProducts {
   Operand Activate(const Tensor& x, const ExpertWeight& up, const Tensor& hidden,
                    const Tensor& buffer) const {
     const Tensor out = HalfAsWide(ctx_, hidden);
-    MultiplyThen(RowProduct(rows_.groups(), Spread(x, buffer, {}), up.values, false, hidden),
-                 SwiGluOf<T>(hidden, rows_.weights(), out));
+    MultiplyByWeight(Spread(x, buffer, {}), up, false, hidden);
+    ApplySwiGlu(ctx_, SwiGluOf<T>(hidden, rows_.weights(), out));
     return out;
   }
 
@@ -55,8 +54,8 @@ class PlainProducts {
                                             OperandUses, OperandUses) const {
     const Tensor inside = HalfAsWide(ctx_, hidden);
     const Tensor hidden_grad = ScratchTensor(ctx_, hidden.shape, hidden.dtype);
-    MultiplyThen(
-        RowProduct(rows_.groups(), out_grad, down.values, true, inside),
+    MultiplyByWeight(out_grad, down, true, inside);
+    ApplySwiGlu(ctx_,
         SwiGluGradOf<T>(hidden, rows_.weights(), inside, hidden_grad, weights_grad, inside));
     return {hidden_grad, inside};
   }
@@ -71,12 +70,6 @@ class PlainProducts {
   }
 
  private:
-  void MultiplyThen(const Gemm& gemm, const SwiGlu<T>& swiglu) const {
-    if (TryMultiplyIntoSwiGlu(ctx_, gemm, swiglu)) return;
-    Multiply(ctx_, gemm);
-    ApplySwiGlu(ctx_, swiglu);
-  }
-
   const Context& ctx_;
   const RoutedRows<Context>& rows_;
 };

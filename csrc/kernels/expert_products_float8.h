@@ -4,6 +4,7 @@
 
 #include "kernels/expert_products.h"
 #include "kernels/fp8_gemm_kernel.h"
+#include "kernels/funcs/swiglu_fusions.h"
 
 namespace pmo {
 

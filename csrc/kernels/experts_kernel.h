@@ -11,18 +11,24 @@
 #pragma once
 
 #include "kernels/expert_products_float8.h"
+#include "kernels/expert_products_fused.h"
 #include "kernels/funcs/value_checks.h"
 
 namespace pmo {
 
-// Calls visit(products), in float8 if the weight has codes.
+// Calls visit(products), in float8 if the weights have codes.
 template <typename T, typename Context, typename Visitor>
-void VisitProducts(const Context& ctx, const RoutedRows<Context>& rows, const ExpertWeight& w1,
+void VisitProducts(const Context& ctx, const RoutedRows<Context>& rows, const ExpertWeight& up,
+                   const ExpertWeight& down, std::initializer_list<const Tensor*> activations,
                    const Visitor& visit) {
-  if (!w1.codes.present) return visit(PlainProducts<T, Context>(ctx, rows));
   if constexpr (sizeof(T) == 2) {
-    visit(Float8Products<Context>(ctx, rows));
+    if (up.codes.present) return visit(Float8Products<Context>(ctx, rows));
+    if constexpr (!Context::kOnHost) {
+      if (FusedProducts<T>::Suit(ctx, up, down, activations))
+        return visit(FusedProducts<T>(ctx, rows));
+    }
   }
+  visit(PlainProducts<T, Context>(ctx, rows));
 }
 
 template <typename Context>
@@ -53,7 +59,7 @@ void MoeExpertsKernel(const Context& ctx, const Tensor& x, const Tensor& expert_
   const RoutedRows rows(ctx, *pair_rows, *counts, weights, num_rows);
   const ExpertWeight up{w1, w1_codes_t, w1_scales_t}, down{w2, w2_codes_t, w2_scales_t};
   const Tensor outside = ScratchTensor(ctx, {num_rows, x.dim(1)}, x.dtype);
-  VisitProducts<T>(ctx, rows, up, [&](auto products) {
+  VisitProducts<T>(ctx, rows, up, down, {&x, hidden}, [&](auto products) {
     products.MultiplyByWeight(products.Activate(x, up, *hidden, outside), down, false, outside);
   });
   rows.template Collect<T>(outside, y);
@@ -103,7 +109,7 @@ void BackpropagateExperts(const Context& ctx, const Tensor& x, const Tensor& wei
     return;
   }
   const RoutedRows rows(ctx, pair_rows, counts, weights, hidden.dim(0));
-  VisitProducts<T>(ctx, rows, up, [&](auto products) {
+  VisitProducts<T>(ctx, rows, up, down, {&x, &hidden, &y_grad}, [&](auto products) {
     BackpropagateRows<T>(ctx, rows, products, x, up, down, hidden, y_grad, grads);
   });
 }

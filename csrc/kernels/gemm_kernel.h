@@ -6,23 +6,14 @@
 
 namespace pmo {
 
-// out[rows of e] = x[rows of e] * weight[e], or its transpose
-inline Gemm RowProduct(const Groups& groups, const Tensor& x, const Tensor& weight,
-                       bool trans_weight, const Tensor& out) {
-  return {false, groups, GemmOperand::Of(x, false), GemmOperand::Of(weight, !trans_weight),
-          NumbersOf(out)};
-}
-
-// An empty `out` is not wanted.
+// out[rows of e] = x[rows of e] * weight[e], or its transpose. An empty `out` is not wanted.
 template <typename Context>
 void MultiplyRows(const Context& ctx, const Groups& groups, const Tensor& x, const Tensor& weight,
                   bool trans_weight, const Tensor& out, const Tensor& bias = {},
                   bool accumulate = false) {
   if (out.numel() == 0) return;
-  Gemm gemm = RowProduct(groups, x, weight, trans_weight, out);
-  gemm.accumulate = accumulate;
-  gemm.bias = NumbersOf(bias);
-  Multiply(ctx, gemm);
+  Multiply(ctx, {false, groups, GemmOperand::Of(x, false), GemmOperand::Of(weight, !trans_weight),
+                 NumbersOf(out), accumulate, NumbersOf(bias)});
 }
 
 // out[e] = a[rows of e]^T * b[rows of e]

@@ -54,3 +54,11 @@ def test_replay_gives_the_cpu_results(runner, make_runner, calls):
             on_cpu = cpu.run_autograd(case.op, case.arguments, output_grads)
             for name, grad in case.check_grad(runner, output_grads, slope_factor=None).items():
                 assert_matches(grad, on_cpu[name], f"{case.op}: gradient of {name}", **errors)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_recorded_routing_in_16_bits(runner, calls, dtype):
+    """On Hopper, these take other kernels than the recorded float32."""
+    case = next(case for case, _, _ in calls if case.op == "moe_experts")
+    rounded = {name: case.inputs[name].astype(dtype) for name in ("x", "w1", "w2")}
+    case.given(**rounded).check_grad(runner, slope_factor=None)

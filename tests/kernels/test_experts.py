@@ -157,12 +157,13 @@ def by_the_recipe(case, y_grad):
 
 
 def assert_near(actual, expected, error, what):
-    """Row by row, so that one bad row shows. One code that rounds the other way does not."""
+    """Row by row, so that one bad row shows. One code that rounds the other way does not,
+    though it can move a row that it dominates by an eighth.
+    """
     misses = np.linalg.norm(actual.astype(np.float64) - expected, axis=-1)
     sizes = np.linalg.norm(expected, axis=-1)
-    assert (misses <= 3 * error * (sizes + sizes[sizes > 0].mean() if sizes.any() else 0)).all(), (
-        what
-    )
+    bounds = 5 * error * (sizes + sizes[sizes > 0].mean() if sizes.any() else 0)
+    assert (misses <= bounds).all(), (what, (misses / bounds).max(), (misses > bounds).sum())
     assert np.linalg.norm(misses) <= error * np.linalg.norm(sizes), what
 
 
@@ -184,6 +185,45 @@ def test_float8(runner, routing, dtype, hidden, width):
     ):
         assert_near(array, recipe, 0.012, name)
         assert_near(array, exact, 0.08, name)
+
+
+def training_step(library, arguments, y_grad):
+    kept = library.call(OP, **arguments)
+    return {"y": kept["y"]} | library.call(f"{OP}_backward", **arguments, **kept, y_grad=y_grad)
+
+
+@pytest.mark.parametrize("float8", [False, True])
+def test_graph_replay_of_a_step_follows_new_routes_bit_for_bit(cuda_runner, float8):
+    torch, library = cuda_runner.memory.torch, cuda_runner.library
+    sizes = {"tokens": 6000, "hidden": 1280, "expert_width": 384}
+    case = with_codes(routed("none", **sizes)) if float8 else routed("none", **sizes)
+    arguments = cuda_runner.upload(case.inputs) | case.attrs
+    y_grad = torch.randn_like(arguments["x"])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = training_step(library, arguments, y_grad)
+    for routing in ("balanced", "sparse", "skewed"):
+        ids = routed(routing, tokens=sizes["tokens"]).inputs["expert_ids"]
+        arguments["expert_ids"].copy_(torch.from_numpy(ids))
+        expected = training_step(library, arguments, y_grad)
+        assert all(tensor.any() for tensor in expected.values())
+        for _ in range(20):
+            graph.replay()
+            assert all(torch.equal(results[name], expected[name]) for name in expected)
+
+
+@pytest.mark.parametrize("float8", [False, True])
+def test_rows_past_2_to_the_31_elements(cuda_runner, float8):
+    """Only the last tokens have a gradient, and they fill whole blocks of each expert's rows."""
+    torch, library = cuda_runner.memory.torch, cuda_runner.library
+    case = routed("balanced", tokens=128, experts=2, hidden=128, expert_width=1024)
+    arguments = cuda_runner.upload((with_codes(case) if float8 else case).inputs) | case.attrs
+    y_grad, copies = torch.randn_like(arguments["x"]), 2**13 + 1
+    expected = training_step(library, arguments, y_grad)
+    arguments |= {n: arguments[n].repeat(copies, 1) for n in ("x", "expert_ids", "weights")}
+    y_grad = torch.nn.functional.pad(y_grad, (0, 0, 128 * (copies - 1), 0))
+    for name, result in training_step(library, arguments, y_grad).items():
+        assert torch.equal(result[-len(expected[name]) :], expected[name]), name
 
 
 def test_float8_with_no_tokens(runner):

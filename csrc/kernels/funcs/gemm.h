@@ -50,6 +50,10 @@ struct GemmOperand {
   int32_t width;
   int64_t pitch;  // from one line to the next, in elements
   GemmScales scales = {};
+  // If set, line i is line sources[i] of the data. Only for one aligned 16-bit operand of a product,
+  // on a GPU with warpgroups, where the groups cut the depth or in MultiplyIntoSwiGlu.
+  const int64_t* sources = nullptr;
+  static constexpr int64_t kMostGathered = int64_t{8} << 32;  // elements of such data
 
   static GemmOperand Of(const Tensor& matrices, bool transposed, const GemmScales& scales = {}) {
     return {matrices.memory,
@@ -62,6 +66,10 @@ struct GemmOperand {
             scales};
   }
 
+  // Whether every line starts on a multiple of 16 bytes.
+  bool IsAligned() const {
+    return (reinterpret_cast<uintptr_t>(data) | pitch * SizeOf(dtype)) % 16 == 0;
+  }
   PMO_HOST_DEVICE int32_t outer() const { return transposed ? width : lines; }
   PMO_HOST_DEVICE int32_t depth() const { return transposed ? lines : width; }
 };

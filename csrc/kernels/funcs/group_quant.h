@@ -130,6 +130,23 @@ struct GroupQuantiser {
     }
     return part;
   }
+
+  // Whether these are activations of the block recipe, in e4m3, whose rows of codes are aligned.
+  bool IsUsual() const {
+    const auto addresses = reinterpret_cast<uintptr_t>(codes) | reinterpret_cast<uintptr_t>(codes_t);
+    return !quantiser.tiles && !maxima && !digests && quantiser.rule.power_of_two &&
+           !quantiser.rule.e5m2 && (addresses | quantiser.source.columns) % 8 == 0;
+  }
+  // PartOf for such a job, in a form from which the compiler can drop the other cases.
+  PMO_HOST_DEVICE Part UsualPartOf(const Band& band, int32_t index) const {
+    GroupQuantiser usual = *this;
+    usual.quantiser.rule = {/*power_of_two=*/true};
+    usual.quantiser.tiles = false;
+    usual.maxima = nullptr;
+    Part part = usual.PartOf(band, index);
+    part.straight.aligned = part.transposed.aligned = true;
+    return part;
+  }
 };
 
 // Raises `maxima`, which start at 0, to each group's largest magnitude, and sets `changed`.

@@ -1,8 +1,5 @@
 // A SwiGLU or its gradient, done in one kernel with the step before or after it.
-//
-// Each function returns false, and does nothing, unless the device and the operands suit its
-// kernel. The caller then takes the steps one by one. The values are rounded at the same places
-// either way.
+// The values are rounded at the same places as when the steps are taken one by one.
 #pragma once
 
 #include "kernels/funcs/gemm.h"
@@ -11,19 +8,16 @@
 
 namespace pmo {
 
-// Multiply, then ApplySwiGlu. The product is the SwiGLU's x or, for the gradient, its out_grad,
-// which is then not stored. Every output is wanted, and the probabilities are float32.
+// Multiply, then ApplySwiGlu, on a GPU with warpgroups. The product is the SwiGLU's x, with b
+// transposed. For the gradient it is out_grad, which is not stored, and b is not transposed. `a` is
+// gathered, all rows are aligned, every output is wanted, and the probabilities are float32.
 template <typename T>
-bool TryMultiplyIntoSwiGlu(const GpuContext& ctx, const Gemm& gemm, const SwiGlu<T>& swiglu);
+void MultiplyIntoSwiGlu(const GpuContext& ctx, const Gemm& gemm, const SwiGlu<T>& swiglu);
 
 // The SwiGLU's gradient, then QuantiseGroups of its x_grad and its out, which are not stored.
+// Returns false, and does nothing, unless the device and the width suit the kernel.
 bool TryQuantiseSwiGluGrad(const GpuContext& ctx, const SwiGlu<BFloat16>& swiglu,
                            const GroupQuantiser& x_grad, const GroupQuantiser& out);
-
-template <typename T>
-bool TryMultiplyIntoSwiGlu(const CpuContext&, const Gemm&, const SwiGlu<T>&) {
-  return false;
-}
 inline bool TryQuantiseSwiGluGrad(const CpuContext&, const SwiGlu<BFloat16>&, const GroupQuantiser&,
                                   const GroupQuantiser&) {
   return false;

@@ -30,7 +30,7 @@ struct PadLines {
 };
 
 void Align(const GpuContext& ctx, GemmOperand* operand) {
-  if (IsAligned(*operand)) return;
+  if (operand->IsAligned()) return;
   const int64_t size = SizeOf(operand->dtype), line_bytes = operand->width * size;
   const auto vectors = static_cast<int32_t>(CeilDiv(line_bytes, kVectorBytes));
   const int64_t total = int64_t{operand->count} * operand->lines * vectors;
@@ -61,6 +61,7 @@ void Multiply(const GpuContext& ctx, const Gemm& given) {
   Align(ctx, &gemm.a);
   Align(ctx, &gemm.b);
   if (!ctx.has_warpgroups() || gemm.a.dtype == DType::kFloat32) return MultiplyPortably(ctx, gemm);
+  if (codes && gemm.b.scales.VariesWithinTiles()) return MultiplyCodesByColumnOnHopper(ctx, gemm);
   if (codes) return MultiplyCodesOnHopper(ctx, gemm);
   gemm.cuts_depth ? MultiplyHalvesAlongRowsOnHopper(ctx, gemm) : MultiplyHalvesOnHopper(ctx, gemm);
 }

@@ -11,10 +11,14 @@ using namespace hopper;
 
 template <typename T, bool kBTransposed>
 struct RowRoles : HalfRoles<T, false, kBTransposed> {
-  using Shared = HalfShared;
+  using Shared = SharedMemory<BlockLayout>;
   static constexpr int kRowUnit = 16;
 
 #if PMO_WITH_WARPGROUPS
+  PMO_DEVICE static void Load(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring) {
+    LoadTile<T, false, kBTransposed>(p, tile, ring);
+  }
+
   template <int kCount, typename Work>
   PMO_DEVICE static void Sum(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring,
                              float (&sums)[kCount], const Work& meanwhile) {
@@ -22,7 +26,7 @@ struct RowRoles : HalfRoles<T, false, kBTransposed> {
     float2 bias = {};
     if (tile.has_bias)
       bias = {BiasAt<T>(p.gemm, tile, column), BiasAt<T>(p.gemm, tile, column + 8)};
-    RowRoles::AddStages(tile.depth, ring, sums, meanwhile);
+    RowRoles::SumStages(tile.depth, ring, sums, meanwhile);
     if (!tile.has_bias) return;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) sums[i] += i & 2 ? bias.y : bias.x;
@@ -36,7 +40,7 @@ struct RowRoles : HalfRoles<T, false, kBTransposed> {
         Epilogue<Shared, true>(p, tile).StoreFloats(sums);
       });
     }
-    WaitingTile<T> waiting;
+    WaitingTile<T, Shared> waiting;
     ForEachTile<Shared>([&](const GemmTile& tile, Ring<Shared>& ring) PMO_INLINED {
       VisitHeight(tile.rows, [&](auto rows) PMO_INLINED {
         float sums[decltype(rows)::value / 2] = {};

@@ -5,12 +5,9 @@
 
 namespace pmo::gpu::hopper {
 
-inline constexpr int kTileRows = 256;
-using HalfShared = SharedMemory<kTileRows, 128, 2>;
-
 #if PMO_WITH_WARPGROUPS
 // Calls visit with the least multiple of 16 in (kLow, kHigh] that holds `rows`.
-template <int kLow = 0, int kHigh = kTileRows, typename Visitor>
+template <int kLow = 0, int kHigh = BlockLayout::kTileRows, typename Visitor>
 PMO_DEVICE void VisitHeight(int32_t rows, const Visitor& visit) {
   constexpr int kMiddle = (kLow + kHigh) / 2;
   if constexpr (kHigh - kLow == 16) {
@@ -24,7 +21,7 @@ PMO_DEVICE void VisitHeight(int32_t rows, const Visitor& visit) {
 
 // Storing a shallow tile takes up to a fifth as long as computing it. So rounded sums wait in spare
 // registers, and leave while the tensor cores work on the next tile.
-template <typename T>
+template <typename T, typename Shared>
 class WaitingTile {
  public:
   template <int kCount>
@@ -38,8 +35,8 @@ class WaitingTile {
   // The turns between the halves give the copy engine time to read the first.
   PMO_DEVICE void TakeTurn(const Parameters& p) {
     const auto two = [&](int i) { return twos_[i]; };
-    if (turns_left_ == kTurns) Epilogue<HalfShared, true>(p, tile_).StoreSquares<0, 2>(two);
-    if (turns_left_ == 1) Epilogue<HalfShared, true>(p, tile_).StoreSquares<2, 4>(two);
+    if (turns_left_ == kTurns) Epilogue<Shared, true>(p, tile_).StoreSquares<0, 2>(two);
+    if (turns_left_ == 1) Epilogue<Shared, true>(p, tile_).StoreSquares<2, 4>(two);
     --turns_left_;
   }
   PMO_DEVICE void Finish(const Parameters& p) {
@@ -56,18 +53,15 @@ class WaitingTile {
 
 #endif
 
-template <typename T, bool kATransposed, bool kBTransposed, typename Shared = HalfShared>
+template <typename T, bool kATransposed, bool kBTransposed, typename Layout = BlockLayout>
 struct HalfRoles {
+  using Shared = SharedMemory<Layout>;
   static constexpr int kStep = 16, kStageDepth = kLineBytes / sizeof(T);
 
 #if PMO_WITH_WARPGROUPS
-  PMO_DEVICE static void Load(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring) {
-    LoadTile<T, kATransposed, kBTransposed>(p, tile, ring);
-  }
-
   template <int kCount>
   PMO_DEVICE static void StartStep(const Ring<Shared>& ring, int group, int step,
-                                   float (&sums)[kCount]) {
+                                   float (&sums)[kCount], bool add) {
     const auto offset = [&](bool transposed) {
       return step * kStep * (transposed ? kLineBytes : int{sizeof(T)});
     };
@@ -75,29 +69,41 @@ struct HalfRoles {
         sums,
         ring.Describe(offsetof(typename Shared::Stage, b) + group * kSlabBytes +
                       offset(kBTransposed)),
-        ring.Describe(offset(kATransposed)));
+        ring.Describe(offset(kATransposed)), add);
   }
 
-  // Adds the whole stages that cover `depth`, and calls `meanwhile` as each is multiplied.
+  // Sums the whole stages that cover `depth`, and calls `meanwhile` as each but the first is
+  // multiplied.
   template <int kCount, typename Work>
-  PMO_DEVICE static void AddStages(int32_t depth, Ring<Shared>& ring, float (&sums)[kCount],
+  PMO_DEVICE static void SumStages(int32_t depth, Ring<Shared>& ring, float (&sums)[kCount],
                                    const Work& meanwhile) {
-    if (depth <= 0) return;
+    depth > 0 ? SumSomeStages(depth, ring, sums, meanwhile) : Clear(sums);
+  }
+
+  // The same, for at least one stage.
+  template <int kCount, typename Work>
+  PMO_DEVICE static void SumSomeStages(int32_t depth, Ring<Shared>& ring, float (&sums)[kCount],
+                                       const Work& meanwhile) {
     const int group = Warpgroup();
-    int previous = -1;
-#pragma unroll 1
-    do {
+    const auto start_stage = [&](bool add) {
       ring.WaitUntilFilled();
       BeginProducts();
 #pragma unroll
-      for (int step = 0; step < kStageDepth / kStep; ++step) StartStep(ring, group, step, sums);
+      for (int step = 0; step < kStageDepth / kStep; ++step)
+        StartStep(ring, group, step, sums, add || step > 0);
       EndProducts();
+    };
+    start_stage(false);
+    int previous = ring.index();
+    ring.Advance();
+#pragma unroll 1
+    for (; (depth -= kStageDepth) > 0; ring.Advance()) {
+      start_stage(true);
       WaitForProducts<1>(sums);
-      if (previous >= 0) ring.Release(previous);
+      ring.Release(previous);
       meanwhile();
       previous = ring.index();
-      ring.Advance();
-    } while ((depth -= kStageDepth) > 0);
+    }
     WaitForProducts<0>(sums);
     ring.Release(previous);
   }

@@ -1,6 +1,7 @@
-// Passes a 16-bit product's rounded tiles to the free warps, which finish them while the
-// tensor cores go on. Shared memory has room for half of a tile, so the other half waits in the
-// multiplying warps' registers.
+// Finishes a 16-bit product's tile during the next one, a few rows at a time.
+//
+// Rounded sums pass through shared memory, from which any thread can take whole vectors of a row.
+// That has room for half of a tile, a part, so the other half waits in registers.
 #pragma once
 
 #include "kernels/gpu/gemm_epilogue.cuh"
@@ -11,73 +12,9 @@ namespace pmo::gpu::hopper {
 
 inline constexpr int kPartRows = 2 * kSquare;
 
-// The multiplying warps' side.
-template <typename T, typename Shared>
-class Giver {
- public:
-  template <int kCount>
-  PMO_DEVICE void Give(const GemmTile& tile, const float (&sums)[kCount]) {
-    const auto two = [&](int i) { return NarrowTwo<T>(sums[2 * i], sums[2 * i + 1]); };
-    Hand<Min(kCount / 2, kTwos)>({tile.first_row, Min(tile.rows, kPartRows), tile.first_column},
-                                 two);
-#pragma unroll
-    for (int i = kTwos; i < kCount / 2; ++i) held_[i - kTwos] = two(i);
-    rest_ = {tile.first_row + kPartRows, tile.rows - kPartRows, tile.first_column};
-  }
-
-  PMO_DEVICE void GiveRestIfFree() {
-    if (rest_.rows > 0 && LanesWhere(HasPassed(SharedAddress(&shared().part_used), parity_))) {
-      GiveRest();
-    }
-  }
-  PMO_DEVICE void GiveRest() {
-    if (rest_.rows <= 0) return;
-    Hand<kTwos>(rest_, [&](int i) { return held_[i]; });
-    rest_.rows = 0;
-  }
-  PMO_DEVICE void End() {
-    GiveRest();
-    Hand<0>({}, [](int) { return 0u; });
-  }
-
- private:
-  static constexpr int kTwos = kSums / 4;
-
-  PMO_DEVICE static Shared& shared() { return SharedOfBlock<Shared>(); }
-
-  template <int kCount, typename Two>
-  PMO_DEVICE void Hand(const TilePart& part, const Two& two) {
-    WaitForPhase(SharedAddress(&shared().part_used), parity_);
-    parity_ ^= 1;
-    const uint32_t thread = FreshThreadIndex();
-    const uint32_t slabs = SharedAddress(shared().out[thread / kWarpgroupSize]);
-#pragma unroll
-    for (int square = 0; square < 2; ++square) {
-      StageSquare<true, kCount>(slabs + square * kSlabBytes, square, thread, two);
-    }
-    if (thread == 0) shared().part = part;
-    SyncWarp();
-    if (thread % kWarpSize == 0) Arrive(SharedAddress(&shared().part_given));
-  }
-
-  uint32_t held_[kTwos] = {};
-  TilePart rest_ = {};
-  uint32_t parity_ = 1;
+struct TilePart {
+  int32_t first_row, rows, first_column;
 };
-
-// Calls body(part) in every thread of the free warps, for each part that they are given.
-template <typename Shared, typename Body>
-PMO_DEVICE void ForEachPart(const Body& body) {
-  Shared& shared = SharedOfBlock<Shared>();
-  for (uint32_t parity = 0;; parity ^= 1) {
-    WaitForPhase(SharedAddress(&shared.part_given), parity);
-    const TilePart part = shared.part;
-    if (part.rows == 0) return;
-    body(part);
-    SyncWarp();
-    if (Lane() == 0) Arrive(SharedAddress(&shared.part_used));
-  }
-}
 
 // One of the eight vectors in a row of the part's left or right half.
 template <typename Shared>
@@ -85,6 +22,72 @@ PMO_DEVICE uint4 VectorOfPart(int half, int row, int vector) {
   return *reinterpret_cast<const uint4*>(SharedOfBlock<Shared>().out[half] +
                                          Swizzled(row, vector * kVectorBytes));
 }
+
+// A Finisher has Begin(part), and Step(part, top) for Finisher::kRows rows from `top` on.
+template <typename T, typename Shared, typename Finisher>
+class Handover {
+ public:
+  PMO_DEVICE explicit Handover(const Finisher& finisher) : finisher_(finisher) {}
+
+  // Does a little work, but never waits for another warp.
+  PMO_DEVICE void TakeTurn() {
+    if (top_ < part_.rows) {
+      if (top_ == 0 && !LanesWhere(HasPassed(Filled(), parity_))) return;
+      finisher_.Step(part_, top_);
+      if ((top_ += Finisher::kRows) >= part_.rows) ArriveAsWarp(Emptied());
+    } else if (rest_rows_ > 0 && LanesWhere(HasPassed(Emptied(), parity_))) {
+      Stage<kTwos>({part_.first_row + kPartRows, rest_rows_, part_.first_column}, [&](int i) { return held_[i]; });
+      rest_rows_ = 0;
+    }
+  }
+
+  PMO_DEVICE void Finish() {
+#pragma unroll 1
+    while (top_ < part_.rows || rest_rows_ > 0) TakeTurn();
+  }
+
+  template <int kCount>
+  PMO_DEVICE void Accept(const GemmTile& tile, const float (&sums)[kCount]) {
+    const auto two = [&](int i) { return NarrowTwo<T>(sums[2 * i], sums[2 * i + 1]); };
+    Finish();
+    WaitForPhase(Emptied(), parity_);
+    Stage<kCount / 2>({tile.first_row, Min(tile.rows, kPartRows), tile.first_column}, two);
+#pragma unroll
+    for (int i = kTwos; i < kCount / 2; ++i) held_[i - kTwos] = two(i);
+    rest_rows_ = tile.rows - kPartRows;
+  }
+
+ private:
+  static constexpr int kTwos = kSums / 4;
+
+  PMO_DEVICE static uint32_t Filled() { return SharedAddress(&SharedOfBlock<Shared>().out_filled); }
+  PMO_DEVICE static uint32_t Emptied() { return SharedAddress(&SharedOfBlock<Shared>().out_emptied); }
+  PMO_DEVICE static void ArriveAsWarp(uint32_t barrier) {
+    SyncWarp();
+    ArriveIf(IsChosenLane(), barrier);
+  }
+
+  template <int kCount, typename Two>
+  PMO_DEVICE void Stage(const TilePart& part, const Two& two) {
+    const uint32_t thread = FreshThreadIndex();
+    const uint32_t slabs = SharedAddress(SharedOfBlock<Shared>().out[thread / kWarpgroupSize]);
+#pragma unroll
+    for (int square = 0; square < 2; ++square) {
+      StageSquare<true, kCount>(slabs + square * kSlabBytes, square, thread, two);
+    }
+    ArriveAsWarp(Filled());
+    part_ = part;
+    top_ = 0;
+    parity_ ^= 1;
+    finisher_.Begin(part_);
+  }
+
+  Finisher finisher_;
+  uint32_t held_[kTwos] = {};
+  TilePart part_ = {};
+  int32_t top_ = 0, rest_rows_ = 0;
+  uint32_t parity_ = 1;
+};
 
 #endif
 

@@ -3,7 +3,7 @@
 // A block stays resident and takes tile after tile. The two blocks of a cluster take neighbouring
 // columns, and each loads half of the rows for both. All warpgroups but the last multiply. In the
 // last, one warp claims tiles from a counter, which evens out tiles of unequal cost, and one drives
-// the copy engine. Two are free, to fetch what the engine cannot or to finish tiles.
+// the copy engine. The other two may help, by fetching what the engine cannot.
 #pragma once
 
 #include "kernels/gpu/gemm_tiles.cuh"
@@ -14,10 +14,8 @@
 namespace pmo::gpu::hopper {
 
 inline constexpr int kClusterBlocks = 2;
-inline constexpr int kStages = 4;
 inline constexpr int kLineBytes = 128;  // a stage's share of the depth
 inline constexpr int kSlabLines = 64, kSlabBytes = kSlabLines * kLineBytes;
-inline constexpr int kFreeThreads = 2 * kWarpSize;
 
 // How sums leave shared memory: rounded to 16 bits or as floats by the copy engine, or one by one.
 enum class Exit { kHalves, kFloats, kElements };
@@ -29,32 +27,31 @@ struct Parameters {
   int32_t* claimed;
 };
 
-struct NoExtra {};
-
-struct TilePart {
-  int32_t first_row, rows, first_column;
+// A kernel derives its own layout from this one.
+struct BlockLayout {
+  static constexpr int kTileRows = 256, kTileColumns = 128, kWarpgroups = 2;
+  static constexpr int kStages = 4, kOutSlabs = 2;
+  static constexpr int kHelpingWarps = 0;  // or 2
+  static constexpr int kFewRegisters = 40;  // for each thread that does not multiply
+  static constexpr int kArrivals = 0;  // that fill a stage, besides the copy engine's
+  struct Extra {};  // in each stage
 };
 
-// `Extra` is what the free warps add to each stage.
-template <int kRows, int kColumns, int kWarpgroups, typename Extra = NoExtra, int kSlabs = 2,
-          bool kFinishing = false>
-struct SharedMemory {
-  static constexpr int kTileRows = kRows, kTileColumns = kColumns, kOutSlabs = kSlabs;
-  static constexpr int kMultiplyingWarps = 4 * kWarpgroups;
-  static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroupSize;
-  static constexpr bool kHasExtra = !std::is_same_v<Extra, NoExtra>, kHasFinishers = kFinishing;
+template <typename Layout>
+struct SharedMemory : Layout {
+  static constexpr int kThreads = (Layout::kWarpgroups + 1) * kWarpgroupSize;
 
   struct Stage {
-    uint8_t a[kTileRows * kLineBytes];
-    uint8_t b[kTileColumns * kLineBytes];
+    uint8_t a[Layout::kTileRows * kLineBytes];
+    uint8_t b[Layout::kTileColumns * kLineBytes];
   };
 
-  Stage stages[kStages];
-  uint8_t out[kWarpgroups][kOutSlabs * kSlabBytes];
-  Extra extras[kStages];
+  Stage stages[Layout::kStages];
+  uint8_t out[Layout::kWarpgroups][Layout::kOutSlabs * kSlabBytes];
+  typename Layout::Extra extras[Layout::kStages];
   GemmTile tile;
-  TilePart part;
-  uint64_t filled[kStages], emptied[kStages], tile_sent, tile_taken, part_given, part_used;
+  uint64_t filled[Layout::kStages], emptied[Layout::kStages];
+  uint64_t tile_sent, tile_taken, out_filled, out_emptied;
 };
 
 template <typename Roles>
@@ -112,6 +109,7 @@ class Ring {
   using Stage = typename Shared::Stage;
 
   PMO_DEVICE int index() const { return index_; }
+  PMO_DEVICE bool IsOddVisit() const { return (index_ + parity_ * Shared::kStages) % 2; }
   PMO_DEVICE uint32_t a() const { return base_ + index_ * sizeof(Stage); }
   PMO_DEVICE uint32_t b() const { return a() + offsetof(Stage, b); }
   // The operand that starts `bytes` into the stage. Adding is all that it costs.
@@ -128,7 +126,7 @@ class Ring {
     if (Lane() < kClusterBlocks) Arrive(InBlock(Lane(), Emptied(index)));
   }
   PMO_DEVICE void Advance() {
-    index_ = index_ + 1 == kStages ? 0 : index_ + 1;
+    index_ = index_ + 1 == Shared::kStages ? 0 : index_ + 1;
     parity_ ^= index_ == 0;
   }
 
@@ -182,63 +180,70 @@ PMO_DEVICE void ForEachTile(const Body& body) {
   }
 }
 
-// Of a transposed weight, the tile's second 64 columns start `gap` after its first.
-template <typename T, bool kATransposed, bool kBTransposed, typename Shared>
-PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring,
-                         int32_t gap = kSlabLines) {
+// Starts loading the tile's share of one matrix of `b`. If that is transposed, the tile's second 64
+// columns start `gap` after its first.
+template <bool kTransposed, typename Shared>
+PMO_DEVICE void LoadWeight(const Parameters& p, const Ring<Shared>& ring, int32_t matrix,
+                           int32_t column, int32_t depth, int32_t gap = kSlabLines) {
+  if (!kTransposed) return StartBoxLoad(ring.b(), p.b, {depth, column, matrix, 0}, ring.filled());
+  StartBoxLoad(ring.b(), p.b, {column, depth, matrix, 0}, ring.filled());
+  StartBoxLoad(ring.b() + kSlabBytes, p.b, {column + gap, depth, matrix, 0}, ring.filled());
+}
+
+// Which operand the copy engine leaves to threads.
+enum class Gathered { kNeither, kA, kB };
+
+template <typename T, bool kATransposed, bool kBTransposed, Gathered kGathered = Gathered::kNeither,
+          typename Shared>
+PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring) {
   constexpr int kStep = kLineBytes / sizeof(T), kHalfRows = Shared::kTileRows / kClusterBlocks;
-  constexpr int kHalfBytes = kHalfRows * kLineBytes;
-  const int32_t top = RankInCluster() * kHalfRows;
-  const uint32_t bytes = sizeof(typename Shared::Stage) - (tile.rows > kHalfRows ? 0 : kHalfBytes);
+  const int32_t top = RankInCluster() * kHalfRows, row = tile.first_row + top;
+  const int halves = kGathered == Gathered::kA ? 0 : tile.rows > kHalfRows ? 2 : 1;
+  const bool loads_a = halves > 0 && top < tile.rows, loads_b = kGathered != Gathered::kB;
+  const uint32_t bytes = (halves * kHalfRows + loads_b * Shared::kTileColumns) * kLineBytes;
   const int32_t matrix = p.gemm.cuts_depth ? 0 : tile.matrix;
   for (int32_t done = 0; done < tile.depth; done += kStep, ring.Advance()) {
     ring.WaitUntilEmptied();
     if (IsChosenLane()) {
-      const int32_t depth = tile.first_depth + done, row = tile.first_row + top;
+      const int32_t depth = tile.first_depth + done;
       const uint32_t a = ring.a() + top * kLineBytes, filled = ring.filled();
       ArriveExpecting(filled, bytes);
-      if (top < tile.rows && !kATransposed) {
-        StartBoxLoadForPair(a, p.a, WindowAt<kHalfRows>(depth, row, tile.rows - top), filled);
-      }
-      if (!kBTransposed) StartBoxLoad(ring.b(), p.b, {depth, tile.first_column, matrix, 0}, filled);
+      if constexpr (kATransposed) {
 #pragma unroll
-      for (int slab = 0; slab < 2; ++slab) {
-        const auto window = [&](int32_t outer) {
-          return WindowAt<kSlabLines>(outer + slab * kStep, depth, tile.depth - done);
-        };
-        if (top < tile.rows && kATransposed) {
-          StartBoxLoadForPair(a + slab * kSlabBytes, p.a, window(row), filled);
+        for (int slab = 0; slab < 2; ++slab) {
+          const auto window = [&](int32_t outer) {
+            return WindowAt<kSlabLines>(outer + slab * kStep, depth, tile.depth - done);
+          };
+          const uint32_t offset = slab * kSlabBytes;
+          if (loads_a) StartBoxLoadForPair(a + offset, p.a, window(row), filled);
+          if (loads_b) StartBoxLoad(ring.b() + offset, p.b, window(tile.first_column), filled);
         }
-        if (kBTransposed) {
-          StartBoxLoad(ring.b() + slab * kSlabBytes, p.b,
-                       kATransposed ? window(tile.first_column)
-                                    : int4{tile.first_column + slab * gap, depth, matrix, 0},
-                       filled);
-        }
+      } else {
+        const int4 window = WindowAt<kHalfRows>(depth, row, tile.rows - top);
+        if (loads_a) StartBoxLoadForPair(a, p.a, window, filled);
+        LoadWeight<kBTransposed>(p, ring, matrix, tile.first_column, depth);
       }
     }
   }
 }
 
-// Runs a block. `Roles` has the functions Load and Multiply, and LoadExtra or Finish if it has
-// warps for them.
+// Runs a block. `Roles` has the functions Load, Multiply and, for helping warps, LoadExtra.
 template <typename Roles>
 PMO_DEVICE void RunBlock(const Parameters& p, const Roles& roles) {
   using Shared = typename Roles::Shared;
   Shared& shared = SharedOfBlock<Shared>();
-  constexpr int kMultiplyingWarps = Shared::kMultiplyingWarps;
-  constexpr bool kTwoMultiply = kMultiplyingWarps == 8;
-  constexpr int kExtraThreads = Shared::kHasExtra ? kFreeThreads : 0;
+  constexpr int kMultiplyingWarps = 4 * Shared::kWarpgroups;
+  constexpr int kManyRegisters = (512 - Shared::kFewRegisters) / Shared::kWarpgroups / 8 * 8;
   if (threadIdx.x == 0) {
-    for (int i = 0; i < kStages; ++i) {
-      SetUpBarrier(SharedAddress(&shared.filled[i]), 1 + kExtraThreads);
+    for (int i = 0; i < Shared::kStages; ++i) {
+      SetUpBarrier(SharedAddress(&shared.filled[i]), 1 + Shared::kArrivals);
       SetUpBarrier(SharedAddress(&shared.emptied[i]), kClusterBlocks * kMultiplyingWarps);
     }
     SetUpBarrier(SharedAddress(&shared.tile_sent), 1);
     SetUpBarrier(SharedAddress(&shared.tile_taken),
-                 kClusterBlocks * (kMultiplyingWarps + 1 + kExtraThreads / kWarpSize));
-    SetUpBarrier(SharedAddress(&shared.part_given), kMultiplyingWarps);
-    SetUpBarrier(SharedAddress(&shared.part_used), kFreeThreads / kWarpSize);
+                 kClusterBlocks * (kMultiplyingWarps + 1 + Shared::kHelpingWarps));
+    SetUpBarrier(SharedAddress(&shared.out_filled), kMultiplyingWarps);
+    SetUpBarrier(SharedAddress(&shared.out_emptied), kMultiplyingWarps);
     PublishBarriers();
   }
   __syncthreads();
@@ -246,20 +251,18 @@ PMO_DEVICE void RunBlock(const Parameters& p, const Roles& roles) {
   WaitForPreviousKernel();
   const int warp = UniformWarp();
   if (warp < kMultiplyingWarps) {
-    TakeRegisters<Shared::kHasFinishers ? 200 : kTwoMultiply ? 232 : 160>();
+    TakeRegisters<kManyRegisters>();
     roles.Multiply(p);
     WaitForBulkStores();
   } else {
-    GiveUpRegisters<Shared::kHasFinishers ? 104 : kTwoMultiply ? 40 : 32>();
+    GiveUpRegisters<Shared::kFewRegisters>();
     if (warp == kMultiplyingWarps) {
       if (RankInCluster() == 0) ClaimTiles<Roles>(p);
     } else if (warp == kMultiplyingWarps + 1) {
       ForEachTile<Shared>([&](const GemmTile& tile, auto& ring) { roles.Load(p, tile, ring); });
-    } else if constexpr (Shared::kHasExtra) {
+    } else if constexpr (Shared::kHelpingWarps > 0) {
       ForEachTile<Shared>(
           [&](const GemmTile& tile, auto& ring) { roles.LoadExtra(p, tile, ring); });
-    } else if constexpr (Shared::kHasFinishers) {
-      roles.Finish(p);
     }
   }
   SyncCluster();  // the other block may still signal this one's barriers

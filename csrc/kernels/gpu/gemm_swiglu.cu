@@ -1,7 +1,5 @@
-// Hopper's 16-bit product with a SwiGLU, or its gradient, in the epilogue.
-//
-// For the SwiGLU, a tile is 64 gate columns beside their 64 up columns. Eight finishing threads
-// take a row, each with one vector from either half of the tile.
+// Hopper's 16-bit product of gathered rows, with a SwiGLU or its gradient in the epilogue.
+#include "kernels/gpu/gemm_gather.cuh"
 #include "kernels/gpu/gemm_halves.cuh"
 #include "kernels/gpu/gemm_handover.cuh"
 #include "kernels/gpu/swiglu_packs.cuh"
@@ -12,125 +10,153 @@ namespace {
 using namespace gpu;
 using namespace hopper;
 
-using FinishedShared = SharedMemory<kTileRows, 128, 2, NoExtra, 2, /*kFinishing=*/true>;
+struct SwiGluLayout : BlockLayout {
+  static constexpr int kHelpingWarps = 2, kArrivals = 2 * kWarpSize, kFewRegisters = 72;
+};
+using SwiGluShared = SharedMemory<SwiGluLayout>;
+
+#if PMO_WITH_WARPGROUPS
+constexpr int kFinishers = 2 * kWarpgroupSize, kHalves = kVectorBytes / 2;
+
+// A tile is 64 gate columns beside their 64 up columns. A thread takes a vector of each.
+template <typename T>
+class Activation {
+ public:
+  static constexpr int kRowThreads = kSquare / kHalves, kRows = kFinishers / kRowThreads;
+
+  PMO_DEVICE Activation(const SwiGlu<T>& swiglu, T* x) : swiglu_(swiglu), x_(x) {}
+
+  PMO_DEVICE void Begin(const TilePart& part) { Fetch(part, FreshThreadIndex() / kRowThreads); }
+
+  PMO_DEVICE void Step(const TilePart& part, int32_t top) {
+    const uint32_t thread = FreshThreadIndex(), across = thread % kRowThreads;
+    const int32_t width = swiglu_.width, r = top + thread / kRowThreads;
+    const int32_t column = part.first_column / 2 + across * kHalves;
+    const bool exists = r < part.rows && column < width;
+    const Vector<T> gate{VectorOfPart<SwiGluShared>(0, r, across)};
+    const Vector<T> up{VectorOfPart<SwiGluShared>(1, r, across)};
+    const int64_t start = int64_t{part.first_row + r} * width;
+    StoreIf(exists, x_ + 2 * start + column, gate.bits);
+    StoreIf(exists, x_ + 2 * start + column + width, up.bits);
+    StoreIf(exists, swiglu_.out + start + column, Activated(gate, up, prob_).bits);
+    Fetch(part, r + kRows);
+  }
+
+ private:
+  PMO_DEVICE void Fetch(const TilePart& part, int32_t r) {
+    prob_ = swiglu_.probs.template As<float>()[part.first_row + Min(r, part.rows - 1)];
+  }
+
+  const SwiGlu<T>& swiglu_;
+  T* const x_;
+  float prob_ = 0;
+};
+
+// A thread takes a vector of the output's gradient. Its gate and up are read one step early.
+template <typename T>
+class Gradient {
+ public:
+  static constexpr int kRowThreads = 2 * kSquare / kHalves, kRows = kFinishers / kRowThreads;
+
+  PMO_DEVICE Gradient(const SwiGlu<T>& swiglu, const ProbShares& shares)
+      : swiglu_(swiglu), shares_(shares) {}
+
+  PMO_DEVICE void Begin(const TilePart& part) {
+    const uint32_t thread = FreshThreadIndex();
+    Fetch(part, thread / kRowThreads, Column(part, thread));
+    // DRAM can take longer to answer than a step lasts.
+    const int64_t half_row = 2 * int64_t{part.first_row} + Min<int32_t>(thread, 2 * part.rows - 1);
+#pragma unroll
+    for (int left = 0; left < 2 * kSquare; left += kSquare) {
+      Prefetch(swiglu_.x + half_row * Width() + Min(part.first_column + left, Width() - 1));
+    }
+  }
+
+  PMO_DEVICE void Step(const TilePart& part, int32_t top) {
+    const uint32_t thread = FreshThreadIndex(), across = thread % kRowThreads;
+    const int32_t r = top + thread / kRowThreads, column = Column(part, thread);
+    Vector<T> gate = gate_, up = up_, grad{VectorOfPart<SwiGluShared>(across / 8, r, across % 8)};
+    float share = Differentiate(gate, up, grad, prob_);
+    const bool exists = r < part.rows && column < Width();
+    const int64_t start = int64_t{part.first_row + r} * Width();
+    StoreIf(exists, swiglu_.x_grad + 2 * start + column, gate.bits);
+    StoreIf(exists, swiglu_.x_grad + 2 * start + column + Width(), up.bits);
+    StoreIf(exists, swiglu_.out + start + column, grad.bits);
+    share = exists ? share : 0;
+    Fetch(part, r + kRows, column);
+#pragma unroll
+    for (int distance = 1; distance < kRowThreads; distance *= 2) {
+      share += FromPartnerLane(share, distance);
+    }
+    StoreIf(exists && across == 0, &shares_.At(part.first_column / kQuantBlock, part.first_row + r), share);
+  }
+
+ private:
+  PMO_DEVICE int32_t Width() const { return swiglu_.width; }
+  PMO_DEVICE static int32_t Column(const TilePart& part, uint32_t thread) {
+    return part.first_column + thread % kRowThreads * kHalves;
+  }
+
+  PMO_DEVICE void Fetch(const TilePart& part, int32_t r, int32_t column) {
+    const int32_t row = part.first_row + Min(r, part.rows - 1);
+    const T* x = swiglu_.x + 2 * int64_t{row} * Width() + Min(column, Width() - kHalves);
+    gate_ = Vector<T>::Load(x, 0);
+    up_ = Vector<T>::Load(x + Width(), 0);
+    prob_ = swiglu_.probs.template As<float>()[row];
+  }
+
+  const SwiGlu<T>& swiglu_;
+  const ProbShares& shares_;
+  Vector<T> gate_ = {}, up_ = {};
+  float prob_ = 0;
+};
+#endif
 
 template <typename T, bool kGrad>
-struct SwiGluRoles : HalfRoles<T, false, !kGrad, FinishedShared> {
-  using Shared = FinishedShared;
+struct SwiGluRoles : HalfRoles<T, false, !kGrad, SwiGluLayout> {
+  using Shared = SwiGluShared;
   static constexpr int kRowUnit = 16;
 
   SwiGlu<T> swiglu;
   ProbShares shares;
 
 #if PMO_WITH_WARPGROUPS
-  static constexpr int kRowThreads = 8, kRowsAtOnce = kFreeThreads / kRowThreads;
-  static constexpr int kCount = kVectorBytes / sizeof(T);
-  using V = Vector<T>;
-
-  PMO_DEVICE void Load(const Parameters& p, GemmTile tile, Ring<Shared>& ring) const {
-    if constexpr (!kGrad) tile.first_column /= 2;
-    LoadTile<T, false, !kGrad>(p, tile, ring, swiglu.width);
+  PMO_DEVICE void Load(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring) const {
+    const int32_t column = kGrad ? tile.first_column : tile.first_column / 2;
+    for (int32_t done = 0; done < tile.depth; done += kLineHalves, ring.Advance()) {
+      ring.WaitUntilEmptied();
+      if (IsChosenLane()) {
+        ArriveExpecting(ring.filled(), sizeof(Shared::Stage::b));
+        LoadWeight<!kGrad>(p, ring, tile.matrix, column, done, swiglu.width);
+      }
+    }
   }
 
-  PMO_DEVICE static void Multiply(const Parameters&) {
-    Giver<T, Shared> giver;
+  PMO_DEVICE static void LoadExtra(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring) {
+    GatherRows(p.gemm.a, tile, ring);
+  }
+
+  template <typename Finisher>
+  PMO_DEVICE static void MultiplyAndFinish(const Finisher& finisher) {
+    Handover<T, Shared, Finisher> handover(finisher);
+    // A turn outlasts a stage, so the warpgroups alternate, and the other one feeds the tensor cores.
+    const int group = Warpgroup();
     ForEachTile<Shared>([&](const GemmTile& tile, Ring<Shared>& ring) PMO_INLINED {
       VisitHeight(tile.rows, [&](auto rows) PMO_INLINED {
         float sums[decltype(rows)::value / 2] = {};
-        SwiGluRoles::AddStages(tile.depth, ring, sums, [&] { giver.GiveRestIfFree(); });
-        giver.GiveRest();
-        giver.Give(tile, sums);
+        SwiGluRoles::SumStages(tile.depth, ring, sums, [&]() PMO_INLINED { if (ring.index() % 2 == group) handover.TakeTurn(); });
+        handover.Accept(tile, sums);
       });
     });
-    giver.End();
+    handover.Finish();
   }
 
-  PMO_DEVICE static int FirstRow() { return threadIdx.x % kFreeThreads / kRowThreads; }
-  PMO_DEVICE static int Across() { return threadIdx.x % kRowThreads; }
-
-  PMO_DEVICE float Prob(const TilePart& part, int r) const {
-    return swiglu.probs.template As<float>()[part.first_row + Min(r, part.rows - 1)];
-  }
-
-  PMO_DEVICE void Activate(T* x, const TilePart& part) const {
-    const int64_t width = swiglu.width, column = part.first_column / 2 + Across() * kCount;
-    if (column >= width) return;
-    float next_prob = Prob(part, FirstRow());
-#pragma unroll 1
-    for (int r = FirstRow(); r < part.rows; r += kRowsAtOnce) {
-      const int64_t in_out = (part.first_row + r) * width + column, in_x = 2 * in_out - column;
-      const V gate{VectorOfPart<Shared>(0, r, Across())}, up{VectorOfPart<Shared>(1, r, Across())};
-      const float prob = next_prob;
-      next_prob = Prob(part, r + kRowsAtOnce);
-      gate.Store(x + in_x, 0);
-      up.Store(x + in_x + width, 0);
-      Activated(gate, up, prob).Store(swiglu.out + in_out, 0);
+  PMO_DEVICE void Multiply(const Parameters& p) const {
+    if constexpr (kGrad) {
+      MultiplyAndFinish(Gradient<T>(swiglu, shares));
+    } else {
+      MultiplyAndFinish(Activation<T>(swiglu, p.gemm.out.As<T>()));
     }
-  }
-
-  // So few threads cannot keep enough loads in flight to hide the latency of DRAM.
-  PMO_DEVICE void PrefetchInputs(const TilePart& part) const {
-    const int me = threadIdx.x % kFreeThreads;
-    const int64_t column = Min<int64_t>(part.first_column + me % 2 * kSquare, swiglu.width - 1);
-#pragma unroll 1
-    for (int half_row = me / 2; half_row < 2 * part.rows; half_row += kFreeThreads / 2) {
-      Prefetch(swiglu.x + (2 * int64_t{part.first_row} + half_row) * swiglu.width + column);
-    }
-  }
-
-  PMO_DEVICE void Backpropagate(const TilePart& part) const {
-    const int64_t width = swiglu.width, column = part.first_column + Across() * kCount;
-    if (part.first_column >= width) return;
-    const auto exists = [&](int r, int half) {
-      return r < part.rows && column + half * kSquare < width;
-    };
-    struct Inputs {
-      V gates[2], ups[2];
-      float prob;
-    };
-    const auto load = [&](int r) {
-      const T* x = swiglu.x + 2 * int64_t{part.first_row + r} * width + column;
-      Inputs inputs;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        inputs.gates[half] = {LoadIf(exists(r, half), V::At(x, half * kRowThreads))};
-        inputs.ups[half] = {LoadIf(exists(r, half), V::At(x + width, half * kRowThreads))};
-      }
-      inputs.prob = Prob(part, r);
-      return inputs;
-    };
-    Inputs next = load(FirstRow());
-    PrefetchInputs(part);
-#pragma unroll 1
-    for (int top = 0; top < part.rows; top += kRowsAtOnce) {
-      const int r = top + FirstRow();
-      const int64_t row = part.first_row + r, in_out = row * width + column;
-      Inputs inputs = next;
-      next = load(r + kRowsAtOnce);
-      float share = 0;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        V grad{VectorOfPart<Shared>(half, r, Across())};
-        const float terms = Differentiate(inputs.gates[half], inputs.ups[half], grad, inputs.prob);
-        if (!exists(r, half)) continue;
-        share += terms;
-        T* x_grad = swiglu.x_grad + in_out + row * width;
-        inputs.gates[half].Store(x_grad, half * kRowThreads);
-        inputs.ups[half].Store(x_grad + width, half * kRowThreads);
-        grad.Store(swiglu.out + in_out, half * kRowThreads);
-      }
-#pragma unroll
-      for (int distance = 1; distance < kRowThreads; distance *= 2) {
-        share += FromPartnerLane(share, distance);
-      }
-      if (Across() == 0 && r < part.rows) shares.At(part.first_column / kQuantBlock, row) = share;
-    }
-  }
-
-  PMO_DEVICE void Finish(const Parameters& p) const {
-    ForEachPart<Shared>([&](const TilePart& part) {
-      kGrad ? Backpropagate(part) : Activate(p.gemm.out.As<T>(), part);
-    });
   }
 #endif
 };
@@ -138,25 +164,14 @@ struct SwiGluRoles : HalfRoles<T, false, !kGrad, FinishedShared> {
 }  // namespace
 
 template <typename T>
-bool TryMultiplyIntoSwiGlu(const GpuContext& ctx, const Gemm& gemm, const SwiGlu<T>& swiglu) {
-  if constexpr (sizeof(T) == 2) {
-    if (!ctx.has_warpgroups() || !IsAligned(gemm.a) || !IsAligned(gemm.b) ||
-        !HoldsVectors(swiglu) || gemm.b.transposed == swiglu.with_grad) {
-      return false;
-    }
-    if (swiglu.with_grad) {
-      const ProbShares shares = ProbShares::For(ctx, swiglu);
-      LaunchRoles(ctx, gemm, SwiGluRoles<T, true>{{}, swiglu, shares});
-      ForEach(ctx, swiglu.rows, shares);
-    } else {
-      LaunchRoles(ctx, gemm, SwiGluRoles<T, false>{{}, swiglu});
-    }
-  }
-  return sizeof(T) == 2;
+void MultiplyIntoSwiGlu(const GpuContext& ctx, const Gemm& gemm, const SwiGlu<T>& swiglu) {
+  if (!swiglu.with_grad) return LaunchRoles(ctx, gemm, SwiGluRoles<T, false>{{}, swiglu});
+  const ProbShares shares = ProbShares::For(ctx, swiglu);
+  LaunchRoles(ctx, gemm, SwiGluRoles<T, true>{{}, swiglu, shares});
+  ForEach(ctx, swiglu.rows, shares);
 }
 
-template bool TryMultiplyIntoSwiGlu(const GpuContext&, const Gemm&, const SwiGlu<float>&);
-template bool TryMultiplyIntoSwiGlu(const GpuContext&, const Gemm&, const SwiGlu<Float16>&);
-template bool TryMultiplyIntoSwiGlu(const GpuContext&, const Gemm&, const SwiGlu<BFloat16>&);
+template void MultiplyIntoSwiGlu(const GpuContext&, const Gemm&, const SwiGlu<Float16>&);
+template void MultiplyIntoSwiGlu(const GpuContext&, const Gemm&, const SwiGlu<BFloat16>&);
 
 }  // namespace pmo

@@ -85,16 +85,11 @@ class TileWalker {
   int32_t tile_end_ = 0;
 };
 
-// Whether every line starts on a multiple of 16 bytes.
-inline bool IsAligned(const GemmOperand& operand) {
-  const int64_t line_bytes = operand.pitch * SizeOf(operand.dtype);
-  return (reinterpret_cast<uintptr_t>(operand.data) | line_bytes) % 16 == 0;
-}
-
 // The back ends. Their operands are aligned.
 void MultiplyPortably(const GpuContext& ctx, const Gemm& gemm);
 void MultiplyHalvesOnHopper(const GpuContext& ctx, const Gemm& gemm);
 void MultiplyHalvesAlongRowsOnHopper(const GpuContext& ctx, const Gemm& gemm);
 void MultiplyCodesOnHopper(const GpuContext& ctx, const Gemm& gemm);
+void MultiplyCodesByColumnOnHopper(const GpuContext& ctx, const Gemm& gemm);
 
 }  // namespace pmo::gpu

@@ -96,13 +96,23 @@ PMO_DEVICE uint32_t NarrowTwo(float low, float high) {
   return bits;
 }
 
-// The larger magnitude in each half, NaNs aside.
+// The larger magnitude in each half, NaNs aside, with either sign.
 template <typename T>
 PMO_DEVICE uint32_t LargerTwo(uint32_t a, uint32_t b) {
+#if __CUDA_ARCH__ >= 860
+  uint32_t larger;
+  if constexpr (std::is_same_v<T, Float16>) {
+    asm("max.xorsign.abs.f16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  } else {
+    asm("max.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  }
+  return larger;
+#else
   using Two = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
   const Two larger =
       __hmax2(__habs2(reinterpret_cast<const Two&>(a)), __habs2(reinterpret_cast<const Two&>(b)));
   return reinterpret_cast<const uint32_t&>(larger);
+#endif
 }
 
 template <typename Code>
@@ -176,6 +186,16 @@ PMO_DEVICE Word LoadIf(bool wanted, const Word* source) {
   } else {
     return wanted ? *source : Word{};
   }
+}
+
+// A predicate, unlike a branch, lets the compiler see that the warp stays together.
+PMO_DEVICE void StoreIf(bool wanted, void* destination, uint4 word) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4}; }"
+               ::"l"(destination), "r"(word.x), "r"(word.y), "r"(word.z), "r"(word.w), "r"(static_cast<int>(wanted)) : "memory");
+}
+PMO_DEVICE void StoreIf(bool wanted, float* destination, float value) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.f32 [%0], %1; }"
+               ::"l"(destination), "f"(value), "r"(static_cast<int>(wanted)) : "memory");
 }
 
 template <typename Count>

@@ -24,6 +24,13 @@ PMO_DEVICE T* SharedAt(uint32_t address) {
   return static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
+// first + 16 * count. The compiler cannot hoist the product, which would take two registers.
+PMO_DEVICE const uint8_t* VectorsOn(const uint8_t* first, uint32_t count) {
+  const uint8_t* address;
+  asm volatile("mad.wide.u32 %0, %1, 16, %2;" : "=l"(address) : "r"(count), "l"(first));
+  return address;
+}
+
 // Copies 16 bytes, or writes zeros unless `wanted`.
 PMO_DEVICE void StartCopyIf(bool wanted, uint32_t shared, const void* source) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(source),
@@ -93,9 +100,12 @@ PMO_DEVICE void SetUpBarrier(uint32_t barrier, uint32_t arrivals) {
 PMO_DEVICE void PublishBarriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
-// These two take an address from InBlock, or one of this block's.
+// These three take an address from InBlock, or one of this block's.
 PMO_DEVICE void Arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+PMO_DEVICE void ArriveIf(bool wanted, uint32_t barrier) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(barrier), "r"(int{wanted}) : "memory");
 }
 PMO_DEVICE void ArriveExpecting(uint32_t barrier, uint32_t bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], %1;" ::"r"(barrier),
@@ -216,6 +226,13 @@ PMO_DEVICE void Settle(float* values) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+// Zeroes the sums here, and not ahead of a branch where other paths would pay for it.
+template <int kCount>
+PMO_DEVICE void Clear(float (&sums)[kCount]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("mov.b32 %0, 0;" : "=f"(sum));
+}
+
 PMO_DEVICE void BeginProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 PMO_DEVICE void EndProducts() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 // Waits until at most kPending groups are unfinished. The sums must not be read any earlier.
@@ -273,37 +290,38 @@ PMO_DEVICE uint64_t DescribeOperand(uint32_t unit) {
 #define PMO_BOUND_240(c) PMO_BOUND_224(c), PMO_EIGHT(c, 112)
 #define PMO_BOUND_256(c) PMO_BOUND_240(c), PMO_EIGHT(c, 120)
 
-// sums[64, kWidth] += left[64, 16] * right[kWidth, 16]^T
+// sums[64, kWidth] = left[64, 16] * right[kWidth, 16]^T, plus the earlier sums if `add`.
 template <typename T, int kWidth, bool kLeftTransposed, bool kRightTransposed>
-PMO_DEVICE void StartProduct(float (&sums)[kWidth / 2], uint64_t left, uint64_t right) {
-// l, r, lt and rt are the numbers of the operands that follow the sums.
-#define PMO_WGMMA(width, type, l, r, lt, rt)                                             \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type       \
-               " {" PMO_SUMS_##width "}, %" #l ", %" #r ", 1, 1, 1, %" #lt ", %" #rt ";" \
-               : PMO_BOUND_##width("+f")                                                 \
-               : "l"(left), "l"(right), "n"(int{kLeftTransposed}), "n"(int{kRightTransposed}))
+PMO_DEVICE void StartProduct(float (&sums)[kWidth / 2], uint64_t left, uint64_t right, bool add) {
+// l, r, lt, rt and a are the numbers of the operands that follow the sums.
+#define PMO_WGMMA(width, type, l, r, lt, rt, a) \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #a ", 0;" \
+               "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
+               " {" PMO_SUMS_##width "}, %" #l ", %" #r ", p, 1, 1, %" #lt ", %" #rt "; }" \
+               : PMO_BOUND_##width("+f") \
+               : "l"(left), "l"(right), "n"(int{kLeftTransposed}), "n"(int{kRightTransposed}), "r"(int{add}))
 #define PMO_WIDTH(width, ...)                                   \
   if constexpr (kWidth == width && std::is_same_v<T, Float16>)  \
     PMO_WGMMA(width, "f16", __VA_ARGS__);                       \
   if constexpr (kWidth == width && std::is_same_v<T, BFloat16>) \
   PMO_WGMMA(width, "bf16", __VA_ARGS__)
   static_assert(kWidth % 16 == 0 && kWidth > 0 && kWidth <= 256);
-  PMO_WIDTH(16, 8, 9, 10, 11);
-  PMO_WIDTH(32, 16, 17, 18, 19);
-  PMO_WIDTH(48, 24, 25, 26, 27);
-  PMO_WIDTH(64, 32, 33, 34, 35);
-  PMO_WIDTH(80, 40, 41, 42, 43);
-  PMO_WIDTH(96, 48, 49, 50, 51);
-  PMO_WIDTH(112, 56, 57, 58, 59);
-  PMO_WIDTH(128, 64, 65, 66, 67);
-  PMO_WIDTH(144, 72, 73, 74, 75);
-  PMO_WIDTH(160, 80, 81, 82, 83);
-  PMO_WIDTH(176, 88, 89, 90, 91);
-  PMO_WIDTH(192, 96, 97, 98, 99);
-  PMO_WIDTH(208, 104, 105, 106, 107);
-  PMO_WIDTH(224, 112, 113, 114, 115);
-  PMO_WIDTH(240, 120, 121, 122, 123);
-  PMO_WIDTH(256, 128, 129, 130, 131);
+  PMO_WIDTH(16, 8, 9, 10, 11, 12);
+  PMO_WIDTH(32, 16, 17, 18, 19, 20);
+  PMO_WIDTH(48, 24, 25, 26, 27, 28);
+  PMO_WIDTH(64, 32, 33, 34, 35, 36);
+  PMO_WIDTH(80, 40, 41, 42, 43, 44);
+  PMO_WIDTH(96, 48, 49, 50, 51, 52);
+  PMO_WIDTH(112, 56, 57, 58, 59, 60);
+  PMO_WIDTH(128, 64, 65, 66, 67, 68);
+  PMO_WIDTH(144, 72, 73, 74, 75, 76);
+  PMO_WIDTH(160, 80, 81, 82, 83, 84);
+  PMO_WIDTH(176, 88, 89, 90, 91, 92);
+  PMO_WIDTH(192, 96, 97, 98, 99, 100);
+  PMO_WIDTH(208, 104, 105, 106, 107, 108);
+  PMO_WIDTH(224, 112, 113, 114, 115, 116);
+  PMO_WIDTH(240, 120, 121, 122, 123, 124);
+  PMO_WIDTH(256, 128, 129, 130, 131, 132);
 #undef PMO_WIDTH
 #undef PMO_WGMMA
 }
@@ -317,6 +335,23 @@ PMO_DEVICE void StartCodeProduct(float (&sums)[64], uint64_t left, uint64_t righ
       ".e4m3 {" PMO_SUMS_128 "}, %64, %65, p, 1, 1; }"                                           \
       : PMO_BOUND_128("+f")                                                                      \
       : "l"(left), "l"(right), "r"(int{add}))
+  if constexpr (std::is_same_v<LeftCode, Float8E5M2>) {
+    PMO_WGMMA("e5m2");
+  } else {
+    PMO_WGMMA("e4m3");
+  }
+#undef PMO_WGMMA
+}
+
+// The same for 64 columns, with `left` in registers, as LoadMatrices gives it.
+template <typename LeftCode>
+PMO_DEVICE void StartCodeProduct(float (&sums)[32], uint4 left, uint64_t right, bool add) {
+#define PMO_WGMMA(type) \
+  asm volatile( \
+      "{ .reg .pred p; setp.ne.b32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k32.f32." type \
+      ".e4m3 {" PMO_SUMS_64 "}, {%32, %33, %34, %35}, %36, p, 1, 1; }" \
+      : PMO_BOUND_64("+f") \
+      : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "l"(right), "r"(int{add}))
   if constexpr (std::is_same_v<LeftCode, Float8E5M2>) {
     PMO_WGMMA("e5m2");
   } else {

@@ -25,7 +25,7 @@ struct WideOctet {
   PMO_DEVICE Floats Widen() const { return values; }
 };
 
-// The larger magnitude in each place, NaNs aside.
+// The larger magnitude in each place, NaNs aside, with either sign.
 PMO_DEVICE WideOctet Larger(const WideOctet& a, const WideOctet& b) {
   return WideOctet::Of([&](int i) { return fmaxf(fabsf(a.values[i]), fabsf(b.values[i])); });
 }
@@ -47,7 +47,7 @@ PMO_DEVICE float Largest(const Pack<T, kOctet>& octet) {
   const uint4 bits = octet.bits;
   const float2 two =
       WidenTwo<T>(LargerTwo<T>(LargerTwo<T>(bits.x, bits.y), LargerTwo<T>(bits.z, bits.w)));
-  return fmaxf(fmaxf(two.x, 0.f), two.y);
+  return fmaxf(fmaxf(fabsf(two.x), 0.f), fabsf(two.y));
 }
 
 struct OctetPlace {

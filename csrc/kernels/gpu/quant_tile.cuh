@@ -32,7 +32,7 @@ PMO_DEVICE Floats ColumnMultipliers(const Array<Octet, kOctet>& octets, const Qu
     const Floats all = larger.Widen();
 #pragma unroll
     for (int i = 0; i < kOctet / 2; ++i) {
-      const float left = all[i], right = all[i + kOctet / 2];
+      const float left = fabsf(all[i]), right = fabsf(all[i + kOctet / 2]);
       mine[i] = fmaxf(HalfOfWarp() ? right : left,
                       FromPartnerLane(HalfOfWarp() ? left : right, kRunLanes));
     }

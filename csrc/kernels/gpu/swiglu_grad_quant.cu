@@ -73,8 +73,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   auto octets = DifferentiateTile(p, band, block, *waiting);
 #pragma unroll 1
   for (int turn = 0;; ++turn) {
-    const GroupQuantiser::Part part = p.jobs[turn > 0].PartOf(band, index);
-    QuantiseTile<Loader>(octets, {{}, part.quantiser.rule}, part.straight, part.transposed, 0,
+    const GroupQuantiser::Part part = p.jobs[turn > 0].UsualPartOf(band, index);
+    QuantiseTile<Loader>(octets, part.quantiser, part.straight, part.transposed, 0,
                          turn == 2 ? p.shares.count + block : block, part.block_t);
     if (turn == 2) return;
 #pragma unroll
@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 bool TryQuantiseSwiGluGrad(const GpuContext& ctx, const SwiGlu<BFloat16>& swiglu,
                            const GroupQuantiser& x_grad, const GroupQuantiser& out) {
-  if (swiglu.width % kQuantBlock != 0 || !HoldsVectors(swiglu) ||
+  if (swiglu.width % kQuantBlock != 0 || !HoldsOctets(swiglu.x, swiglu.width) || !x_grad.IsUsual() || !out.IsUsual() ||
       ctx.max_shared_bytes() < kSharedBytes) {
     return false;
   }

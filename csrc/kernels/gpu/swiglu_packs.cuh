@@ -35,15 +35,6 @@ PMO_DEVICE float Differentiate(Vector<T>& gate, Vector<T>& up, Vector<T>& grad, 
   return prob_grad;
 }
 
-template <typename T>
-bool HoldsVectors(const SwiGlu<T>& swiglu) {
-  bool vectors = false;
-  VisitPackSize(
-      swiglu.width, [&](auto count) { vectors = count > 1; }, swiglu.x, swiglu.out, swiglu.out_grad,
-      swiglu.x_grad);
-  return vectors;
-}
-
 // The probabilities' gradients, as a share for each 128 columns. Adding them in order, and not with
 // atomics, gives the same bits on every run.
 struct ProbShares {
