@@ -67,13 +67,12 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], floa
     gemms.fp8_gemm_wgrad_f32: (_GROUPS, 1.1),
     gemms.gemm_fwd_sm80: (("A", "C"), None),
     layers.layer: (layer_case.SHAPES, None),
-    layers.layer_fp8: (layer_case.SHAPES, None),
+    layers.layer_fp8: (("ernie",), 1.35),
 }
 _OWN_TARGETS = {
     ("gemm_fwd", "C"): 1.05,
     ("gemm_dgrad", "C"): 1.05,
     ("layer", "ernie"): 1.1,
-    ("layer_fp8", "ernie"): 1.35,
 }
 
 

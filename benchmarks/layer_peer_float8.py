@@ -49,7 +49,9 @@ class _Plan(NamedTuple):
     ends: Tensor
 
 
-def _plan(ids: Tensor, rows: Tensor, weights: Tensor, counts: tuple[Tensor, Tensor], total: int) -> _Plan:
+def _plan(
+    ids: Tensor, rows: Tensor, weights: Tensor, counts: tuple[Tensor, Tensor], total: int
+) -> _Plan:
     pads = counts[1] - counts[0]
     rows = rows + (pads.cumsum(0) - pads)[ids]
 
@@ -79,7 +81,9 @@ def _activated_codes(hidden: Tensor, probs: Tensor) -> _Codes:
     return _row_codes(functional.silu(gate) * up * probs[:, None])
 
 
-def _swiglu_grad(hidden: Tensor, probs: Tensor, grad: Tensor) -> tuple[_Codes, Tensor, Tensor, Tensor]:
+def _swiglu_grad(
+    hidden: Tensor, probs: Tensor, grad: Tensor
+) -> tuple[_Codes, Tensor, Tensor, Tensor]:
     gate, up = hidden.float().chunk(2, 1)
     sigmoid, weighted = gate.sigmoid(), grad * probs[:, None]
     out, slope = gate * sigmoid * up, sigmoid * (1 + gate * (1 - sigmoid))
@@ -100,7 +104,8 @@ def deep_gemm(case: LayerCase) -> Work:
     up, down, up_back, down_back = map(_weight_codes, (case.w1.mT, case.w2.mT, case.w1, case.w2))
     total = int(_padded_counts(case.route(case.x, case.gate)[0], experts)[1].sum())
     route, make_plan, spread, spread_codes, collect, activated_codes, swiglu_grad = map(
-        compiled, (case.route, _plan, _spread, _spread_codes, _collect, _activated_codes, _swiglu_grad)
+        compiled,
+        (case.route, _plan, _spread, _spread_codes, _collect, _activated_codes, _swiglu_grad),
     )
 
     class Experts(torch.autograd.Function):

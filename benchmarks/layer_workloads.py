@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
 from benchmarks import layer_peer_float8, layer_peers
 from benchmarks.layer_case import LayerCase
 from benchmarks.timing import Work
@@ -52,7 +50,6 @@ def _our_step(library: Library, case: LayerCase, float8: bool) -> Work:
 
 
 def _layer(library: Library, shape: str, float8: bool) -> Workload:
-    torch.compiler.reset()  # or the shapes together pass its limit on recompiling
     case = LayerCase.named(shape)
     peers = {"SonicMoE": layer_peers.sonic(case), "torch.compile": layer_peers.torch_compile(case)}
     if float8:

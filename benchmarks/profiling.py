@@ -22,12 +22,9 @@ def peak_bytes(work: Work) -> int:
 
 def _short_name(kernel: str) -> str:
     """Generic kernels are known by the roles or the job that they run."""
-    ours = re.search(
-        r"\w+Roles|(?<=JobKernel<pmo::)\w+|\w+Kernel(?=[<(])",
-        kernel.replace("HopperGemmKernel", ""),
-    )
-    if "pmo::" in kernel and ours:
-        return ours[0]
+    for pattern in (r"\w+Roles", r"JobKernel<(?:\w+::)*(\w+)", r"\w+Kernel"):
+        if "pmo::" in kernel and (found := re.search(pattern, kernel)):
+            return found[found.lastindex or 0]
     return "memset" if "memset" in kernel.lower() else "torch"
 
 

@@ -55,8 +55,8 @@ class PlainProducts {
     const Tensor inside = HalfAsWide(ctx_, hidden);
     const Tensor hidden_grad = ScratchTensor(ctx_, hidden.shape, hidden.dtype);
     MultiplyByWeight(out_grad, down, true, inside);
-    ApplySwiGlu(ctx_,
-        SwiGluGradOf<T>(hidden, rows_.weights(), inside, hidden_grad, weights_grad, inside));
+    ApplySwiGlu(
+        ctx_, SwiGluGradOf<T>(hidden, rows_.weights(), inside, hidden_grad, weights_grad, inside));
     return {hidden_grad, inside};
   }
 

@@ -50,8 +50,8 @@ struct GemmOperand {
   int32_t width;
   int64_t pitch;  // from one line to the next, in elements
   GemmScales scales = {};
-  // If set, line i is line sources[i] of the data. Only for one aligned 16-bit operand of a product,
-  // on a GPU with warpgroups, where the groups cut the depth or in MultiplyIntoSwiGlu.
+  // If set, line i is line sources[i] of the data. Only for one aligned 16-bit operand of a
+  // product, on a GPU with warpgroups, where the groups cut the depth or in MultiplyIntoSwiGlu.
   const int64_t* sources = nullptr;
   static constexpr int64_t kMostGathered = int64_t{8} << 32;  // elements of such data
 

@@ -133,7 +133,8 @@ struct GroupQuantiser {
 
   // Whether these are activations of the block recipe, in e4m3, whose rows of codes are aligned.
   bool IsUsual() const {
-    const auto addresses = reinterpret_cast<uintptr_t>(codes) | reinterpret_cast<uintptr_t>(codes_t);
+    const auto addresses =
+        reinterpret_cast<uintptr_t>(codes) | reinterpret_cast<uintptr_t>(codes_t);
     return !quantiser.tiles && !maxima && !digests && quantiser.rule.power_of_two &&
            !quantiser.rule.e5m2 && (addresses | quantiser.source.columns) % 8 == 0;
   }

@@ -72,7 +72,8 @@ struct TileScaleRoles : CodeRoles<Code, TileScaleLayout, TileScaleRoles<Code>> {
       WaitForProducts<0>(block);
       ring.Release(ring.index());
 #pragma unroll
-      for (int j = 0; j < kCount; ++j) sums[j] = fmaf(block[j], j & 2 ? scales.y : scales.x, sums[j]);
+      for (int j = 0; j < kCount; ++j)
+        sums[j] = fmaf(block[j], j & 2 ? scales.y : scales.x, sums[j]);
     }
   }
 #endif

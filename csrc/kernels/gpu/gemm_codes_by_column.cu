@@ -21,8 +21,7 @@ struct ColumnScaleLayout : CodeLayout {
 };
 
 template <typename Code>
-struct ColumnScaleRoles
-    : CodeRoles<Code, ColumnScaleLayout, ColumnScaleRoles<Code>> {
+struct ColumnScaleRoles : CodeRoles<Code, ColumnScaleLayout, ColumnScaleRoles<Code>> {
   using Base = CodeRoles<Code, ColumnScaleLayout, ColumnScaleRoles>;
   using Shared = typename Base::Shared;
 

@@ -36,7 +36,8 @@ class Handover {
       finisher_.Step(part_, top_);
       if ((top_ += Finisher::kRows) >= part_.rows) ArriveAsWarp(Emptied());
     } else if (rest_rows_ > 0 && LanesWhere(HasPassed(Emptied(), parity_))) {
-      Stage<kTwos>({part_.first_row + kPartRows, rest_rows_, part_.first_column}, [&](int i) { return held_[i]; });
+      Stage<kTwos>({part_.first_row + kPartRows, rest_rows_, part_.first_column},
+                   [&](int i) { return held_[i]; });
       rest_rows_ = 0;
     }
   }
@@ -61,7 +62,9 @@ class Handover {
   static constexpr int kTwos = kSums / 4;
 
   PMO_DEVICE static uint32_t Filled() { return SharedAddress(&SharedOfBlock<Shared>().out_filled); }
-  PMO_DEVICE static uint32_t Emptied() { return SharedAddress(&SharedOfBlock<Shared>().out_emptied); }
+  PMO_DEVICE static uint32_t Emptied() {
+    return SharedAddress(&SharedOfBlock<Shared>().out_emptied);
+  }
   PMO_DEVICE static void ArriveAsWarp(uint32_t barrier) {
     SyncWarp();
     ArriveIf(IsChosenLane(), barrier);

@@ -31,10 +31,10 @@ struct Parameters {
 struct BlockLayout {
   static constexpr int kTileRows = 256, kTileColumns = 128, kWarpgroups = 2;
   static constexpr int kStages = 4, kOutSlabs = 2;
-  static constexpr int kHelpingWarps = 0;  // or 2
+  static constexpr int kHelpingWarps = 0;   // or 2
   static constexpr int kFewRegisters = 40;  // for each thread that does not multiply
-  static constexpr int kArrivals = 0;  // that fill a stage, besides the copy engine's
-  struct Extra {};  // in each stage
+  static constexpr int kArrivals = 0;       // that fill a stage, besides the copy engine's
+  struct Extra {};                          // in each stage
 };
 
 template <typename Layout>

@@ -88,7 +88,8 @@ class Gradient {
     for (int distance = 1; distance < kRowThreads; distance *= 2) {
       share += FromPartnerLane(share, distance);
     }
-    StoreIf(exists && across == 0, &shares_.At(part.first_column / kQuantBlock, part.first_row + r), share);
+    StoreIf(exists && across == 0, &shares_.At(part.first_column / kQuantBlock, part.first_row + r),
+            share);
   }
 
  private:
@@ -139,12 +140,15 @@ struct SwiGluRoles : HalfRoles<T, false, !kGrad, SwiGluLayout> {
   template <typename Finisher>
   PMO_DEVICE static void MultiplyAndFinish(const Finisher& finisher) {
     Handover<T, Shared, Finisher> handover(finisher);
-    // A turn outlasts a stage, so the warpgroups alternate, and the other one feeds the tensor cores.
+    // A turn outlasts a stage, so the warpgroups alternate, and the other one feeds the tensor
+    // cores.
     const int group = Warpgroup();
     ForEachTile<Shared>([&](const GemmTile& tile, Ring<Shared>& ring) PMO_INLINED {
       VisitHeight(tile.rows, [&](auto rows) PMO_INLINED {
         float sums[decltype(rows)::value / 2] = {};
-        SwiGluRoles::SumStages(tile.depth, ring, sums, [&]() PMO_INLINED { if (ring.index() % 2 == group) handover.TakeTurn(); });
+        SwiGluRoles::SumStages(tile.depth, ring, sums, [&]() PMO_INLINED {
+          if (ring.index() % 2 == group) handover.TakeTurn();
+        });
         handover.Accept(tile, sums);
       });
     });

@@ -190,12 +190,17 @@ PMO_DEVICE Word LoadIf(bool wanted, const Word* source) {
 
 // A predicate, unlike a branch, lets the compiler see that the warp stays together.
 PMO_DEVICE void StoreIf(bool wanted, void* destination, uint4 word) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4}; }"
-               ::"l"(destination), "r"(word.x), "r"(word.y), "r"(word.z), "r"(word.w), "r"(static_cast<int>(wanted)) : "memory");
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(
+          destination),
+      "r"(word.x), "r"(word.y), "r"(word.z), "r"(word.w), "r"(static_cast<int>(wanted))
+      : "memory");
 }
 PMO_DEVICE void StoreIf(bool wanted, float* destination, float value) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.f32 [%0], %1; }"
-               ::"l"(destination), "f"(value), "r"(static_cast<int>(wanted)) : "memory");
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.f32 [%0], %1; }" ::"l"(destination),
+      "f"(value), "r"(static_cast<int>(wanted))
+      : "memory");
 }
 
 template <typename Count>

@@ -105,7 +105,11 @@ PMO_DEVICE void Arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 PMO_DEVICE void ArriveIf(bool wanted, uint32_t barrier) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(barrier), "r"(int{wanted}) : "memory");
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::
+          "r"(barrier),
+      "r"(int{wanted})
+      : "memory");
 }
 PMO_DEVICE void ArriveExpecting(uint32_t barrier, uint32_t bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], %1;" ::"r"(barrier),
@@ -294,12 +298,14 @@ PMO_DEVICE uint64_t DescribeOperand(uint32_t unit) {
 template <typename T, int kWidth, bool kLeftTransposed, bool kRightTransposed>
 PMO_DEVICE void StartProduct(float (&sums)[kWidth / 2], uint64_t left, uint64_t right, bool add) {
 // l, r, lt, rt and a are the numbers of the operands that follow the sums.
-#define PMO_WGMMA(width, type, l, r, lt, rt, a) \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #a ", 0;" \
-               "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
-               " {" PMO_SUMS_##width "}, %" #l ", %" #r ", p, 1, 1, %" #lt ", %" #rt "; }" \
-               : PMO_BOUND_##width("+f") \
-               : "l"(left), "l"(right), "n"(int{kLeftTransposed}), "n"(int{kRightTransposed}), "r"(int{add}))
+#define PMO_WGMMA(width, type, l, r, lt, rt, a)                                                \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #a                                           \
+               ", 0;"                                                                          \
+               "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type             \
+               " {" PMO_SUMS_##width "}, %" #l ", %" #r ", p, 1, 1, %" #lt ", %" #rt "; }"     \
+               : PMO_BOUND_##width("+f")                                                       \
+               : "l"(left), "l"(right), "n"(int{kLeftTransposed}), "n"(int{kRightTransposed}), \
+                 "r"(int{add}))
 #define PMO_WIDTH(width, ...)                                   \
   if constexpr (kWidth == width && std::is_same_v<T, Float16>)  \
     PMO_WGMMA(width, "f16", __VA_ARGS__);                       \
@@ -346,11 +352,11 @@ PMO_DEVICE void StartCodeProduct(float (&sums)[64], uint64_t left, uint64_t righ
 // The same for 64 columns, with `left` in registers, as LoadMatrices gives it.
 template <typename LeftCode>
 PMO_DEVICE void StartCodeProduct(float (&sums)[32], uint4 left, uint64_t right, bool add) {
-#define PMO_WGMMA(type) \
-  asm volatile( \
+#define PMO_WGMMA(type)                                                                         \
+  asm volatile(                                                                                 \
       "{ .reg .pred p; setp.ne.b32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k32.f32." type \
-      ".e4m3 {" PMO_SUMS_64 "}, {%32, %33, %34, %35}, %36, p, 1, 1; }" \
-      : PMO_BOUND_64("+f") \
+      ".e4m3 {" PMO_SUMS_64 "}, {%32, %33, %34, %35}, %36, p, 1, 1; }"                          \
+      : PMO_BOUND_64("+f")                                                                      \
       : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "l"(right), "r"(int{add}))
   if constexpr (std::is_same_v<LeftCode, Float8E5M2>) {
     PMO_WGMMA("e5m2");

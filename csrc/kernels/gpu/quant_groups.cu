@@ -70,13 +70,16 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename Loader, bool kUsual>
-__global__ void __launch_bounds__(kThreads, kUsual ? 4 : Loader::kAligned ? 3 : 2)
+__global__ void __launch_bounds__(kThreads, kUsual             ? 4
+                                            : Loader::kAligned ? 3
+                                                               : 2)
     QuantGroupsKernel(const GroupQuantiser job, const Divisor blocks) {
   WaitForPreviousKernel();
   const Divisor::Result place = blocks.Divide(blockIdx.x);
   const Band band = job.bands[place.quotient];
   if (job.KeepsCodesOf(band)) return;
-  const GroupQuantiser::Part part = kUsual ? job.UsualPartOf(band, place.quotient) : job.PartOf(band, place.quotient);
+  const GroupQuantiser::Part part =
+      kUsual ? job.UsualPartOf(band, place.quotient) : job.PartOf(band, place.quotient);
   const auto octets = LoadBand<Loader>(job, band.first_row, part.rows_to_read, place.remainder);
   if (!kUsual && job.digests && !job.maxima && !RecordDigest(job, octets)) return;
   QuantiseTile<EitherCode<Loader>>(octets, part.quantiser, part.straight, part.transposed, 0,
@@ -102,7 +105,9 @@ void FindGroupMaxima(const GpuContext& ctx, const GroupQuantiser& job) {
 void QuantiseGroups(const GpuContext& ctx, const GroupQuantiser& job) {
   LaunchOnBands(ctx, job, [&](auto loader) {
     using Loader = decltype(loader);
-    return job.IsUsual() ? QuantGroupsKernel<Loader, Loader::kAligned> : QuantGroupsKernel<Loader, false>; });
+    return job.IsUsual() ? QuantGroupsKernel<Loader, Loader::kAligned>
+                         : QuantGroupsKernel<Loader, false>;
+  });
 }
 
 }  // namespace pmo

@@ -86,8 +86,8 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 bool TryQuantiseSwiGluGrad(const GpuContext& ctx, const SwiGlu<BFloat16>& swiglu,
                            const GroupQuantiser& x_grad, const GroupQuantiser& out) {
-  if (swiglu.width % kQuantBlock != 0 || !HoldsOctets(swiglu.x, swiglu.width) || !x_grad.IsUsual() || !out.IsUsual() ||
-      ctx.max_shared_bytes() < kSharedBytes) {
+  if (swiglu.width % kQuantBlock != 0 || !HoldsOctets(swiglu.x, swiglu.width) ||
+      !x_grad.IsUsual() || !out.IsUsual() || ctx.max_shared_bytes() < kSharedBytes) {
     return false;
   }
   const ProbShares shares = ProbShares::For(ctx, swiglu);
