@@ -103,10 +103,9 @@ def deep_gemm(case: LayerCase) -> Work:
     experts = len(case.w1)
     up, down, up_back, down_back = map(_weight_codes, (case.w1.mT, case.w2.mT, case.w1, case.w2))
     total = int(_padded_counts(case.route(case.x, case.gate)[0], experts)[1].sum())
-    route, make_plan, spread, spread_codes, collect, activated_codes, swiglu_grad = map(
-        compiled,
-        (case.route, _plan, _spread, _spread_codes, _collect, _activated_codes, _swiglu_grad),
-    )
+    route, make_plan, collect = compiled(case.route), compiled(_plan), compiled(_collect)
+    spread, spread_codes = compiled(_spread), compiled(_spread_codes)
+    activated_codes, swiglu_grad = compiled(_activated_codes), compiled(_swiglu_grad)
 
     class Experts(torch.autograd.Function):
         @staticmethod

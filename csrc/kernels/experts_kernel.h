@@ -7,7 +7,7 @@
 //   counts     [E]
 //
 // The weight comes before the down-projection, so its gradient is a dot product with the SwiGLU's
-// output, and the backward pass needs no expert output. It spreads x and applies the SwiGLU again.
+// output, and the backward pass needs no expert output. It gathers x and applies the SwiGLU again.
 #pragma once
 
 #include "kernels/expert_products_float8.h"
@@ -78,7 +78,7 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Prod
   const bool x_trains = grads.x.numel() > 0, w1_trains = grads.w1.numel() > 0,
              w2_trains = grads.w2.numel() > 0;
   const int64_t num_rows = hidden.dim(0);
-  // In turn: the rows of y_grad, of x, and of x's gradient.
+  // Holds the rows of x's gradient, and before them any that Spread has to store.
   const Tensor outside = ScratchTensor(ctx, {num_rows, x.dim(1)}, x.dtype);
   const Tensor weights_grad = ScratchTensor(ctx, {num_rows}, DType::kFloat32);
 

@@ -9,7 +9,6 @@ namespace pmo::gpu::hopper {
 #if PMO_WITH_WARPGROUPS
 
 inline constexpr int kLineThreads = kLineBytes / kVectorBytes, kLineHalves = kLineBytes / 2;
-
 inline constexpr int kLinesAtOnce = kWarpSize / kLineThreads;
 
 // Where a line of the operand's data starts, in vectors.
