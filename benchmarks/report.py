@@ -59,6 +59,30 @@ def gpu_section(rows: Sequence[Row]) -> str:
     return "\n\n".join([_table(headings, cells), _runs(rows, run), *notes])
 
 
+def memory_section(rows: Sequence[Row]) -> str:
+    rows = [row for row in rows if "peak_bytes" in row]
+    sides = list(dict.fromkeys(side for row in rows for side in row["peak_bytes"]))
+
+    def cell(row: Row, side: str) -> str:
+        if side not in row["peak_bytes"]:
+            return ""
+        us = row["us"] if side == "ours" else row["peers_us"][side]
+        return f"{us / 1000:.2f} ms, {row['peak_bytes'][side] / 2**20:.0f} MiB"
+
+    cells = [[f"`{r['op']}`", r["shape"], *(cell(r, side) for side in sides)] for r in rows]
+    return _table(["Op", "Shape", "Ours", *sides[1:]], cells)
+
+
+def kernels_section(rows: Sequence[Row]) -> str:
+    tables = []
+    for row in rows:
+        if "kernels_us" in row and row["target"] is not None:
+            total = sum(us for _, us in row["kernels_us"])
+            cells = [[f"`{n}`", f"{us:.0f}", f"{us / total:.1%}"] for n, us in row["kernels_us"]]
+            tables.append(_table([f"Kernels of `{row['op']}`", "µs", "Share"], cells))
+    return "\n\n".join(tables)
+
+
 def cpu_section(rows: Sequence[Row]) -> str:
     headings = ["Op", "Pass", "Ours, ms", "Plain Paddle, ms", "Ratio", "Target"]
     cells = [

@@ -22,6 +22,8 @@ FORWARD_OPS = [
     name for name, op in REGISTRY.items() if op.has_function and not name.endswith("_grad")
 ]
 DIFFERENTIABLE_OPS = [op for op in FORWARD_OPS if REGISTRY[op].backward]
+# Each op, and whether its gradient is meant.
+EVERY_CALL = [(op, False) for op in FORWARD_OPS] + [(op, True) for op in DIFFERENTIABLE_OPS]
 GRAD_OPS = [f"{op}_grad" for op in DIFFERENTIABLE_OPS if has_raw_gradient(op)]
 PARTIAL = "moe_gate_dispatch_partial_nosoftmaxtopk"
 DISPATCH_OPS = ["moe_gate_dispatch", "moe_gate_dispatch_permute", PARTIAL]
@@ -36,6 +38,11 @@ MOVING_OPS = [
 COMBINE_OPS = ["moe_combine", "moe_combine_no_weight"]
 
 each_float = pytest.mark.parametrize("dtype", FLOATS)
+
+
+def narrowest_dtype(op):
+    dtypes = REGISTRY[op].dtypes
+    return "bfloat16" if "bfloat16" in dtypes else min(dtypes, key=lambda d: np.dtype(d).itemsize)
 
 
 def f32(values):

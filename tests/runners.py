@@ -37,7 +37,10 @@ class HostMemory:
     def scratch(self, size):
         return np.full(size, SCRATCH_POISON, np.uint8)
 
-    def upload(self, array, shift):
+    def tile(self, array, times):
+        return np.tile(array, times)
+
+    def upload(self, array, shift=0):
         buffer = np.empty(array.size + shift, array.dtype)
         buffer[shift:] = array.ravel()
         return buffer[shift:].reshape(array.shape)
@@ -59,6 +62,9 @@ class CudaMemory(c_api.TorchMemory):
     def scratch(self, size):
         return self.output([size], "uint8", SCRATCH_POISON)
 
+    def tile(self, tensor, times):
+        return tensor.tile(times)
+
     def upload(self, array, shift=0):
         tensor = super().output([array.size + shift], array.dtype.name)[shift:]
         if array.size:
@@ -66,6 +72,7 @@ class CudaMemory(c_api.TorchMemory):
         return tensor.view(array.shape)
 
     def download(self, tensor):
+        tensor = tensor.contiguous()
         view = self.view(tensor)
         if not tensor.numel():
             return np.empty(view.shape, view.dtype)

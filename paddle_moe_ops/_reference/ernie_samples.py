@@ -16,7 +16,7 @@ class ErnieSamples(SampleSizes):
     def _gate(self) -> Arguments:
         return {
             "x": self.normal(0, self.tokens, self.hidden),
-            "gate_logits": self.normal(1, self.tokens, self.experts, dtype="float32"),
+            "gate_logits": self.scores(1, "float32"),
             "corr_bias": self.normal(2, self.experts, dtype="float32") / np.float32(4),
             "k": self.k,
             "capacity": self.capacity,

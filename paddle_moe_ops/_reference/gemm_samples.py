@@ -26,6 +26,7 @@ class GemmSamples(QuantSamples):
             return np.array(self.sizes, np.int64)
         rng = self._rng(70)
         shares = rng.random(self.experts) * (np.arange(self.experts) % 4 != 1)
+        shares[-1] += 7 * self.crowded * shares.sum()
         return rng.multinomial(self.tokens - self.tokens // 9 * tail, shares / shares.sum())
 
     def _groups(self) -> Arguments:

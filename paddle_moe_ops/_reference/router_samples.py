@@ -9,7 +9,7 @@ from .sample_sizes import Arguments, SampleSizes
 
 class RouterSamples(SampleSizes):
     def _logits(self) -> Arguments:
-        return {"logits": self.normal(0, self.tokens, self.experts), "score_function": "sigmoid"}
+        return {"logits": self.scores(0, self.dtype), "score_function": "sigmoid"}
 
     def moe_route(self) -> Arguments:
         grouped = self.experts % 4 == 0 and self.k <= self.experts // 2

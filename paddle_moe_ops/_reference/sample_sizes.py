@@ -22,6 +22,7 @@ class SampleSizes:
     experts: int = 8
     k: int = 3
     seed: int = 0
+    crowded: bool = False  # whether most tokens choose the last expert
 
     def _rng(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream])
@@ -44,7 +45,18 @@ class SampleSizes:
             self.normal(4, self.tokens, blocks, dtype="float32") if self.dtype in FLOAT8 else None
         )
 
+    def _preference(self) -> Array:
+        """What to add to the scores [tokens, experts]."""
+        bonus = np.zeros((self.tokens, self.experts), np.float32)
+        bonus[np.arange(self.tokens) % 8 > 0, -1] = 6 * self.crowded
+        return bonus
+
+    def scores(self, stream: int, dtype: str) -> Array:
+        normal = self.normal(stream, self.tokens, self.experts, dtype="float64")
+        return np.asarray(normal + self._preference()).astype(dtype)
+
     def route(self) -> Array:
         """Distinct experts, with a third of the slots unused."""
-        ids = self._rng(5).random((self.tokens, self.experts)).argsort(1)[:, : self.k]
+        ranks = self._rng(5).random((self.tokens, self.experts)) - self._preference()
+        ids = ranks.argsort(1)[:, : self.k]
         return np.where(self.integers(6, 0, 3, *ids.shape) == 0, -1, ids).astype(np.int32)

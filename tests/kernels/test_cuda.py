@@ -3,12 +3,9 @@
 import pytest
 
 from paddle_moe_ops._reference.arrays import assert_matches
-from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, PARTIAL, OpTest, assert_same_bits
+from tests.op_test import EVERY_CALL, PARTIAL, OpTest, assert_same_bits
 
-each_call = pytest.mark.parametrize(
-    ("op", "backward"),
-    [(op, False) for op in FORWARD_OPS] + [(op, True) for op in DIFFERENTIABLE_OPS],
-)
+each_call = pytest.mark.parametrize(("op", "backward"), EVERY_CALL)
 
 
 def flat(tensors):

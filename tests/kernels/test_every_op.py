@@ -5,7 +5,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.op_test import FORWARD_OPS, REGISTRY, OpTest, assert_same_bits, map_arrays
+from tests.op_test import (
+    FORWARD_OPS,
+    REGISTRY,
+    OpTest,
+    assert_same_bits,
+    map_arrays,
+    narrowest_dtype,
+)
 from tools.registry import names
 
 each_op = pytest.mark.parametrize("op", FORWARD_OPS)
@@ -135,11 +142,12 @@ def test_inputs_are_not_modified(c_runner, op):
 
 @each_op
 def test_same_bits_on_every_run(runner, op):
-    case = OpTest.sample(op, tokens=3000, hidden=64, k=4)
+    sizes = {"tokens": 4096, "hidden": 64, "k": 4, "crowded": True}
+    case = OpTest.sample(op, narrowest_dtype(op), **sizes)
     outputs = runner.run(op, case.arguments)
     output_grads = case.output_grads(outputs)
     grads = output_grads and runner.run_autograd(op, case.arguments, output_grads)
-    for _ in range(3):
+    for _ in range(2 if runner.on_cpu else 20):
         assert_same_bits(runner.run(op, case.arguments), outputs)
         if grads:
             assert_same_bits(runner.run_autograd(op, case.arguments, output_grads), grads)
