@@ -99,13 +99,22 @@ def cpu_section(rows: Sequence[Row]) -> str:
     return "\n\n".join([_table(headings, cells), _runs(rows, run)])
 
 
+# Each marker of the page, with the results that it shows and how.
+_SECTIONS = {
+    "h100": ("h100.json", gpu_section),
+    "layers": ("h100.json", memory_section),
+    "kernels": ("h100.json", kernels_section),
+    "cpu": ("cpu.json", cpu_section),
+}
+
+
 def with_current_tables(page: str) -> str:
-    for name, section in (("h100.json", gpu_section), ("cpu.json", cpu_section)):
+    def refill(marker: re.Match[str]) -> str:
+        name, section = _SECTIONS[marker[1]]
         text = section(results_file.read(results_file.FOLDER / name))
-        page = re.sub(
-            rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\2", page, flags=re.DOTALL
-        )
-    return page
+        return f"<!-- {marker[1]} -->\n{text}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", refill, page, flags=re.DOTALL)
 
 
 def draw_chart(rows: Sequence[Row], path: Path) -> None:

@@ -1,6 +1,6 @@
 """Builds and calls the C entry points, which run the kernels without Paddle.
 
-`python -m tools.c_api FOLDER [--cuda]` builds the library into FOLDER.
+`python -m tools.c_api FOLDER [--cuda | --sanitize]` builds the library into FOLDER.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from paddle_moe_ops._build import compiler, sources, toolchain
 from paddle_moe_ops._dtypes import ERROR_TYPES, NO_INTEGER, dtype_code, dtype_name
 from tools.emit_cpp import PREFIX
 from tools.registry import ROOT, TENSOR_LIST, Argument, load_registry
+
+_SANITIZER_FLAGS = ("-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 
 
 class _Tensor(ctypes.Structure):
@@ -174,13 +176,14 @@ def _null_on_failure(allocate: Callable[..., int]) -> Callable[..., int]:
     return guarded
 
 
-def build(folder: Path, cuda: bool) -> Path:
-    library = folder / ("libpmo_cuda.so" if cuda else "libpmo_cpu.so")
+def build(folder: Path, cuda: bool, sanitize: bool = False) -> Path:
+    library = folder / f"libpmo_{'cuda' if cuda else 'sanitized' if sanitize else 'cpu'}.so"
     tools = toolchain.find(cuda)
+    flags = _SANITIZER_FLAGS if sanitize else ()
     link_flags = (
-        [f"-L{tools.cuda.library_dir}", "-lcudart_static", "-ldl", "-lrt"] if tools.cuda else []
+        [f"-L{tools.cuda.library_dir}", "-lcudart_static", "-ldl", "-lrt"] if tools.cuda else flags
     )
-    units = [compiler.Unit(path) for path in sources.core(cuda) + sources.binding("c_api")]
+    units = [compiler.Unit(path, flags) for path in sources.core(cuda) + sources.binding("c_api")]
     compiler.build_library(tools, units, link_flags, ROOT / "build" / "objects", library)
     return library
 
@@ -188,6 +191,8 @@ def build(folder: Path, cuda: bool) -> Path:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--cuda", action="store_true", help="include the CUDA kernels")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--cuda", action="store_true", help="include the CUDA kernels")
+    kind.add_argument("--sanitize", action="store_true", help="with AddressSanitizer and UBSan")
     options = parser.parse_args()
-    print(build(options.folder, options.cuda))
+    print(build(options.folder, options.cuda, options.sanitize))
