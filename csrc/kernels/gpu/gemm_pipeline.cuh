@@ -11,6 +11,10 @@
 #include "kernels/gpu/pack.cuh"
 #include "kernels/gpu/tensor_map.cuh"
 
+#if !PMO_WITH_WARPGROUPS
+#pragma nv_diag_suppress declared_but_not_referenced  // only Hopper's code reads the layouts
+#endif
+
 namespace pmo::gpu::hopper {
 
 inline constexpr int kClusterBlocks = 2;
@@ -19,6 +23,9 @@ inline constexpr int kSlabLines = 64, kSlabBytes = kSlabLines * kLineBytes;
 
 // How sums leave shared memory: rounded to 16 bits or as floats by the copy engine, or one by one.
 enum class Exit { kHalves, kFloats, kElements };
+
+// Which operand the copy engine leaves to threads.
+enum class Gathered { kNeither, kA, kB };
 
 struct Parameters {
   CUtensorMap a, b, out;
@@ -189,9 +196,6 @@ PMO_DEVICE void LoadWeight(const Parameters& p, const Ring<Shared>& ring, int32_
   StartBoxLoad(ring.b(), p.b, {column, depth, matrix, 0}, ring.filled());
   StartBoxLoad(ring.b() + kSlabBytes, p.b, {column + gap, depth, matrix, 0}, ring.filled());
 }
-
-// Which operand the copy engine leaves to threads.
-enum class Gathered { kNeither, kA, kB };
 
 template <typename T, bool kATransposed, bool kBTransposed, Gathered kGathered = Gathered::kNeither,
           typename Shared>
