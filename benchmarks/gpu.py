@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import argparse
 import fnmatch
 import sys
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
+from benchmarks import command_line, profiling, results_file, timing
 from benchmarks import dispatch_workloads as dispatch
 from benchmarks import gemm_workloads as gemms
-from benchmarks import layer_case, profiling, results_file, timing
 from benchmarks import layer_workloads as layers
 from benchmarks import permute_workloads as permutes
 from benchmarks import quant_workloads as quant
@@ -21,7 +19,6 @@ from benchmarks import router_workloads as routers
 from benchmarks import sum_workloads as sums
 from benchmarks.workload import Workload
 from tools import c_api
-from tools.registry import ROOT
 
 _BOTH = ("dsv3", "ernie")
 _WIDTHS = ("2560", "7168", "8192")
@@ -66,7 +63,7 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], floa
     gemms.fp8_gemm_wgrad: (_GROUPS, 1.1),
     gemms.fp8_gemm_wgrad_f32: (_GROUPS, 1.1),
     gemms.gemm_fwd_sm80: (("A", "C"), None),
-    layers.layer: (layer_case.SHAPES, None),
+    layers.layer: (("ernie", "skewed", "128 tokens", "dsv3 rank"), None),
     layers.layer_fp8: (("ernie",), 1.35),
 }
 _OWN_TARGETS = {
@@ -74,15 +71,6 @@ _OWN_TARGETS = {
     ("gemm_dgrad", "C"): 1.05,
     ("layer", "ernie"): 1.1,
 }
-
-
-def _checked_replay(workload: Workload, work: timing.Work) -> timing.Work:
-    replay, outputs = timing.capture(work)
-    if workload.reset:
-        workload.reset()
-        replay()
-    workload.check(*outputs)
-    return replay
 
 
 def _itemise(workload: Workload, replays: dict[str, timing.Work]) -> results_file.Row:
@@ -94,11 +82,11 @@ def _itemise(workload: Workload, replays: dict[str, timing.Work]) -> results_fil
 
 
 def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file.Row:
-    replays = {"ours": _checked_replay(workload, workload.ours)}
+    replays = {"ours": workload.checked_replay(workload.ours)}
     missing = {}
     for name, work in workload.peers.items():
         try:
-            replays[name] = _checked_replay(workload, work)
+            replays[name] = workload.checked_replay(work)
         except Exception as error:  # a peer that is absent or wrong must not end the run
             missing[name] = traceback.format_exception_only(type(error), error)[0].strip()[:200]
             print(f"  {name} is missing: {missing[name]}", file=sys.stderr)
@@ -123,28 +111,19 @@ def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "output", type=Path, help="folder for h100.json, usually benchmarks/results"
-    )
+    parser = command_line.parser(__doc__, "h100.json")
     parser.add_argument("--only", nargs="+", default=["*"], metavar="OP", help="such as 'combine*'")
-    parser.add_argument(
-        "--library", type=Path, help="a library from tools.c_api (default: build one)"
-    )
-    parser.add_argument("--commit", default=results_file.current_commit(), help="what was built")
-    parser.add_argument("--repeats", type=int, default=101)
     options = parser.parse_args()
     for pattern in options.only:
         if not fnmatch.filter([op.__name__ for op in ROWS], pattern):
             parser.error(f"{pattern!r} matches none of {', '.join(op.__name__ for op in ROWS)}")
 
-    path = options.library or c_api.build(ROOT / "build", cuda=True)
-    library = c_api.Library(path, c_api.TorchMemory())
+    # Past its limit, torch would quietly run a peer uncompiled.
+    torch._dynamo.config.recompile_limit = len(ROWS)
+    library = command_line.library(options)
     copy_rate = timing.copy_bytes_per_us(options.repeats)
     run = {
-        "card": torch.cuda.get_device_name(),
-        "commit": options.commit,
-        "torch": torch.__version__,
+        **command_line.setting(options),
         "copy_gb_per_s": round(copy_rate / 1000),
         "launch_floor_us": round(timing.launch_floor_us(options.repeats), 2),
     }

@@ -17,8 +17,8 @@ _SHAPES = {
     "skewed": (_ERNIE, 1536),
     "128 tokens": (_ERNIE._replace(tokens=128), 1536),
     "dsv3 rank": (Model(32768, 7168, 8, 1), 2048),
+    "10x tokens": (MODELS["10x tokens"], 1536),
 }
-SHAPES = tuple(_SHAPES)
 
 
 def _matrices(*shape: int) -> Tensor:
@@ -48,7 +48,7 @@ class LayerCase(NamedTuple):
     @classmethod
     def named(cls, shape: str) -> LayerCase:
         model, width = _SHAPES[shape]
-        tokens, hidden, experts, k = model
+        tokens, hidden, experts, k, _ = model
         if shape == "dsv3 rank":
             x, gate = randn(tokens, hidden), torch.rand(tokens, k, device="cuda")
             ids = torch.randint(experts, (tokens, k), dtype=torch.int32, device="cuda")

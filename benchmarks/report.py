@@ -83,6 +83,21 @@ def kernels_section(rows: Sequence[Row]) -> str:
     return "\n\n".join(tables)
 
 
+def growth_section(rows: Sequence[Row]) -> str:
+    headings = ["Op", "From", "To", "Time, µs", "Factor", "Peak, MiB", "Factor"]
+
+    def change(pair: Sequence[float], unit: int = 1) -> list[str]:
+        before, after = pair
+        return [f"{before / unit:.1f} to {after / unit:.1f}", f"{after / before:.2f}"]
+
+    cells = [
+        [f"`{r['op']}`", r["base"], r["shape"], *change(r["us"]), *change(r["peak_bytes"], 2**20)]
+        for r in rows
+    ]
+    run = "{card}, torch {torch}, commit {commit}."
+    return "\n\n".join([_table(headings, cells), _runs(rows, run)])
+
+
 def cpu_section(rows: Sequence[Row]) -> str:
     headings = ["Op", "Pass", "Ours, ms", "Plain Paddle, ms", "Ratio", "Target"]
     cells = [
@@ -104,6 +119,7 @@ _SECTIONS = {
     "h100": ("h100.json", gpu_section),
     "layers": ("h100.json", memory_section),
     "kernels": ("h100.json", kernels_section),
+    "growth": ("growth.json", growth_section),
     "cpu": ("cpu.json", cpu_section),
 }
 

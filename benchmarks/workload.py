@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from benchmarks.timing import Work
+from benchmarks.timing import Work, capture
 from tools.c_api import Library
 
 Tensor = Any
@@ -19,9 +19,18 @@ class Model(NamedTuple):
     hidden: int
     experts: int
     k: int
+    crowded: bool = False  # whether all tokens choose the same experts
 
 
-MODELS = {"dsv3": Model(8192, 7168, 256, 8), "ernie": Model(8192, 2560, 64, 6)}
+_ERNIE = Model(8192, 2560, 64, 6)
+MODELS = {
+    "dsv3": Model(8192, 7168, 256, 8),
+    "ernie": _ERNIE,
+    "10x tokens": _ERNIE._replace(tokens=10 * _ERNIE.tokens),
+    "same experts": _ERNIE._replace(crowded=True),
+    "k = 1": _ERNIE._replace(k=1),
+    "one expert": _ERNIE._replace(k=1, crowded=True),
+}
 
 
 @dataclass
@@ -36,13 +45,23 @@ class Workload:
     reset: Work | None = None  # for work that adds to its output
     itemised: bool = False  # whether to record peak memory, and the time of each of our kernels
 
+    def checked_replay(self, work: Work) -> Work:
+        replay, outputs = capture(work)
+        if self.reset:
+            self.reset()
+            replay()
+        self.check(*outputs)
+        return replay
+
 
 def randn(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
 
 
 def gate_probs(model: Model) -> Tensor:
-    return torch.randn(model.tokens, model.experts, device="cuda").softmax(-1)
+    logits = torch.randn(model.tokens, model.experts, device="cuda")
+    logits[:, -model.k :] += 12 * model.crowded
+    return logits.softmax(-1)
 
 
 def size_of(*tensors: Tensor) -> int:
@@ -66,9 +85,12 @@ def close_to(*expected: Tensor) -> Callable[..., None]:
         for output, wanted in zip(outputs, expected):
             tolerance = 2**-7 if output.dtype == torch.bfloat16 else 1e-4
             typical = float(wanted.float().square().mean().sqrt())
-            torch.testing.assert_close(
-                output.float(), wanted.float(), rtol=tolerance, atol=tolerance * typical
-            )
+            require(output.shape == wanted.shape, "the shapes differ")
+            # In parts, since the comparison makes several copies.
+            for part, right in zip(output.flatten().chunk(16), wanted.flatten().chunk(16)):
+                torch.testing.assert_close(
+                    part.float(), right.float(), rtol=tolerance, atol=tolerance * typical
+                )
 
     return check
 

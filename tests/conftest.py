@@ -25,6 +25,9 @@ def pytest_addoption(parser):
     )
     parser.addoption("--library", type=Path, help="a library from tools.c_api (default: build one)")
     parser.addoption(
+        "--no-poison", action="store_true", help="leave GPU memory unwritten, for initcheck"
+    )
+    parser.addoption(
         "--recording", type=Path, help="a step from train_lm.py --record (default: record one)"
     )
 
@@ -63,7 +66,8 @@ def make_runner(pytestconfig):
         cuda = "cuda" in name
         path = pytestconfig.getoption("library") or c_api.build(ROOT / "build", cuda)
         act_as = 89 if name.endswith("portable") else int(name[-2:]) if "-sm" in name else 0
-        return CRunner(path, CudaMemory() if cuda else HostMemory(), act_as)
+        memory = CudaMemory(not pytestconfig.getoption("no_poison")) if cuda else HostMemory()
+        return CRunner(path, memory, act_as)
 
     return make
 

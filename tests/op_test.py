@@ -95,6 +95,12 @@ class OpTest:
         sampler = Sampler(dtype or REGISTRY[op].dtypes[0], **sizes)
         return cls(op, {}).given(**getattr(sampler, op)())
 
+    @classmethod
+    def valid(cls, runner, op, dtype=None, **sizes):
+        """Like `sample`, but a *_grad function gets the outputs of its op."""
+        case = cls.sample(op.removesuffix("_grad"), dtype, **sizes)
+        return case if case.op == op else case.raw_gradient(runner.run(case.op, case.arguments))
+
     def given(self, **changes):
         is_input = names(REGISTRY[self.op].inputs).__contains__
         inputs = self.inputs | {k: v for k, v in changes.items() if is_input(k)}

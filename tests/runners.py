@@ -31,11 +31,11 @@ class HostMemory:
     def view(self, array):
         return c_api.View(array.ctypes.data, array.shape, array.dtype.name)
 
-    def output(self, shape, dtype):
-        return np.full(byte_count(shape, dtype), OUTPUT_POISON, np.uint8).view(dtype).reshape(shape)
+    def output(self, shape, dtype, poison=OUTPUT_POISON):
+        return np.full(byte_count(shape, dtype), poison, np.uint8).view(dtype).reshape(shape)
 
     def scratch(self, size):
-        return np.full(size, SCRATCH_POISON, np.uint8)
+        return self.output([size], "uint8", SCRATCH_POISON)
 
     def tile(self, array, times):
         return np.tile(array, times)
@@ -50,12 +50,16 @@ class HostMemory:
 
 
 class CudaMemory(c_api.TorchMemory):
+    def __init__(self, poisons=True):
+        super().__init__()
+        self.poisons = poisons
+
     def _bytes(self, tensor):
         return tensor.view(-1).view(self.torch.uint8)
 
     def output(self, shape, dtype, poison=OUTPUT_POISON):
         tensor = super().output(shape, dtype)
-        if tensor.numel():
+        if tensor.numel() and self.poisons:
             self._bytes(tensor).fill_(poison)
         return tensor
 

@@ -121,6 +121,11 @@ class Library:
         other._act_as = capability
         return other
 
+    def using(self, memory: Memory) -> Library:
+        other = copy.copy(self)
+        other._memory = memory
+        return other
+
     def call(self, name: str, **arguments: Any) -> dict[str, Any]:
         """Runs any registry entry, backward ones included, and returns its outputs by name."""
         op, memory = self.registry[name], self._memory
@@ -148,7 +153,7 @@ class Library:
         for attribute in op.attributes:
             values += _attribute(attribute, arguments)
         if status := getattr(self._library, PREFIX + name)(ctypes.byref(runtime), *values):
-            raise ERROR_TYPES[status](runtime.error.decode())
+            raise ERROR_TYPES[status](runtime.error.decode(errors="replace"))
         outputs |= {output: arguments[a.name] for output, a in op.updated_inputs.items()}
         return {output: outputs[output] for output in op.outputs}
 

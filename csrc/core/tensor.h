@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "core/errors.h"
 
 namespace pmo {
 
@@ -52,7 +53,11 @@ struct MetaTensor {
   int rank() const { return static_cast<int>(shape.size()); }
   // A negative axis counts from the end.
   int64_t dim(int axis) const {
-    return has_shape ? shape.at(axis < 0 ? axis + rank() : axis) : kDynamic;
+    if (!has_shape) return kDynamic;
+    const int least_rank = axis < 0 ? -axis : axis + 1;
+    Require(rank() >= least_rank, name, " must have rank ", least_rank,
+            " or more, but received shape ", shape);
+    return shape[axis < 0 ? axis + rank() : axis];
   }
   int64_t numel() const { return has_shape ? shape.Product(shape.size()) : kDynamic; }
 

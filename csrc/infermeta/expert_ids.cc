@@ -50,7 +50,7 @@ void IntBincountInferMeta(const MetaTensor& x, int64_t low, int64_t high, DType 
 
 void MoeLimitCapacityInferMeta(const MetaTensor& expert_ids, int64_t num_experts,
                                float capacity_factor, MetaTensor* kept_ids) {
-  CheckRouteTable(expert_ids, expert_ids.dim(0));
+  CheckRouteTable(expert_ids, kDynamic);
   RequireInRange("num_experts", num_experts, 1);
   RequireNotNegative("capacity_factor", capacity_factor);
   RequireFinite("capacity_factor", capacity_factor);

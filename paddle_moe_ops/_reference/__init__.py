@@ -65,7 +65,10 @@ def sum_error(op: str, arguments: Mapping[str, Any]) -> float:
         return experts.chain_error(arguments["x"].dtype)
     if not hasattr(gemm, op):
         return 0
-    return gemm.FLOAT8_SUM_ERROR if OPS[op].needs_float8 else gemm.SUM_ERROR
+    if OPS[op].needs_float8:
+        return gemm.FLOAT8_SUM_ERROR
+    longest = max(max(value.shape) for value in arguments.values() if is_float(value))
+    return gemm.SUM_ERROR * max(1, longest / gemm.SUM_LENGTH)
 
 
 def assert_right(

@@ -12,6 +12,7 @@ from .quant import BLOCK, spread
 
 # Tensor cores cut their sums short instead of rounding them, to about 14 bits for float8.
 SUM_ERROR, FLOAT8_SUM_ERROR = 2e-5, 1e-3
+SUM_LENGTH = 16384  # the cuts all go one way, so a longer sum has that much more error
 
 Sizes = Sequence[int]
 

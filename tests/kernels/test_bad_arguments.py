@@ -28,14 +28,7 @@ def zeros(*shape, dtype="float32"):
     return np.zeros(shape, dtype)
 
 
-def valid_case(runner, op):
-    """S = 37, H = 24, E = 8, k = 3, capacity = 13."""
-    if op in FORWARD_OPS:
-        return OpTest.sample(op)
-    case = OpTest.sample(op.removesuffix("_grad"))
-    return case.raw_gradient(runner.run(case.op, case.arguments))
-
-
+# The samples have S = 37, H = 24, E = 8, k = 3 and capacity = 13.
 @pytest.mark.parametrize(
     ("op", "change", "message"),
     [
@@ -111,6 +104,11 @@ def valid_case(runner, op):
         (NORM, {"epsilon": -1.0}, "epsilon must be at least 0, but received -1"),
         ("expand_modality_expert_id", {"modality_offset": 2}, "modality_offset must be at most 1"),
         ("expand_modality_expert_id", {"group_size": 2**30}, "k * group_size must be below 2^31"),
+        (
+            "moe_limit_capacity",
+            {"expert_ids": zeros(dtype="int32")},
+            "expert_ids must have rank 2, [T, K], but received shape []",
+        ),
         (OWNERS, {"expert_num_global": [1]}, "one count for each of the 8 elements"),
         (
             OWNERS,
@@ -139,7 +137,7 @@ def valid_case(runner, op):
     ],
 )
 def test_bad_value(runner, op, change, message):
-    case = valid_case(runner, op)
+    case = OpTest.valid(runner, op)
     case.given(**change).check_raises(runner, ValueError, message)
     case.check_output(runner)
 
@@ -178,12 +176,12 @@ def test_bad_value(runner, op, change, message):
     ],
 )
 def test_bad_dtype(runner, op, change, message):
-    valid_case(runner, op).given(**change).check_raises(runner, TypeError, message)
+    OpTest.valid(runner, op).given(**change).check_raises(runner, TypeError, message)
 
 
 @pytest.mark.parametrize("op", [op for op in FORWARD_OPS + GRAD_OPS if op != "int_bincount"])
 def test_every_input_has_its_shape_and_dtype_checked(runner, op):
-    case = valid_case(runner, op)
+    case = OpTest.valid(runner, op)
     for name, value in case.inputs.items():
         if value is not None and name not in UNCHECKED:
             reshaped = map_arrays(lambda array: zeros(2, 2, 5, dtype=array.dtype), value)

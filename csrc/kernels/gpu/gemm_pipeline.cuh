@@ -101,7 +101,6 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Roles), const Gemm
 #if PMO_WITH_WARPGROUPS
 
 PMO_DEVICE int Warpgroup() { return UniformWarp() / 4; }
-PMO_DEVICE int WarpInGroup() { return Warp() % 4; }
 
 template <typename Shared>
 PMO_DEVICE Shared& SharedOfBlock() {
