@@ -26,6 +26,12 @@ inline Tensor HalfAsWide(const Context& ctx, const Tensor& hidden) {
   return ScratchTensor(ctx, {hidden.dim(0), hidden.dim(1) / 2}, hidden.dtype);
 }
 
+// No product reads the tail's rows, unless it has to copy its operand to align it.
+template <typename Context>
+void ClearIfUnaligned(const Context& ctx, Tensor* rows) {
+  if (!GemmOperand::Of(*rows, false).IsAligned()) FillZero(ctx, rows);
+}
+
 template <typename T, typename Context>
 class PlainProducts {
  public:
@@ -35,6 +41,7 @@ class PlainProducts {
 
   // The tokens' rows. They may take the buffer's memory, and last until the next call.
   Operand Spread(const Tensor& tokens, Tensor buffer, OperandUses) const {
+    ClearIfUnaligned(ctx_, &buffer);
     rows_.Spread(tokens, &buffer);
     return buffer;
   }

@@ -94,6 +94,7 @@ class Float8Products {
     Operand operand;
     if (uses.by_weight) {
       operand.codes = in(codes, {row_count(), width});
+      ClearIfUnaligned(ctx_, &operand.codes);
       operand.scales = NewScales(width, row_count());
     }
     if (uses.along_rows) {
