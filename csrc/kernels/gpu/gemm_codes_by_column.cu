@@ -13,6 +13,7 @@ using namespace hopper;
 
 struct ColumnScaleLayout : CodeLayout {
   static constexpr int kTileRows = 128, kTileColumns = 256, kStages = 3, kOutSlabs = 4;
+  static constexpr bool kPrefetchesOutput = true;
   struct Extra {
     float2 pairs[kTileRows / 2];
     // Four columns of one thread, each in the register bank that its products are not in.

@@ -11,6 +11,7 @@ template <Gathered kGathered>
 struct DepthLayout : BlockLayout {
   static constexpr int kHelpingWarps = kGathered == Gathered::kNeither ? 0 : 2;
   static constexpr int kArrivals = kHelpingWarps * kWarpSize;
+  static constexpr bool kPrefetchesOutput = true;
 };
 
 template <typename T, Gathered kGathered>

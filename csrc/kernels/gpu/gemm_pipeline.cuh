@@ -41,7 +41,8 @@ struct BlockLayout {
   static constexpr int kHelpingWarps = 0;   // or 2
   static constexpr int kFewRegisters = 40;  // for each thread that does not multiply
   static constexpr int kArrivals = 0;       // that fill a stage, besides the copy engine's
-  struct Extra {};                          // in each stage
+  static constexpr bool kPrefetchesOutput = false;
+  struct Extra {};  // in each stage
 };
 
 template <typename Layout>
@@ -196,6 +197,36 @@ PMO_DEVICE void LoadWeight(const Parameters& p, const Ring<Shared>& ring, int32_
   StartBoxLoad(ring.b() + kSlabBytes, p.b, {column + gap, depth, matrix, 0}, ring.filled());
 }
 
+// Adding to the output has to read it, and all blocks would do so at once, with idle tensor cores.
+// So a tile's last stages each bring a few of its boxes into L2.
+template <typename Shared>
+class OutputPrefetch {
+ public:
+  PMO_DEVICE OutputPrefetch(const Parameters& p, int32_t stages)
+      : stages_left_(stages),
+        each_(p.gemm.accumulate && p.exit == Exit::kFloats && stages > 0
+                  ? (kBoxes - 1) / Min(stages, kStages) + 1
+                  : 0) {}
+
+  PMO_DEVICE void TakeTurn(const Parameters& p, const GemmTile& tile) {
+    const int32_t first = --stages_left_ * each_;
+#pragma unroll 1
+    for (int32_t box = first; box < Min(first + each_, kBoxes); ++box) {
+      const int32_t top = box / kAcross * kBox, left = tile.first_column + box % kAcross * kBox;
+      if (top < tile.rows && IsChosenLane())
+        PrefetchBox(p.out, WindowAt<kBox>(left, tile.out_row + top, tile.rows - top));
+    }
+  }
+
+ private:
+  static constexpr int kStages = 4;  // starting earlier gains less
+  static constexpr int kBox = kLineBytes / sizeof(float);
+  static constexpr int kAcross = Shared::kTileColumns / kBox;
+  static constexpr int kBoxes = Shared::kTileRows / kBox * kAcross;
+  int32_t stages_left_;
+  const int32_t each_;
+};
+
 template <typename T, bool kATransposed, bool kBTransposed, Gathered kGathered = Gathered::kNeither,
           typename Shared>
 PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>& ring) {
@@ -205,6 +236,7 @@ PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>
   const bool loads_a = halves > 0 && top < tile.rows, loads_b = kGathered != Gathered::kB;
   const uint32_t bytes = (halves * kHalfRows + loads_b * Shared::kTileColumns) * kLineBytes;
   const int32_t matrix = p.gemm.cuts_depth ? 0 : tile.matrix;
+  OutputPrefetch<Shared> prefetch(p, (tile.depth + kStep - 1u) / kStep);
   for (int32_t done = 0; done < tile.depth; done += kStep, ring.Advance()) {
     ring.WaitUntilEmptied();
     if (IsChosenLane()) {
@@ -227,6 +259,7 @@ PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, Ring<Shared>
         LoadWeight<kBTransposed>(p, ring, matrix, tile.first_column, depth);
       }
     }
+    if constexpr (Shared::kPrefetchesOutput) prefetch.TakeTurn(p, tile);
   }
 }
 

@@ -172,6 +172,10 @@ PMO_DEVICE void StartBoxStore(const CUtensorMap& map, int4 at, uint32_t shared) 
       "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared)
       : "memory");
 }
+PMO_DEVICE void PrefetchBox(const CUtensorMap& map, int4 at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w));
+}
 PMO_DEVICE void StartBoxAdd(const CUtensorMap& map, int4 at, uint32_t shared) {
   asm volatile(
       "cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group [%0, {%1, %2, %3, %4}], "
