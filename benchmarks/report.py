@@ -6,12 +6,16 @@ import argparse
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks import results_file
 from benchmarks.results_file import Row
 
 # Runs repeat to about this much, so a ratio this near its target meets it.
 _TOLERANCE = 0.02
+_SMALL_KERNEL_US = 50
+_CHART_END = 2
+_GPU_RUN = "{card}, torch {torch}, commit {commit}."
 
 
 def _ratio(row: Row) -> float:
@@ -50,13 +54,14 @@ def gpu_section(rows: Sequence[Row]) -> str:
         ]
         for r in rows
     ]
-    run = (
-        "{card}, torch {torch}, commit {commit}. A copy ran at {copy_gb_per_s} GB/s, and a trivial "
-        "kernel took {launch_floor_us} µs."
+    rates, floors = ([row[key] for row in rows] for key in ("copy_gb_per_s", "launch_floor_us"))
+    runs = (
+        f"{_runs(rows, _GPU_RUN)}\nA copy ran at {min(rates)} to {max(rates)} GB/s, and a trivial "
+        f"kernel took {min(floors)} to {max(floors)} µs."
     )
     missing = sorted({name for row in rows for name in row["missing_peers"]})
     notes = [f"Peers that did not run: {', '.join(missing)}."] if missing else []
-    return "\n\n".join([_table(headings, cells), _runs(rows, run), *notes])
+    return "\n\n".join([_table(headings, cells), runs, *notes])
 
 
 def memory_section(rows: Sequence[Row]) -> str:
@@ -73,14 +78,17 @@ def memory_section(rows: Sequence[Row]) -> str:
     return _table(["Op", "Shape", "Ours", *sides[1:]], cells)
 
 
+def _kernel_table(row: Row) -> str:
+    total = sum(us for _, us in row["kernels_us"])
+    listed = [(f"`{name}`", us) for name, us in row["kernels_us"] if us >= _SMALL_KERNEL_US]
+    others = len(row["kernels_us"]) - len(listed)
+    listed.append((f"{others} shorter ones", total - sum(us for _, us in listed)))
+    cells = [[name, f"{us:.0f}", f"{us / total:.1%}"] for name, us in listed]
+    return _table([f"Kernels of `{row['op']}`, in order", "µs", "Share"], cells)
+
+
 def kernels_section(rows: Sequence[Row]) -> str:
-    tables = []
-    for row in rows:
-        if "kernels_us" in row and row["target"] is not None:
-            total = sum(us for _, us in row["kernels_us"])
-            cells = [[f"`{n}`", f"{us:.0f}", f"{us / total:.1%}"] for n, us in row["kernels_us"]]
-            tables.append(_table([f"Kernels of `{row['op']}`", "µs", "Share"], cells))
-    return "\n\n".join(tables)
+    return "\n\n".join(_kernel_table(r) for r in rows if "kernels_us" in r and r["target"])
 
 
 def growth_section(rows: Sequence[Row]) -> str:
@@ -94,8 +102,7 @@ def growth_section(rows: Sequence[Row]) -> str:
         [f"`{r['op']}`", r["base"], r["shape"], *change(r["us"]), *change(r["peak_bytes"], 2**20)]
         for r in rows
     ]
-    run = "{card}, torch {torch}, commit {commit}."
-    return "\n\n".join([_table(headings, cells), _runs(rows, run)])
+    return "\n\n".join([_table(headings, cells), _runs(rows, _GPU_RUN)])
 
 
 def cpu_section(rows: Sequence[Row]) -> str:
@@ -133,32 +140,33 @@ def with_current_tables(page: str) -> str:
     return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", refill, page, flags=re.DOTALL)
 
 
-def draw_chart(rows: Sequence[Row], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    rows = [row for row in rows if row["target"] is not None]
-    figure = Figure(figsize=(8, 0.28 * len(rows) + 1.3), layout="constrained")
-    axes = figure.subplots()
+def _draw_bars(axes: Any, rows: Sequence[Row], slots: int) -> None:
     labels = [
         f"{row['op']} {row['shape']}" + " (vs copy)" * (row["peer"] == "copy") for row in rows
     ]
     colours = ["#3b7dbf" if _meets_target(row) else "#e08a2e" for row in rows]
-    bars = axes.barh(labels, [_ratio(row) for row in rows], color=colours, height=0.7)
-    axes.bar_label(bars, fmt="%.2f", label_type="center", color="white", fontsize=8)
-    axes.scatter(
-        [row["target"] for row in rows],
-        labels,
-        marker="|",
-        s=160,
-        color="black",
-        label="target",
-        zorder=3,
-    )
+    axes.barh(labels, [min(_ratio(row), _CHART_END) for row in rows], color=colours, height=0.75)
+    for place, row in enumerate(rows):
+        beyond = f"  (target {row['target']:g})" * (row["target"] > _CHART_END)
+        axes.text(0.03, place, f"{_ratio(row):.2f}{beyond}", va="center", color="white", size=8)
+    axes.scatter([row["target"] for row in rows], labels, marker="|", s=110, color="black")
     axes.axvline(1, color="grey", linewidth=0.6, zorder=0)
-    axes.set(xlabel="fastest peer's time / ours (orange: target missed)", title=rows[0]["card"])
-    axes.margins(y=0.01)
-    axes.invert_yaxis()
-    axes.legend(loc="center right")
+    axes.set(xlim=(0, _CHART_END), ylim=(slots - 0.4, -0.6))
+    axes.tick_params(labelsize=8)
+
+
+def draw_chart(rows: Sequence[Row], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    # The layers and the products come first, since they take most of the time.
+    rows = [row for row in rows if row["target"] is not None]
+    rows.sort(key=lambda row: ("kernels_us" not in row, "flops" not in row))
+    half = (len(rows) + 1) // 2
+    figure = Figure(figsize=(10, 0.21 * half + 1), layout="constrained")
+    for axes, part in zip(figure.subplots(1, 2), (rows[:half], rows[half:])):
+        _draw_bars(axes, part, half)
+    figure.suptitle(f"The fastest peer's time over ours, on an {rows[0]['card']}")
+    figure.supxlabel("A black mark is the target, and an orange bar misses it.", size=9)
     figure.savefig(path, dpi=110)
 
 
