@@ -8,13 +8,20 @@ LAUNCH = $(if $(RANKS),-m paddle.distributed.launch --nproc_per_node $(RANKS) \
 	--master 127.0.0.1:$(PORT) --host 127.0.0.1 --log_dir build/demo-logs)
 CPP_SOURCES = $(shell find csrc -type f)
 
-.PHONY: demo test integration build generate lint format clean
+.PHONY: demo test sanitize integration build generate lint format clean
 
 demo: build
 	$(RUN) $(LAUNCH) examples/train_lm.py $(if $(TEXT),--text "$(TEXT)") $(ARGS)
 
 test: build $(VENV)/.test
 	$(RUN) -m pytest $(ARGS)
+
+# Python is not built with the sanitizer, so that has to load first. Its reports go to the real stderr.
+sanitize: $(VENV)/.test
+	$(RUN) -m tools.c_api build --sanitize
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 $(RUN) -m pytest tests/kernels --capture=sys --runner c-cpu \
+		--library build/libpmo_sanitized.so --ignore tests/kernels/test_demo_replay.py $(ARGS)
 
 # In its own environment, which borrows the first one's Paddle.
 integration: build $(VENV)/.integration

@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.processes import run_python
 from tests.runners import CRunner, CudaMemory, HostMemory, PaddleRunner
@@ -17,6 +18,16 @@ FIXTURES = {"runner": "", "c_runner": "c-", "cuda_runner": "c-cuda"}
 
 # `make integration` names its folder, and installs what that needs.
 collect_ignore = ["integration", *([] if HAS_PADDLE else ["binding", "distributed", "tooling"])]
+
+settings.register_profile(
+    "seeded and quick",
+    max_examples=25,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded and quick")
 
 
 def pytest_addoption(parser):

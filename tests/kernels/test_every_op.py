@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.op_test import (
@@ -13,95 +13,12 @@ from tests.op_test import (
     map_arrays,
     narrowest_dtype,
 )
+from tests.output_dtypes import OUTPUT_DTYPES
 from tools.registry import names
 
 each_op = pytest.mark.parametrize("op", FORWARD_OPS)
 each_op_and_dtype = pytest.mark.parametrize(
     ("op", "dtype"), [(op, dtype) for op in FORWARD_OPS for dtype in REGISTRY[op].dtypes]
-)
-CODES = ["float8_e4m3fn", "float32"]
-# What each output's dtype is, or the input whose dtype it takes.
-OUTPUT_DTYPES = {
-    "moe_gate_dispatch": ["x", "float32", "int32", "int64", "int32"],
-    "moe_gate_dispatch_permute": ["x", "float32", "int32", "int64", "int32"],
-    "moe_gate_dispatch_partial_nosoftmaxtopk": ["x", "float32", "int32", "int32", "int64", "int64"],
-    "moe_combine": ["x"],
-    "moe_combine_no_weight": ["x"],
-    "cal_aux_loss": ["gate_prob"] * 3,
-    "fused_rms_norm_ext": ["scale", "float32"],
-    "expand_modality_expert_id": ["expert_id"],
-    "build_src_rank_and_local_expert_id": ["int32", "int32"],
-    "int_bincount": ["x"],
-    "moe_route": ["int32", "float32", "int64"],
-    "moe_sequence_aux_loss": ["float32", "int64"],
-    "moe_update_bias": ["float32"],
-    "moe_permute": ["hidden_states", "int32", "float32", "float32", "int32"],
-    "moe_unpermute": ["hidden_states_unzipped", "float32"],
-    "moe_unpermute_weighted": ["hidden_states_unzipped", "float32"],
-    "tokens_unzip_stable": ["x", "int32", "expert_prob_topk", "float32"],
-    "tokens_unzip": ["x", "int32", "expert_prob_topk", "int32"],
-    "tokens_guided_unzip": ["x"],
-    "probs_topk_guided_unzip": ["probs_topk"],
-    "tokens_unzip_gather": ["x", "float32", "int64"],
-    "regroup_tokens": ["x", "dout"],
-    "tokens_zip": ["unzipped_tokens", "unzipped_token_probs"],
-    "tokens_weighted_zip": ["unzipped_tokens"],
-    "tokens_zip_unique_add": ["float32"],
-    "tokens_zip_prob": ["float32"],
-    "tokens_zip_prob_seq_subbatch": ["float32"],
-    "tokens_unzip_slice": ["int64"],
-    "merge_subbatch_cast": ["bfloat16"],
-    "fused_topk_to_multihot": ["int32", "float32"],
-    "fused_multihot_prob_backto_topk": ["float32"],
-    "te_permute_by_index": ["inp", "int32"],
-    "te_permute_by_mask": ["inp", "probs", "int32", "float32", "int64", "int64"],
-    "te_permute_by_map": ["out_grad", "float32"],
-    "te_unpermute": ["inp"],
-    "te_unpermute_weighted": ["inp"],
-    "te_sort_chunks": ["inp", "probs", "int32"],
-    "te_topk": ["logits", "bool", "int32"],
-    "te_aux_scores": ["uint8", "float32"],
-    "te_aux_loss": ["probs", "float32"],
-    "fp8_quant_blockwise": CODES * 2,
-    "fused_act_dequant": ["bfloat16"],
-    "act_dequant": ["bfloat16"],
-    "moe_gate_dispatch_and_quant": [*CODES, "float32", "int32", "int64", "int32"],
-    "swiglu": ["x"],
-    "weighted_swiglu": ["x"],
-    "fused_swiglu_weighted_bwd": ["o1", "float32", "o1"],
-    "swiglu_probs_bwd": ["o1", "float32", "o1"],
-    "swiglu_probs_bwd_in_place": ["float32", "o1", "o1"],
-    "grouped_matmul": ["x"],
-    "grouped_linear": ["x"],
-    "grouped_linear_into": ["out"],
-    "grouped_wgrad": ["a"],
-    "grouped_wgrad_into": ["out"],
-    "batched_gemm": ["lhs"],
-    "fp8_grouped_linear": ["bfloat16"],
-    "fp8_grouped_linear_into": ["out"],
-    "fp8_grouped_wgrad": ["bfloat16"],
-    "fp8_grouped_wgrad_into": ["out"],
-    "fp8_gemm": ["bfloat16"],
-    "fp8_gemm_into": ["out"],
-    "fp8_labelled_gemm": ["out"],
-    "fp8_grouped_quant": CODES * 2,
-    "fp8_weight_quant": CODES * 2,
-    "moe_experts": ["x", "x", "int32", "int64"],
-    "moe_experts_backward_into": ["x", "float32", "float32", "float32"],
-    "moe_limit_capacity": ["int32"],
-    "fp8_weight_refresh": ["int64", *CODES * 2],
-} | dict.fromkeys(
-    [
-        "fused_act_quant",
-        "fused_act_dequant_transpose_act_quant",
-        "fused_spaq",
-        "fused_weighted_swiglu_act_quant",
-        "fused_swiglu_act_quant",
-        "fused_stack_quant",
-        "fused_stack_transpose_quant",
-        "transpose_split_quant",
-    ],
-    CODES,
 )
 
 
@@ -162,13 +79,7 @@ def test_dtype_without_kernel(runner, op):
 
 
 @each_op
-@settings(
-    max_examples=15,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+@settings(max_examples=15)
 @given(data=st.data())
 def test_random_sizes(runner, op, data):
     experts = data.draw(st.integers(1, 70), label="experts")

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from paddle_moe_ops import _reference
@@ -109,13 +109,6 @@ def test_each_argument_spoilt_in_each_way(c_runner, op):
 
 
 @each_op
-@settings(
-    max_examples=25,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
 @given(data=st.data())
 def test_random_arguments_spoilt_together(c_runner, op, data):
     sizes = {
