@@ -11,7 +11,7 @@ from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops._reference import sum_error
 from paddle_moe_ops._reference.arrays import assert_matches
 from paddle_moe_ops._reference.gradients import expected_gradients
-from tests.binding.test_functions import arrays_of, tensors_of
+from tests.binding.eager import arrays_of, auto_cast, tensors_of
 from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, OpTest, assert_same_bits
 from tests.processes import run_python
 from tools.registry import CALLER
@@ -38,7 +38,7 @@ def test_auto_cast_changes_nothing(op, level):
     case = OpTest.sample(op)
     output_grads, expected = plain_step(case)
     leaves = tensors_of(case, trainable=True)
-    with paddle.amp.auto_cast(level=level, dtype="bfloat16"):
+    with auto_cast(level, "bfloat16"):
         outputs = bridge.call(op, leaves)
     assert_same_bits(arrays_of(outputs), bridge.run(op, case.arguments, DEVICE))
     assert_same_bits(gradients(leaves, outputs, output_grads, expected), expected)
@@ -107,7 +107,7 @@ def static(function):
     return to_static(step, full_graph=True)
 for wrap in (lambda function: function, static):
     assert wrap(ours)(*inputs).tolist() == [[2, 2, 2]]
-    with pytest.raises(Exception, match="kernel"):
+    with pytest.raises(Exception, match="`moe_combine`|for op: moe_combine"):
         wrap(theirs)(*inputs)
 """
     (tmp_path / "both.py").write_text("\n".join([*imports[:: 1 if ours_first else -1], script]))

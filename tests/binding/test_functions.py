@@ -11,6 +11,7 @@ from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops._numpy_bridge import call
 from paddle_moe_ops._op_call import is_float8
 from paddle_moe_ops.incubate.nn import functional as ops
+from tests.binding.eager import arrays_of, tensors_of
 from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
 from tools.registry import differentiable_outputs
 
@@ -29,20 +30,6 @@ needs_paddles_own = pytest.mark.skipif(
     not hasattr(paddle.incubate.nn.functional, "moe_combine_no_weight"),
     reason="this Paddle predates these operators",
 )
-
-
-def tensors_of(case, trainable=False):
-    tensors = {
-        name: bridge.to_paddle(value, paddle.get_device()) for name, value in case.arguments.items()
-    }
-    for value in tensors.values():
-        if trainable and isinstance(value, paddle.Tensor) and value.is_floating_point():
-            value.stop_gradient = False
-    return tensors
-
-
-def arrays_of(tensors):
-    return {name: bridge.to_numpy(tensor) for name, tensor in tensors.items()}
 
 
 @pytest.mark.skipif(PADDLE_VERSION < (3, 3), reason="the signatures are those of Paddle 3.3")

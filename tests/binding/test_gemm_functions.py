@@ -7,7 +7,7 @@ import pytest
 from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops._reference.arrays import assert_identical
 from paddle_moe_ops.incubate.nn import functional as ops
-from tests.binding.test_functions import tensors_of
+from tests.binding.eager import tensors_of
 from tests.op_test import OpTest
 
 needs_float8 = pytest.mark.skipif(not bridge.has_dtype("float8_e4m3fn"), reason="no float8")

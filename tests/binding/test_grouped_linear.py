@@ -11,6 +11,7 @@ from paddle.distributed.fleet.utils import recompute
 from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops.incubate.nn import GroupedLinear
 from paddle_moe_ops.incubate.nn import functional as ops
+from tests.binding.eager import auto_cast
 
 SIZES, TAIL, WIDTH_IN, WIDTH_OUT = [131, 0, 5, 40], 4, 150, 137
 ROWS = sum(SIZES) + TAIL
@@ -230,15 +231,10 @@ def test_no_rows(fp8, fuse):
 
 @each_precision
 @pytest.mark.parametrize("fuse", [False, True])
-def test_auto_cast(fp8, fuse, monkeypatch):
-    layer, tracer = (
-        make_layer(fp8=fp8, fuse_wgrad_accumulation=fuse),
-        paddle.base.framework._dygraph_tracer(),
-    )
-    # What auto_cast sets, since it does nothing on a CPU.
-    monkeypatch.setattr(tracer, "_amp_level", paddle.base.core.AmpLevel.O1)
-    monkeypatch.setattr(tracer, "_amp_dtype", "bfloat16")
-    y, dx, wanted = step(layer)
+def test_auto_cast(fp8, fuse):
+    layer = make_layer(fp8=fp8, fuse_wgrad_accumulation=fuse)
+    with auto_cast("O1", "bfloat16"):
+        y, dx, wanted = step(layer)
     assert y.dtype == paddle.bfloat16 and dx.dtype == paddle.float32
     dw = layer.weight.main_grad if fuse else layer.weight.grad
     for name, actual in {"y": y, "dx": dx, "dw": dw}.items():

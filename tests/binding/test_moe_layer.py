@@ -10,6 +10,7 @@ from paddle.distributed.fleet.utils import recompute
 from paddle.static import InputSpec
 
 from paddle_moe_ops.incubate.nn import MoELayer, RMSNorm, TopKRouter
+from tests.binding.eager import auto_cast
 from tests.binding.plain_moe import (
     PRESETS,
     SIZES,
@@ -84,31 +85,22 @@ def test_no_tokens(setting, shape):
     assert len(results) == 8 and not any(array.any() for array in results.values())
 
 
-@pytest.fixture
-def auto_cast(monkeypatch):
-    """Sets what paddle.amp.auto_cast would, since it does nothing on a CPU."""
-
-    def call(layer, level, dtype, x):
-        with monkeypatch.context() as patch:
-            tracer = paddle.base.framework._dygraph_tracer()
-            patch.setattr(tracer, "_amp_level", getattr(paddle.base.core.AmpLevel, level))
-            patch.setattr(tracer, "_amp_dtype", dtype)
-            y, loss = layer(x)
-        assert (y.dtype, loss.dtype) == (getattr(paddle, dtype), paddle.float32)
-        return y, loss
-
-    return call
+def call_with_auto_cast(layer, level, dtype, x):
+    with auto_cast(level, dtype):
+        y, loss = layer(x)
+    assert (y.dtype, loss.dtype) == (getattr(paddle, dtype), paddle.float32)
+    return y, loss
 
 
 @each_setting
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("level", ["O1", "O2"])
-def test_mixed_precision(auto_cast, setting, level, dtype):
+def test_mixed_precision(setting, level, dtype):
     layer, (x, y_grad) = layer_with(setting), batch()
     if level == "O2":
         amp_initialize([layer], dtype, None)  # what paddle.amp.decorate does, except on a CPU
         x = x.astype(dtype)
-    results = step(layer, x, y_grad, functools.partial(auto_cast, layer, level, dtype))
+    results = step(layer, x, y_grad, functools.partial(call_with_auto_cast, layer, level, dtype))
     assert_close(results, plain_step(layer, x, y_grad), error_of(setting, 0.02))
     assert layer.experts.w1.dtype == x.dtype and layer.router.weight.dtype == paddle.float32
     assert all(p.grad is None or p.grad.dtype == p.dtype for p in layer.parameters())

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from paddle_moe_ops._reference.arrays import assert_identical, is_float
@@ -313,7 +313,6 @@ def test_products_past_2_to_the_31_elements(cuda_runner):
 
 
 @pytest.mark.parametrize("op", GROUPED)
-@settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     sizes=st.lists(st.sampled_from([0, 1, 16, 17, 127, 128, 129, 300]), min_size=1, max_size=5),
     depth=st.integers(1, 300),

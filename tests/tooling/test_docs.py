@@ -58,6 +58,16 @@ def test_the_migration_page_runs_and_lists_what_is_replaced():
     assert sorted(listed) == sorted(sum(_install._FUNCTIONS.values(), _install.PROVIDED_MODULES))
 
 
+def test_every_page_with_examples_has_a_test():
+    tests = "".join(path.read_text() for path in (ROOT / "tests/tooling").glob("test_*.py"))
+    pages = [page for page in (ROOT / "docs").glob("*.md") if examples(page)]
+    signatures_only = set((ROOT / "docs").glob("api*.md"))
+    untested = [
+        page.name for page in pages if page not in signatures_only and f'{page.name}"' not in tests
+    ]
+    assert len(pages) > len(signatures_only) and not untested
+
+
 def test_the_performance_tables_are_the_recorded_results():
     page = (ROOT / "docs/performance.md").read_text(encoding="utf-8")
     assert "| `combine` | dsv3 |" in page

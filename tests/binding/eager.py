@@ -1,0 +1,33 @@
+"""Cases as eager tensors, and mixed precision on any device."""
+
+import contextlib
+
+import paddle
+
+from paddle_moe_ops import _numpy_bridge as bridge
+
+
+def tensors_of(case, trainable=False):
+    tensors = {
+        name: bridge.to_paddle(value, paddle.get_device()) for name, value in case.arguments.items()
+    }
+    for value in tensors.values():
+        if trainable and isinstance(value, paddle.Tensor) and value.is_floating_point():
+            value.stop_gradient = False
+    return tensors
+
+
+def arrays_of(tensors):
+    return {name: bridge.to_numpy(tensor) for name, tensor in tensors.items()}
+
+
+@contextlib.contextmanager
+def auto_cast(level, dtype):
+    """Sets what paddle.amp.auto_cast would, since it does nothing on a CPU."""
+    tracer = paddle.base.framework._dygraph_tracer()
+    before = tracer._amp_level, tracer._amp_dtype
+    tracer._amp_level, tracer._amp_dtype = getattr(paddle.base.core.AmpLevel, level), dtype
+    try:
+        yield
+    finally:
+        tracer._amp_level, tracer._amp_dtype = before
