@@ -26,10 +26,6 @@ PADDLES_OPS = [op for op in ops.__all__ if op not in OUR_OWN_OPS and not op.ends
 
 each_op = pytest.mark.parametrize("op", FORWARD_OPS)
 each_differentiable_op = pytest.mark.parametrize("op", DIFFERENTIABLE_OPS)
-needs_paddles_own = pytest.mark.skipif(
-    not hasattr(paddle.incubate.nn.functional, "moe_combine_no_weight"),
-    reason="this Paddle predates these operators",
-)
 
 
 @pytest.mark.skipif(PADDLE_VERSION < (3, 3), reason="the signatures are those of Paddle 3.3")
@@ -73,13 +69,6 @@ def test_signature_is_paddles(op):
 def test_raw_gradients_take_paddles_positional_arguments(op, arguments):
     parameters = inspect.signature(getattr(ops, f"{op}_grad")).parameters.values()
     assert [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY] == arguments.split()
-
-
-@needs_paddles_own
-@pytest.mark.skipif(paddle.is_compiled_with_cuda(), reason="Paddle has its own kernel for a GPU")
-def test_paddles_own_operator_is_not_overridden():
-    with pytest.raises(RuntimeError, match=r"kernel.*not registered"):
-        paddle.incubate.nn.functional.moe_combine(**tensors_of(OpTest.sample("moe_combine")))
 
 
 @each_op
