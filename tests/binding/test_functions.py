@@ -12,10 +12,10 @@ from paddle_moe_ops._numpy_bridge import call
 from paddle_moe_ops._op_call import is_float8
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.binding.eager import arrays_of, tensors_of
+from tests.binding.old_paddle import PADDLE_VERSION
 from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
 from tools.registry import differentiable_outputs
 
-PADDLE_VERSION = (int(paddle.version.major), int(paddle.version.minor))
 PERMUTES = ["moe_permute", "moe_unpermute"]
 OUR_OWN_OPS = [
     *("moe_route", "moe_sequence_aux_loss", "moe_update_bias", "fused_weighted_swiglu"),

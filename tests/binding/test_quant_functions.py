@@ -12,6 +12,7 @@ from paddle_moe_ops import _op_call, _self_check
 from paddle_moe_ops._reference.samples import Sampler
 from paddle_moe_ops.compat import FusedQuantOps as FQO
 from paddle_moe_ops.incubate.nn import functional as ops
+from tests.binding.old_paddle import skip_under_paddle_3_0
 
 E4M3 = paddle.float8_e4m3fn
 
@@ -110,6 +111,9 @@ def test_the_old_split_fills_its_lists():
 
 @pytest.mark.parametrize("full_graph", [True, False])
 def test_quantising_in_a_graph(full_graph):
+    if not full_graph:
+        skip_under_paddle_3_0("float8 in the default mode")
+
     def forward(x):
         codes, scales = ops.fp8_quant_blockwise(x, output_scale_transpose=False)
         split = ops.fused_transpose_split_quant(codes, scales, [128, 0, 256])
@@ -127,6 +131,8 @@ def test_quantising_in_a_graph(full_graph):
 
 
 def test_a_graph_needs_fixed_shapes_to_fill():
+    skip_under_paddle_3_0("float8")
+
     def forward(x, out):
         FQO.fused_transpose_split_quant(x, [out], [paddle.empty([3, 256])], True)
 

@@ -6,6 +6,7 @@ import pytest
 
 from paddle_moe_ops.compat import te
 from paddle_moe_ops.incubate.nn import functional as ops
+from tests.binding.old_paddle import skip_under_paddle_3_0
 
 IDS = paddle.to_tensor([[2, 0], [1, 2], [0, 2]], "int32")
 MASK = paddle.to_tensor([[True, False, True], [False, True, True], [True, False, True]])
@@ -57,6 +58,8 @@ def padded_round_trip(x, probs, counts):
 
 @pytest.mark.parametrize("mode", ["tensor of counts", "list", "default", "full graph"])
 def test_a_padded_round_trip_trains(mode):
+    if mode == "full graph":
+        skip_under_paddle_3_0("te.moe_unpermute")
     x, probs, run = trainable(X), trainable(PROBS), padded_round_trip
     if mode in ("default", "full graph"):
         run = paddle.jit.to_static(run, full_graph=mode == "full graph")

@@ -8,6 +8,7 @@ from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops._dtypes import FLOAT8
 from paddle_moe_ops._reference.gradients import trainable
 from paddle_moe_ops.incubate.nn import functional as ops
+from tests.binding.old_paddle import skip_under_paddle_3_0
 from tests.op_test import (
     FORWARD_OPS,
     GRAD_OPS,
@@ -44,6 +45,10 @@ def static_version(first, *others):
     """One graph for the cases that have the first's attributes."""
     given = [name for name, value in first.inputs.items() if value is not None]
     specs = [dynamic_spec(*(case.inputs[name] for case in (first, *others))) for name in given]
+    if any("FLOAT8" in str(spec.dtype).upper() for spec in paddle.utils.flatten(specs)):
+        skip_under_paddle_3_0("float8")
+    if first.op == "tokens_zip_unique_add" and first.inputs["x_zipped"][0].dtype.name == "bfloat16":
+        skip_under_paddle_3_0("a bfloat16 list that is updated in place")
     function = bridge.function_of(first.op)
     fixed = {k: v for k, v in first.arguments.items() if k not in given}
 
