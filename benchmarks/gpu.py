@@ -90,11 +90,7 @@ def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file
         except Exception as error:  # a peer that is absent or wrong must not end the run
             missing[name] = traceback.format_exception_only(type(error), error)[0].strip()[:200]
             print(f"  {name} is missing: {missing[name]}", file=sys.stderr)
-    if workload.flops:
-        times = timing.sustained_us(replays, repeats // 12 + 1)
-    else:
-        times = timing.median_us(replays, repeats)
-    times = {name: round(us, 2) for name, us in times.items()}
+    times = timing.rounded_us(replays, repeats, sustained=bool(workload.flops))
     ours = times.pop("ours")
     if not workload.peers:
         times["copy"] = round(workload.min_bytes / copy_rate, 2)

@@ -42,12 +42,9 @@ _COMPARISONS: dict[tuple[str, str], tuple[_Op, ...]] = {
 
 def _compare(workloads: dict[str, Workload], repeats: int) -> results_file.Row:
     replays = {shape: w.checked_replay(w.ours) for shape, w in workloads.items()}
-    if any(workload.flops for workload in workloads.values()):
-        times = timing.sustained_us(replays, repeats // 12 + 1)
-    else:
-        times = timing.median_us(replays, repeats)
+    sustained = any(workload.flops for workload in workloads.values())
     return {
-        "us": [round(us, 2) for us in times.values()],
+        "us": list(timing.rounded_us(replays, repeats, sustained).values()),
         "peak_bytes": [profiling.peak_bytes(workload.ours) for workload in workloads.values()],
     }
 

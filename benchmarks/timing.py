@@ -69,6 +69,12 @@ def sustained_us(works: Mapping[str, Work], rounds: int) -> dict[str, float]:
     return {name: statistics.median(us() for us in turns[name][warm_up:]) for name in works}
 
 
+def rounded_us(works: Mapping[str, Work], repeats: int, sustained: bool) -> dict[str, float]:
+    """The times to record. A sustained turn is long, so there are fewer of them."""
+    times = sustained_us(works, repeats // 12 + 1) if sustained else median_us(works, repeats)
+    return {name: round(us, 2) for name, us in times.items()}
+
+
 def copy_bytes_per_us(repeats: int) -> float:
     """Bytes read plus bytes written. Not in a graph, where the same copy is a fifth slower."""
     source = torch.randint(0, 256, [_COPY_BYTES], dtype=torch.uint8, device="cuda")
