@@ -21,6 +21,12 @@ def arrays_of(tensors):
     return {name: bridge.to_numpy(tensor) for name, tensor in tensors.items()}
 
 
+def gradients_of(leaves, outputs, output_grads, names):
+    grads = [bridge.to_paddle(grad, paddle.get_device()) for grad in output_grads.values()]
+    paddle.autograd.backward([outputs[name] for name in output_grads], grads)
+    return arrays_of({name: leaves[name].grad for name in names})
+
+
 @contextlib.contextmanager
 def auto_cast(level, dtype):
     """Sets what paddle.amp.auto_cast would, since it does nothing on a CPU."""

@@ -11,7 +11,7 @@ from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops._reference import sum_error
 from paddle_moe_ops._reference.arrays import assert_matches
 from paddle_moe_ops._reference.gradients import expected_gradients
-from tests.binding.eager import arrays_of, auto_cast, tensors_of
+from tests.binding.eager import arrays_of, auto_cast, gradients_of, tensors_of
 from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, OpTest, assert_same_bits
 from tests.processes import run_python
 from tools.registry import CALLER
@@ -26,12 +26,6 @@ def plain_step(case):
     return output_grads, bridge.run_autograd(case.op, case.arguments, output_grads, DEVICE)
 
 
-def gradients(leaves, outputs, output_grads, names):
-    grads = [bridge.to_paddle(grad, DEVICE) for grad in output_grads.values()]
-    paddle.autograd.backward([outputs[name] for name in output_grads], grads)
-    return arrays_of({name: leaves[name].grad for name in names})
-
-
 @each_differentiable_op
 @pytest.mark.parametrize("level", ["O1", "O2"])
 def test_auto_cast_changes_nothing(op, level):
@@ -41,7 +35,7 @@ def test_auto_cast_changes_nothing(op, level):
     with auto_cast(level, "bfloat16"):
         outputs = bridge.call(op, leaves)
     assert_same_bits(arrays_of(outputs), bridge.run(op, case.arguments, DEVICE))
-    assert_same_bits(gradients(leaves, outputs, output_grads, expected), expected)
+    assert_same_bits(gradients_of(leaves, outputs, output_grads, expected), expected)
 
 
 @each_differentiable_op
@@ -58,7 +52,7 @@ def test_recompute_changes_nothing(op, use_reentrant):
     options = {"use_reentrant": use_reentrant, "preserve_rng_state": False}
     results = recompute(block, *(leaves[name] for name in expected), **options)
     outputs = dict(zip(output_grads, paddle.utils.flatten(results)))
-    assert_same_bits(gradients(leaves, outputs, output_grads, expected), expected)
+    assert_same_bits(gradients_of(leaves, outputs, output_grads, expected), expected)
 
 
 @each_differentiable_op

@@ -11,7 +11,7 @@ from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops._numpy_bridge import call
 from paddle_moe_ops._op_call import is_float8
 from paddle_moe_ops.incubate.nn import functional as ops
-from tests.binding.eager import arrays_of, tensors_of
+from tests.binding.eager import arrays_of, gradients_of, tensors_of
 from tests.binding.old_paddle import PADDLE_VERSION
 from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
 from tools.registry import differentiable_outputs
@@ -145,10 +145,9 @@ def test_strided_inputs_and_gradients_in_backward(op):
     leaves = tensors_of(case, trainable=True)
     outputs = call(op, {name: strided(value, "transposed") for name, value in leaves.items()})
     output_grads = case.output_grads(arrays_of(outputs))
-    views = [strided(paddle.to_tensor(grad), "transposed") for grad in output_grads.values()]
-    paddle.autograd.backward([outputs[name] for name in output_grads], views)
+    views = {name: strided(paddle.to_tensor(g), "transposed") for name, g in output_grads.items()}
     expected = bridge.run_autograd(op, case.arguments, output_grads, paddle.get_device())
-    assert_same_bits(arrays_of({name: leaves[name].grad for name in expected}), expected)
+    assert_same_bits(gradients_of(leaves, outputs, views, expected), expected)
 
 
 @pytest.mark.parametrize("use_reentrant", [True, False])

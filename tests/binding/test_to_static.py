@@ -8,6 +8,7 @@ from paddle_moe_ops import _numpy_bridge as bridge
 from paddle_moe_ops._dtypes import FLOAT8
 from paddle_moe_ops._reference.gradients import trainable
 from paddle_moe_ops.incubate.nn import functional as ops
+from tests.binding.eager import arrays_of, gradients_of
 from tests.binding.old_paddle import skip_under_paddle_3_0
 from tests.op_test import (
     FORWARD_OPS,
@@ -73,16 +74,11 @@ def check_like_eager(*cases):
         static, run = shared if case.attrs == cases[0].attrs else static_version(case, cases[0])
         tensors, outputs = run(case)
         eager = bridge.run(case.op, case.arguments, DEVICE)
-        assert_same_bits({name: bridge.to_numpy(t) for name, t in outputs.items()}, eager)
+        assert_same_bits(arrays_of(outputs), eager)
         if trains(case):
             grads = case.output_grads(eager)
-            paddle.autograd.backward(
-                [outputs[n] for n in grads], [bridge.to_paddle(g, DEVICE) for g in grads.values()]
-            )
             expected = bridge.run_autograd(case.op, case.arguments, grads, DEVICE)
-            assert_same_bits(
-                {name: bridge.to_numpy(tensors[name].grad) for name in expected}, expected
-            )
+            assert_same_bits(gradients_of(tensors, outputs, grads, expected), expected)
         assert static.get_traced_count() == 1
 
 
