@@ -21,27 +21,22 @@ struct OperandUses {
   bool along_rows;  // in a weight's gradient
 };
 
-// Room for the SwiGLU's output, or its gradient.
+// Room for the SwiGLU's output.
 inline Tensor HalfAsWide(const Context& ctx, const Tensor& hidden) {
   return ScratchTensor(ctx, {hidden.dim(0), hidden.dim(1) / 2}, hidden.dtype);
-}
-
-// No product reads the tail's rows, unless it has to copy its operand to align it.
-template <typename Context>
-void ClearIfUnaligned(const Context& ctx, Tensor* rows) {
-  if (!GemmOperand::Of(*rows, false).IsAligned()) FillZero(ctx, rows);
 }
 
 template <typename T, typename Context>
 class PlainProducts {
  public:
   using Operand = Tensor;
+  // Whether rows that are spread for a weight's gradient take the buffer.
+  static constexpr bool kSumsRowsInBuffer = true;
 
   PlainProducts(const Context& ctx, const RoutedRows<Context>& rows) : ctx_(ctx), rows_(rows) {}
 
   // The tokens' rows. They may take the buffer's memory, and last until the next call.
   Operand Spread(const Tensor& tokens, Tensor buffer, OperandUses) const {
-    ClearIfUnaligned(ctx_, &buffer);
     rows_.Spread(tokens, &buffer);
     return buffer;
   }
@@ -55,11 +50,12 @@ class PlainProducts {
     return out;
   }
 
-  // Returns the gradient of `hidden` and, made again, the SwiGLU's output.
+  // Returns the gradient of `hidden` and, made again, the SwiGLU's output, for which `inside` is
+  // room.
   std::pair<Operand, Operand> Backpropagate(const Operand& out_grad, const ExpertWeight& down,
-                                            const Tensor& hidden, const Tensor& weights_grad,
-                                            OperandUses, OperandUses) const {
-    const Tensor inside = HalfAsWide(ctx_, hidden);
+                                            const Tensor& hidden, const Tensor& inside,
+                                            const Tensor& weights_grad, OperandUses,
+                                            OperandUses) const {
     const Tensor hidden_grad = ScratchTensor(ctx_, hidden.shape, hidden.dtype);
     MultiplyByWeight(out_grad, down, true, inside);
     ApplySwiGlu(

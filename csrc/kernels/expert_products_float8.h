@@ -14,6 +14,7 @@ class Float8Products {
   struct Operand {
     Tensor codes, scales, codes_t, scales_t;
   };
+  static constexpr bool kSumsRowsInBuffer = false;
 
   Float8Products(const Context& ctx, const RoutedRows<Context>& rows)
       : ctx_(ctx), rows_(rows), band_count_(GroupBands(row_count(), rows.groups().count)) {}
@@ -42,9 +43,9 @@ class Float8Products {
   }
 
   std::pair<Operand, Operand> Backpropagate(const Operand& out_grad, const ExpertWeight& down,
-                                            const Tensor& hidden, const Tensor& weights_grad,
-                                            OperandUses grad_uses, OperandUses out_uses) {
-    const Tensor inside = HalfAsWide(ctx_, hidden);
+                                            const Tensor& hidden, const Tensor& inside,
+                                            const Tensor& weights_grad, OperandUses grad_uses,
+                                            OperandUses out_uses) {
     MultiplyByWeight(out_grad, down, true, inside);
     const Operand grad = NewOperand(hidden.dim(1), grad_uses),
                   out = NewOperand(inside.dim(1), out_uses);
@@ -94,7 +95,6 @@ class Float8Products {
     Operand operand;
     if (uses.by_weight) {
       operand.codes = in(codes, {row_count(), width});
-      ClearIfUnaligned(ctx_, &operand.codes);
       operand.scales = NewScales(width, row_count());
     }
     if (uses.along_rows) {

@@ -13,6 +13,7 @@ template <typename T>
 class FusedProducts {
  public:
   using Operand = GemmOperand;
+  static constexpr bool kSumsRowsInBuffer = false;
 
   // Whether the GPU has the kernels, and all rows and their halves are whole vectors.
   static bool Suit(const GpuContext& ctx, const ExpertWeight& up, const ExpertWeight& down,
@@ -46,14 +47,14 @@ class FusedProducts {
   }
 
   std::pair<Operand, Operand> Backpropagate(const Operand& out_grad, const ExpertWeight& down,
-                                            const Tensor& hidden, const Tensor& weights_grad,
-                                            OperandUses, OperandUses) const {
-    const Tensor out = HalfAsWide(ctx_, hidden);
+                                            const Tensor& hidden, const Tensor& inside,
+                                            const Tensor& weights_grad, OperandUses,
+                                            OperandUses) const {
     const Tensor hidden_grad = ScratchTensor(ctx_, hidden.shape, hidden.dtype);
     MultiplyIntoSwiGlu(
-        ctx_, ByWeight(out_grad, down, true, out),
-        SwiGluGradOf<T>(hidden, rows_.weights(), out, hidden_grad, weights_grad, out));
-    return {GemmOperand::Of(hidden_grad, false), GemmOperand::Of(out, false)};
+        ctx_, ByWeight(out_grad, down, true, inside),
+        SwiGluGradOf<T>(hidden, rows_.weights(), inside, hidden_grad, weights_grad, inside));
+    return {GemmOperand::Of(hidden_grad, false), GemmOperand::Of(inside, false)};
   }
 
   void MultiplyByWeight(const Operand& a, const ExpertWeight& weight, bool transpose,

@@ -10,6 +10,7 @@
 // output, and the backward pass needs no expert output. It gathers x and applies the SwiGLU again.
 #pragma once
 
+#include "core/borrowed_memory.h"
 #include "kernels/expert_products_float8.h"
 #include "kernels/expert_products_fused.h"
 #include "kernels/funcs/value_checks.h"
@@ -78,22 +79,28 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Prod
   const bool x_trains = grads.x.numel() > 0, w1_trains = grads.w1.numel() > 0,
              w2_trains = grads.w2.numel() > 0;
   const int64_t num_rows = hidden.dim(0);
-  // Holds the rows of x's gradient, and before them any that Spread has to store.
-  const Tensor outside = ScratchTensor(ctx, {num_rows, x.dim(1)}, x.dtype);
+  // w1's gradient is written last, so until then it can hold what its own product does not read.
+  BorrowedMemory early(ctx, grads.adds_to_w1 ? Tensor{} : grads.w1);
+  // Holds the rows of x's gradient, and any that Spread has to store.
+  const Shape wide = {num_rows, x.dim(1)};
+  const Tensor outside =
+      Products::kSumsRowsInBuffer ? ScratchTensor(ctx, wide, x.dtype) : early.Take(wide, x.dtype);
+  const Tensor inside = early.Take({num_rows, hidden.dim(1) / 2}, hidden.dtype);
   const Tensor weights_grad = ScratchTensor(ctx, {num_rows}, DType::kFloat32);
 
   const auto out_grad = products.Spread(y_grad, outside, {true, w2_trains});
   const auto [up_grad, activated] = products.Backpropagate(
-      out_grad, down, hidden, weights_grad, {x_trains, w1_trains}, {false, w2_trains});
+      out_grad, down, hidden, inside, weights_grad, {x_trains, w1_trains}, {false, w2_trains});
   rows.CollectValues(weights_grad, grads.weights);
   if (w2_trains) products.AddUpRows(activated, out_grad, grads.w2, grads.adds_to_w2);
+  if (x_trains) {
+    products.MultiplyByWeight(up_grad, up, true, outside);
+    rows.template Collect<T>(outside, &grads.x);
+  }
   if (w1_trains) {
     products.AddUpRows(products.Spread(x, outside, {false, true}), up_grad, grads.w1,
                        grads.adds_to_w1);
   }
-  if (!x_trains) return;
-  products.MultiplyByWeight(up_grad, up, true, outside);
-  rows.template Collect<T>(outside, &grads.x);
 }
 
 template <typename T, typename Context>

@@ -114,6 +114,28 @@ def test_a_gradient_that_is_not_wanted_leaves_the_others_alone(c_runner, frozen,
     assert_same_bits(c_runner.run_autograd(OP, case.arguments, y_grad), expected)
 
 
+@pytest.mark.parametrize("width", [8, 40, 72, 384])
+@pytest.mark.parametrize("float8", [False, True])
+def test_overwriting_a_main_grad_equals_adding_to_zeros(c_runner, float8, width):
+    """Only an overwritten w1 lends its memory. The widths leave room for none to all that asks."""
+    case = routed("skewed", hidden=128, expert_width=width)
+    case = with_codes(case) if float8 else case
+    kept = c_runner.run(OP, case.arguments)
+    y_grad = case.output_grads(kept)["y"]
+
+    def gradients(adds, fill):
+        arguments = case.arguments | kept | {"y_grad": y_grad}
+        for name in ("w1", "w2"):
+            arguments[f"{name}_main_grad"] = np.full(case.inputs[name].shape, fill, np.float32)
+            arguments[f"adds_to_{name}"] = adds
+        return c_runner.run(f"{OP}_backward_into", arguments)
+
+    overwritten = gradients(False, np.nan)
+    for name, expected in gradients(True, 0).items():
+        assert np.isfinite(expected).all() and expected.any()
+        np.testing.assert_array_equal(overwritten[name], expected, name)
+
+
 def with_codes(case):
     return case.given(
         **{

@@ -1,0 +1,35 @@
+// Scratch inside an output that is not yet written, which lowers an op's peak memory.
+#pragma once
+
+#include <memory>
+
+#include "core/context.h"
+
+namespace pmo {
+
+class BorrowedMemory {
+ public:
+  BorrowedMemory(const Context& ctx, const Tensor& output)
+      : ctx_(ctx),
+        free_(output.memory),
+        bytes_(output.memory ? output.numel() * SizeOf(output.dtype) : 0) {}
+
+  // Lasts until the output is written. What does not fit is ordinary scratch.
+  Tensor Take(const Shape& shape, DType dtype) {
+    const size_t bytes = MultiplyDims(shape.Product(shape.size()), SizeOf(dtype));
+    if (!std::align(kAlignment, bytes, free_, bytes_)) return ScratchTensor(ctx_, shape, dtype);
+    const Tensor taken = ViewOf(free_, shape, dtype);
+    free_ = static_cast<uint8_t*>(free_) + bytes;
+    bytes_ -= bytes;
+    return taken;
+  }
+
+ private:
+  static constexpr size_t kAlignment = 256;  // as a GPU's allocations are
+
+  const Context& ctx_;
+  void* free_;
+  size_t bytes_;
+};
+
+}  // namespace pmo
