@@ -14,6 +14,27 @@ struct EitherCode : Plain {
   static constexpr bool kMayBeE5M2 = true;
 };
 
+// Gathered rows repeat in bands far apart. Going down before across keeps them in L2.
+class TileOrder {
+ public:
+  struct Place {
+    int32_t band, block;
+  };
+
+  explicit TileOrder(const GroupQuantiser& job)
+      : goes_down_(job.source_rows),
+        inner_(goes_down_ ? job.band_count : job.quantiser.source.blocks()) {}
+
+  PMO_DEVICE Place Mine() const {
+    const auto [outer, inner] = inner_.Divide(blockIdx.x);
+    return goes_down_ ? Place{inner, outer} : Place{outer, inner};
+  }
+
+ private:
+  bool goes_down_;
+  Divisor inner_;
+};
+
 template <typename Loader>
 PMO_DEVICE auto LoadBand(const GroupQuantiser& job, int32_t first_row, int32_t rows,
                          int32_t block) {
@@ -49,12 +70,12 @@ PMO_DEVICE bool RecordDigest(const GroupQuantiser& job, const Array<Octet, kOcte
 
 template <typename Loader>
 __global__ void __launch_bounds__(kThreads)
-    GroupMaximaKernel(const GroupQuantiser job, const Divisor blocks) {
+    GroupMaximaKernel(const GroupQuantiser job, const TileOrder order) {
   WaitForPreviousKernel();
-  const Divisor::Result place = blocks.Divide(blockIdx.x);
-  const Band band = job.bands[place.quotient];
+  const TileOrder::Place place = order.Mine();
+  const Band band = job.bands[place.band];
   if (band.group == job.groups.count) return;
-  const auto octets = LoadBand<Loader>(job, band.first_row, band.rows, place.remainder);
+  const auto octets = LoadBand<Loader>(job, band.first_row, band.rows, place.block);
   if (job.digests && RecordDigest(job, octets) && threadIdx.x == 0) job.changed[band.group] = 1;
   typename Loader::Octet larger{};
 #pragma unroll
@@ -73,17 +94,17 @@ template <typename Loader, bool kUsual>
 __global__ void __launch_bounds__(kThreads, kUsual             ? 4
                                             : Loader::kAligned ? 3
                                                                : 2)
-    QuantGroupsKernel(const GroupQuantiser job, const Divisor blocks) {
+    QuantGroupsKernel(const GroupQuantiser job, const TileOrder order) {
   WaitForPreviousKernel();
-  const Divisor::Result place = blocks.Divide(blockIdx.x);
-  const Band band = job.bands[place.quotient];
+  const TileOrder::Place place = order.Mine();
+  const Band band = job.bands[place.band];
   if (job.KeepsCodesOf(band)) return;
   const GroupQuantiser::Part part =
-      kUsual ? job.UsualPartOf(band, place.quotient) : job.PartOf(band, place.quotient);
-  const auto octets = LoadBand<Loader>(job, band.first_row, part.rows_to_read, place.remainder);
+      kUsual ? job.UsualPartOf(band, place.band) : job.PartOf(band, place.band);
+  const auto octets = LoadBand<Loader>(job, band.first_row, part.rows_to_read, place.block);
   if (!kUsual && job.digests && !job.maxima && !RecordDigest(job, octets)) return;
   QuantiseTile<EitherCode<Loader>>(octets, part.quantiser, part.straight, part.transposed, 0,
-                                   place.remainder, part.block_t);
+                                   place.block, part.block_t);
 }
 
 template <typename KernelOf>
@@ -92,7 +113,7 @@ void LaunchOnBands(const GpuContext& ctx, const GroupQuantiser& job, const Kerne
   VisitLoader<SourceKind::kBFloat16, SourceKind::kFloat16>(
       source.kind, SuitsVectors(source, source.data), [&](auto loader) {
         Launch(ctx, kernel_of(loader), {int64_t{job.band_count} * source.blocks(), kThreads}, job,
-               Divisor(source.blocks()));
+               TileOrder(job));
       });
 }
 

@@ -24,7 +24,19 @@ struct Parameters {
   SwiGlu<BFloat16> swiglu;
   ProbShares shares;
   GroupQuantiser jobs[2];  // for out, and for x_grad
+  uint32_t lead;           // from a block to the one that it prefetches for
 };
+
+// Two blocks to an SM cannot hide DRAM's latency, so each brings a later one's inputs into L2.
+PMO_DEVICE void PrefetchTile(const Parameters& p, const Band& band, int32_t block) {
+  const int32_t r = threadIdx.x / 2;
+  if (p.jobs[0].KeepsCodesOf(band) || r >= band.rows) return;
+  const int64_t width = p.swiglu.width, row = band.first_row + r;
+  const int64_t column = block * kQuantBlock + threadIdx.x % 2 * kQuantBlock / 2;
+  Prefetch(p.swiglu.x + 2 * row * width + column);
+  Prefetch(p.swiglu.x + (2 * row + 1) * width + column);
+  Prefetch(p.swiglu.out_grad + row * width + column);
+}
 
 // Returns the output's tile, and leaves the gradients of gate and up waiting.
 PMO_DEVICE Array<Octet, kOctet> DifferentiateTile(const Parameters& p, const Band& band,
@@ -70,7 +82,10 @@ __global__ void __launch_bounds__(kThreads, 2)
     if (threadIdx.x < band.rows) p.shares.At(block, band.first_row + threadIdx.x) = 0;
     return;
   }
+  const auto later = blocks.Divide(Min(blockIdx.x + p.lead, gridDim.x - 1));
+  const Band later_band = p.jobs[0].bands[later.quotient];
   auto octets = DifferentiateTile(p, band, block, *waiting);
+  PrefetchTile(p, later_band, later.remainder);
 #pragma unroll 1
   for (int turn = 0;; ++turn) {
     const GroupQuantiser::Part part = p.jobs[turn > 0].UsualPartOf(band, index);
@@ -93,9 +108,11 @@ bool TryQuantiseSwiGluGrad(const GpuContext& ctx, const SwiGlu<BFloat16>& swiglu
   const ProbShares shares = ProbShares::For(ctx, swiglu);
   Check(cudaFuncSetAttribute(SwiGluGradQuantKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              sizeof(Waiting)));
-  Launch(ctx, SwiGluGradQuantKernel,
-         {int64_t{out.band_count} * shares.count, kThreads, sizeof(Waiting)},
-         Parameters{swiglu, shares, {out, x_grad}}, Divisor(shares.count));
+  Launch(
+      ctx, SwiGluGradQuantKernel,
+      {int64_t{out.band_count} * shares.count, kThreads, sizeof(Waiting)},
+      Parameters{swiglu, shares, {out, x_grad}, static_cast<uint32_t>(ctx.multiprocessors() / 2)},
+      Divisor(shares.count));
   ForEach(ctx, swiglu.rows, shares);
   return true;
 }
