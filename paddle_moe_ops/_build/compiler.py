@@ -47,7 +47,7 @@ def _compile_command(tools: Toolchain, unit: Unit) -> list[str]:
     if tools.cuda and unit.source.suffix == ".cu":
         host = [f"-ccbin={tools.cxx[-1]}", f"-Xcompiler={','.join(_LIBRARY_FLAGS)}"]
         return [str(tools.cuda.nvcc), *host, *tools.cuda.targets.flags, *flags]
-    with_cuda = ["-DPMO_WITH_CUDA"] if tools.cuda else []
+    with_cuda = ["-DPMO_WITH_CUDA"] if tools.cuda and sources.calls_gpu_kernels(unit.source) else []
     return [*tools.cxx, *_LIBRARY_FLAGS, *_CPU_FLAGS, *with_cuda, *flags]
 
 

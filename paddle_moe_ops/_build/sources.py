@@ -22,6 +22,11 @@ def binding(folder: str) -> list[Path]:
     return sorted((ROOT / folder).glob("*.cc"))
 
 
+def calls_gpu_kernels(source: Path) -> bool:
+    """The other C++ sources compile alike with and without CUDA, so both builds share their objects."""
+    return source.parent.name in ("generated", "paddle", "c_api")
+
+
 def fingerprint() -> str:
     """Changes with any source, header or compiler flag."""
     paths = [path for path in sorted(ROOT.rglob("*")) if path.suffix in (".h", ".cc", ".cuh", ".cu")]
