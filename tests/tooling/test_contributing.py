@@ -8,7 +8,7 @@ from tests.processes import run_python
 from tools.registry import ROOT
 
 
-def test_the_pages_op_passes_the_tests_that_every_op_gets(tmp_path):
+def test_the_pages_op_passes_the_tests_that_every_op_gets(tmp_path, quick_compiler):
     project = tmp_path / "project"
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "_lib", "build", "dist")
     shutil.copytree(ROOT, project, ignore=unwanted)
@@ -18,9 +18,6 @@ def test_the_pages_op_passes_the_tests_that_every_op_gets(tmp_path):
     for name, text in blocks:
         with (project / name).open("a", encoding="utf-8") as file:
             file.write(f"\n{text}")
-    quick_compiler = tmp_path / "c++"
-    quick_compiler.write_text('#!/bin/sh\nexec c++ "$@" -O0\n')
-    quick_compiler.chmod(0o755)
     there = {"cwd": project, "path": project, "CXX": quick_compiler}
 
     run_python("-m", "tools.generate", **there)

@@ -38,11 +38,12 @@ def project(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def compiled_install(tmp_path_factory):
+def compiled_install(tmp_path_factory, quick_compiler):
     """A wheel that setup.py built with Paddle at hand, installed; its project is then deleted."""
     folder = tmp_path_factory.mktemp("compiled")
     project = copy_project(folder / "project")
-    run_python(*PIP, "wheel", "--no-build-isolation", "--no-deps", "-w", folder, project, path="")
+    build = [*PIP, "wheel", "--no-build-isolation", "--no-deps", "-w", folder, project]
+    run_python(*build, path="", CXX=quick_compiler)
     (wheel,) = folder.glob("*.whl")
     assert "linux" in wheel.name
     assert "paddle_moe_ops/py.typed" in zipfile.ZipFile(wheel).namelist()
@@ -99,10 +100,11 @@ def test_another_paddle_does_not_get_the_installed_kernels(compiled_install, tmp
     assert "needs a C++17 compiler, but 'absent' was not found. Install g++" in message
 
 
-def test_eight_ranks_compile_once(isolated_install, tmp_path):
+def test_eight_ranks_compile_once(isolated_install, tmp_path, quick_compiler):
     assert not list(isolated_install.rglob("*.so"))
     cache = tmp_path / "a cache"
-    results = [finish(rank) for rank in [use(isolated_install, cache) for _ in range(8)]]
+    ranks = [use(isolated_install, cache, CXX=quick_compiler) for _ in range(8)]
+    results = [finish(rank) for rank in ranks]
     assert sum("paddle_moe_ops: compiling the" in result.stderr for result in results) == 1
     assert any("waiting for another process" in result.stderr for result in results)
     assert {result.stdout.strip() for result in results} == set(map(str, cache.glob("*.so")))
@@ -144,9 +146,10 @@ def test_without_paddle_it_says_what_to_install(isolated_install, tmp_path, comm
     assert "needs PaddlePaddle" in result.stderr and "pip install paddlepaddle" in result.stderr
 
 
-def test_a_failed_compile_fails_the_build(project):
+def test_a_failed_compile_fails_the_build(project, quick_compiler):
     (project / "csrc/generated/broken.cc").write_text("#error this does not compile\n")
-    result = run_python("setup.py", "build_ext", "--inplace", cwd=project, path="", succeeds=False)
+    build = ["setup.py", "build_ext", "--inplace"]
+    result = run_python(*build, cwd=project, path="", CXX=quick_compiler, succeeds=False)
     assert "this does not compile" in result.stderr
     assert not list(project.rglob("*.so"))
 
