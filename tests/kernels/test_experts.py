@@ -114,10 +114,10 @@ def test_a_gradient_that_is_not_wanted_leaves_the_others_alone(c_runner, frozen,
     assert_same_bits(c_runner.run_autograd(OP, case.arguments, y_grad), expected)
 
 
-@pytest.mark.parametrize("width", [8, 40, 72, 384])
+@pytest.mark.parametrize("width", [8, 28, 40, 72, 384])
 @pytest.mark.parametrize("float8", [False, True])
 def test_overwriting_a_main_grad_equals_adding_to_zeros(c_runner, float8, width):
-    """Only an overwritten w1 lends its memory. The widths leave room for none to all that asks."""
+    """Only an overwritten w1 lends its memory. The widths leave room for one buffer or both."""
     case = routed("skewed", hidden=128, expert_width=width)
     case = with_codes(case) if float8 else case
     kept = c_runner.run(OP, case.arguments)
