@@ -28,6 +28,7 @@ _NUMBERED_DTYPES = {10: "float32", 16: "bfloat16"}
 _adapter = ctypes.CDLL(str(load_kernels()))
 # Paddle 2.6 has only the eager one.
 _run_custom_op = getattr(paddle._C_ops, "_run_custom_op", None) or _core.eager._run_custom_op
+_failed_graphs: set[Any] = set()
 
 
 def traceable(function: _Function) -> _Function:
@@ -60,6 +61,17 @@ def is_float8(tensor: paddle.Tensor) -> bool:
     return tensor.dtype in _FLOAT8_DTYPES
 
 
+def fail(error: Exception) -> NoReturn:
+    """Raises the error, and keeps alive the graph that it may leave half traced.
+
+    Paddle files a trace's parameters under its graph's address, and forgets them only if the trace
+    ends well. A later graph at that address would take them over, and read freed memory.
+    """
+    if paddle.base.dygraph.base.in_to_static_mode():
+        _failed_graphs.add(paddle.static.default_main_program())
+    raise error
+
+
 def _take_inference_error() -> Exception | None:
     message = ctypes.c_char_p()
     kind = _adapter.pmo_take_inference_error(ctypes.byref(message))
@@ -71,7 +83,7 @@ def _add_to_graph(registered_name: str, *arguments: Any) -> Any:
     _take_inference_error()
     outputs = _run_custom_op(registered_name, *arguments)
     if error := _take_inference_error():
-        raise error
+        fail(error)
     return outputs
 
 
@@ -110,7 +122,7 @@ class OpCall:
             received = f"a {type(value).__name__} of shape {list(value.shape)}"
         else:
             received = reprlib.repr(value)
-        raise error(f"{self._op}: {name} must {rule}, but received {received}")
+        fail(error(f"{self._op}: {name} must {rule}, but received {received}"))
 
     def require_float8(self) -> None:
         if not _FLOAT8_DTYPES:

@@ -7,7 +7,7 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import OpCall, is_tensor
+from paddle_moe_ops._op_call import OpCall, fail, is_tensor
 
 HALVES = (paddle.bfloat16, paddle.float16)
 
@@ -43,9 +43,8 @@ def may_train(tensor: Any) -> bool:
 
 def require_dynamic_mode(caller: str, settings: str) -> None:
     if not paddle.in_dynamic_mode():
-        raise RuntimeError(
-            f"{caller}: {settings} need dynamic mode, but a static graph is being built"
-        )
+        message = f"{caller}: {settings} need dynamic mode, but a static graph is being built"
+        fail(RuntimeError(message))
 
 
 def main_grad_of(caller: str, name: str, weight: Tensor) -> Tensor | None:
