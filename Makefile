@@ -16,11 +16,11 @@ demo: build
 test: build $(VENV)/.test
 	$(RUN) -m pytest $(ARGS)
 
-# Python is not built with the sanitizer, so that has to load first. Its reports go to the real stderr.
+# Python is not built with the sanitizer, so that has to load first.
 sanitize: $(VENV)/.test
 	$(RUN) -m tools.c_api build --sanitize
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0 $(RUN) -m pytest tests/kernels --capture=sys --runner c-cpu \
+		ASAN_OPTIONS=detect_leaks=0 $(RUN) -m pytest tests/kernels --runner c-cpu \
 		--library build/libpmo_sanitized.so --ignore tests/kernels/test_demo_replay.py $(ARGS)
 
 # In its own environment, which borrows the first one's Paddle.
