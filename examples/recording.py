@@ -14,9 +14,9 @@ from unittest import mock
 import numpy as np
 import paddle
 
-from paddle_moe_ops._op_table import OPS
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._generated.op_table import OPS
 from paddle_moe_ops.incubate.nn import functional
-from paddle_moe_ops.incubate.nn.functional import _ops
 
 
 @contextlib.contextmanager

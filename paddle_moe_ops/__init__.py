@@ -10,7 +10,7 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
-from paddle_moe_ops._install import install, uninstall
+from paddle_moe_ops._dropin.install import install, uninstall
 
 __all__ = ["install", "uninstall"]
 __version__ = "0.1.0"

@@ -9,8 +9,8 @@ import re
 import sys
 
 from paddle_moe_ops._build.toolchain import BuildError
-from paddle_moe_ops._loader import load_kernels
-from paddle_moe_ops._run import run
+from paddle_moe_ops._dropin.run import run
+from paddle_moe_ops._runtime.loader import load_kernels
 
 
 def _check(command: argparse.ArgumentParser, device: str | None) -> int:
@@ -23,7 +23,7 @@ def _check(command: argparse.ArgumentParser, device: str | None) -> int:
         return 1
     import paddle
 
-    from paddle_moe_ops._self_check import check
+    from paddle_moe_ops._testing.self_check import check
 
     try:
         paddle.set_device(device or paddle.get_device())

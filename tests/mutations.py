@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paddle_moe_ops._reference.arrays import is_float
+from paddle_moe_ops._testing.reference.arrays import is_float
 from tools.registry import TENSOR_LIST
 
 DTYPES = ["bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]

@@ -6,15 +6,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from paddle_moe_ops import _reference
-from paddle_moe_ops._reference.arrays import FLOATS, assert_matches, is_float
-from paddle_moe_ops._reference.gradients import (
+from paddle_moe_ops._testing import reference
+from paddle_moe_ops._testing.reference.arrays import FLOATS, assert_matches, is_float
+from paddle_moe_ops._testing.reference.gradients import (
     expected_gradients,
     has_raw_gradient,
     raw_gradient_arguments,
     trainable,
 )
-from paddle_moe_ops._reference.samples import Sampler
+from paddle_moe_ops._testing.samples import Sampler
 from tools.registry import differentiable_outputs, load_registry, names
 
 REGISTRY = load_registry()
@@ -113,13 +113,13 @@ class OpTest:
 
     def reference(self, **changes):
         return dict(
-            zip(REGISTRY[self.op].outputs, _reference.compute(self.op, self.arguments | changes))
+            zip(REGISTRY[self.op].outputs, reference.compute(self.op, self.arguments | changes))
         )
 
     def check_output(self, runner, **options):
         outputs = runner.run(self.op, self.arguments, **options)
         assert tuple(outputs) == REGISTRY[self.op].outputs
-        _reference.assert_right(self.op, self.arguments, outputs)
+        reference.assert_right(self.op, self.arguments, outputs)
         if self.op in MOVING_OPS:
             for name, expected in self.reference().items():
                 assert is_float(outputs[name]) == is_float(expected), name
@@ -158,7 +158,7 @@ class OpTest:
                 grad,
                 expected[name],
                 f"gradient of {name}",
-                sum_error=_reference.sum_error(self.op, self.arguments),
+                sum_error=reference.sum_error(self.op, self.arguments),
             )
             if slope_factor is not None:
                 self._check_slope(name, grad, output_grads, slope_factor)
@@ -196,5 +196,5 @@ class OpTest:
         terms = factor * grad.astype(np.float64) * direction
         precision = max(2 * float(ml_dtypes.finfo(grad.dtype).eps), 1e-5)
         if self.op == "moe_experts":  # its float32 gradients come from rounded rows too
-            precision = _reference.sum_error(self.op, self.arguments)
+            precision = reference.sum_error(self.op, self.arguments)
         assert abs(terms.sum() - slope) <= precision * np.abs(terms).sum() + 1e-6, name

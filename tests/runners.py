@@ -6,8 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from paddle_moe_ops._reference.arrays import joined
-from paddle_moe_ops._reference.gradients import trainable
+from paddle_moe_ops._testing.reference.arrays import joined
+from paddle_moe_ops._testing.reference.gradients import trainable
 from tests.op_test import map_arrays
 from tools import c_api
 from tools.registry import names
@@ -125,9 +125,9 @@ class PaddleRunner:
     def __init__(self, device):
         import paddle
 
-        from paddle_moe_ops import _numpy_bridge
+        from paddle_moe_ops._testing import numpy_bridge
 
-        self.bridge, self.device = _numpy_bridge, device
+        self.bridge, self.device = numpy_bridge, device
         self.on_cpu = device == "cpu"
         self.type_error = (TypeError, ValueError) if paddle.version.major == "2" else TypeError
 

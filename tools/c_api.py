@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from paddle_moe_ops._build import compiler, sources, toolchain
-from paddle_moe_ops._dtypes import ERROR_TYPES, NO_INTEGER, dtype_code, dtype_name
+from paddle_moe_ops._runtime.dtypes import ERROR_TYPES, NO_INTEGER, dtype_code, dtype_name
 from tools.emit_cpp import PREFIX
 from tools.registry import ROOT, TENSOR_LIST, Argument, load_registry
 

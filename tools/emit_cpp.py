@@ -196,7 +196,7 @@ def _entry_point(op: Op) -> str:
 
 def entry_points(registry: Registry) -> str:
     body = "\n".join(_entry_point(op) for op in registry.values())
-    return f'{_BANNER}#include "c_api/runtime.h"\n#include "generated/ops.h"\n\n{body}'
+    return f'{_BANNER}#include "bindings/c_api/runtime.h"\n#include "generated/ops.h"\n\n{body}'
 
 
 def _input_names(op: Op) -> dict[str, str]:
@@ -255,4 +255,4 @@ def _registrations(op: Op, registry: Registry) -> list[str]:
 def paddle_registrations(registry: Registry) -> str:
     callable_ops = [op for op in registry.values() if op.has_function]
     body = "\n".join(text for op in callable_ops for text in _registrations(op, registry))
-    return f'{_BANNER}#include "generated/ops.h"\n#include "paddle/adapter.h"\n\n{body}'
+    return f'{_BANNER}#include "generated/ops.h"\n#include "bindings/paddle/adapter.h"\n\n{body}'

@@ -21,12 +21,12 @@ from tools.registry import (
 
 NOTICE = "Generated from ops.yaml by tools/generate.py. Do not edit."
 _LINE_LENGTH = 100
-# Each argument type's annotation, and the method of OpCall that checks it.
+# Each argument type's annotation, and the method of Checker that checks it.
 _TYPES = {
     TENSOR: ("Tensor", "tensor"),
     TENSOR_LIST: ("Sequence[Tensor]", "tensors"),
     "str": ("str", "text"),
-    "bool": ("bool", "boolean"),
+    "bool": ("bool", "flag"),
     "int64_t": ("int", "integer"),
     "float": ("float", "real"),
     "int64_t[]": ("Sequence[int]", "integers"),
@@ -91,16 +91,27 @@ def _docstring(op: Op) -> str:
     return textwrap.indent('"""' + "\n\n".join(parts) + '\n"""', " " * 4)
 
 
+def _checked(op: Op, a: Argument) -> str:
+    """The expression that checks an argument, and gives what the registered op takes."""
+    if a in op.inplace and a.type == TENSOR_LIST:
+        return f'updated_list(check, "{a.name}", {a.name})'
+    optional = ", optional=True" if a.optional else ""
+    checked = f'check.{_TYPES[a.type][1]}("{a.name}", {a.name}{optional})'
+    return f"dtype_code({checked})" if a.type == "DataType" else checked
+
+
 def _function(op: Op, registry: Registry) -> str:
-    lines = [f"call = OpCall({CALLER})" if op.wrapped else f'call = OpCall("{op.name}")']
-    lines += ["call.require_float8()"] * op.needs_float8
-    for a in op.arguments:
-        optional = ", optional=True" if a.optional else ""
-        updated = ", updated=True" if a in op.inplace and a.type == TENSOR_LIST else ""
-        lines.append(f'call.{_TYPES[a.type][1]}("{a.name}", {a.name}{optional}{updated})')
     differentiable = [op.outputs.index(name) for name in differentiable_outputs(op, registry)]
-    lines.append(f'outputs = call.run("{registered_name(op)}", differentiable={differentiable})')
-    lines.append(f"return {_result(op)[1]}")
+    lines = [
+        f"check = Checker({CALLER})" if op.wrapped else f'check = Checker("{op.name}")',
+        *["check.require_float8()"] * op.needs_float8,
+        "outputs = run_op(",
+        f'    "{registered_name(op)}",',
+        *(f"    {_checked(op, argument)}," for argument in op.arguments),
+        f"    differentiable={differentiable},",
+        ")",
+        f"return {_result(op)[1]}",
+    ]
     body = textwrap.indent("\n".join(lines), " " * 4)
     docstring = "" if op.wrapped else f"{_docstring(op)}\n"
     return f"@traceable\ndef {_signature(op)}:\n{docstring}{body}\n"
@@ -109,7 +120,7 @@ def _function(op: Op, registry: Registry) -> str:
 def definitions(namespace: Namespace, registry: Registry) -> list[Definition]:
     """The generated functions that the namespace exports."""
     return [
-        Definition(op.name, "_ops", _signature(op), op.doc, _argument_docs(op), _output_docs(op))
+        Definition(op.name, _signature(op), op.doc, _argument_docs(op), _output_docs(op))
         for op in _ops_of(namespace, registry)
         if not op.wrapped
     ]
@@ -117,8 +128,9 @@ def definitions(namespace: Namespace, registry: Registry) -> list[Definition]:
 
 def functions(namespace: Namespace, registry: Registry) -> str:
     body = "\n\n".join(_function(op, registry) for op in _ops_of(namespace, registry))
+    public = "".join(f'    "{d.name}",\n' for d in definitions(namespace, registry))
     return f"""# {NOTICE}
-# ruff: noqa: E501, F401, RUF100
+# ruff: noqa: E501, F401, RUF022, RUF100
 # fmt: off
 
 from __future__ import annotations
@@ -127,24 +139,17 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import DTypeLike, OpCall, traceable
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.dtypes import dtype_code
+from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.tracing import traceable
+
+# The others are private, and hand-written functions wrap them.
+__all__: list[str] = [
+{public}]
 
 
 {body}"""
-
-
-def exports(namespace: Namespace, exported: Iterable[Definition]) -> str:
-    ordered = sorted((definition.module, definition.name) for definition in exported)
-    imported = "".join(f"from .{module} import {name}\n" for module, name in ordered)
-    listed = "".join(f'    "{name}",\n' for name in sorted(name for _, name in ordered))
-    return f'''# {NOTICE}
-# ruff: noqa: I001
-"""{namespace.summary}"""
-
-{imported}
-__all__ = [
-{listed}]
-'''
 
 
 def table(registry: Registry) -> str:
@@ -153,8 +158,9 @@ def table(registry: Registry) -> str:
 
     def entry(op: Op) -> str:
         backward = registry[op.backward].outputs if op.backward else ()
+        private = f"paddle_moe_ops._generated.{op.namespace.generated}"
         return f"""    "{op.name}": OpInfo(
-        module="{op.namespace.module}{"._ops" * op.wrapped}",
+        module="{private if op.wrapped else op.namespace.module}",
         dtypes={strings(op.dtypes)},
         arguments={strings(names(op.arguments))},
         outputs={strings(op.outputs)},

@@ -12,20 +12,23 @@ from tools.registry import NAMESPACES, REGISTRY, ROOT, Registry, RegistryError, 
 
 
 def generated_files(registry: Registry) -> dict[str, str]:
-    headers = sorted(f"kernels/{path.name}" for path in ROOT.glob("csrc/kernels/*_kernel.h"))
+    headers = sorted(
+        f"kernels/ops/{path.name}" for path in ROOT.glob("csrc/kernels/ops/*_kernel.h")
+    )
     files = {
         "csrc/generated/infermeta.h": emit_cpp.infermeta_header(registry),
         "csrc/generated/ops.h": emit_cpp.ops_header(registry),
         "csrc/generated/ops.cc": emit_cpp.ops_source(registry, headers),
-        "csrc/c_api/entry_points.cc": emit_cpp.entry_points(registry),
-        "csrc/paddle/registrations.cc": emit_cpp.paddle_registrations(registry),
-        "paddle_moe_ops/_op_table.py": emit_python.table(registry),
+        "csrc/generated/c_entry_points.cc": emit_cpp.entry_points(registry),
+        "csrc/generated/paddle_registrations.cc": emit_cpp.paddle_registrations(registry),
+        "paddle_moe_ops/_generated/__init__.py": f"# {emit_python.NOTICE}\n",
+        "paddle_moe_ops/_generated/op_table.py": emit_python.table(registry),
     }
     for namespace in NAMESPACES:
         exported = emit_python.definitions(namespace, registry)
         exported += public_names.hand_written(ROOT / namespace.folder)
-        files[f"{namespace.folder}/_ops.py"] = emit_python.functions(namespace, registry)
-        files[f"{namespace.folder}/__init__.py"] = emit_python.exports(namespace, exported)
+        module = f"paddle_moe_ops/_generated/{namespace.generated}.py"
+        files[module] = emit_python.functions(namespace, registry)
         files[f"docs/{namespace.page}"] = emit_docs.reference(namespace, exported)
     return files
 

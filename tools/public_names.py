@@ -7,13 +7,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-_GENERATED = ("__init__", "_ops")
-
 
 @dataclass(frozen=True)
 class Definition:
     name: str
-    module: str
     signature: str
     doc: str
     arguments: dict[str, str]
@@ -26,20 +23,20 @@ def _section(text: str) -> dict[str, str]:
     return {name: " ".join(description.split()) for name, description in entries}
 
 
-def _definition(node: ast.FunctionDef | ast.ClassDef, module: str, lines: list[str]) -> Definition:
+def _definition(node: ast.FunctionDef | ast.ClassDef, lines: list[str]) -> Definition:
     rest, _, results = (ast.get_docstring(node) or "").partition("\n\nReturns:")
     doc, _, arguments = rest.partition("\n\nArgs:")
     header = "\n".join(lines[node.lineno - 1 : node.body[0].lineno - 1])
     signature = header.removeprefix("def ").removesuffix(":")
-    return Definition(node.name, module, signature, doc, _section(arguments), _section(results))
+    return Definition(node.name, signature, doc, _section(arguments), _section(results))
 
 
 def hand_written(folder: Path) -> list[Definition]:
     """Every function and class with a public name in the folder's hand-written modules."""
     definitions = []
-    for path in sorted(path for path in folder.glob("*.py") if path.stem not in _GENERATED):
+    for path in sorted(folder.glob("*.py")):
         source = path.read_text(encoding="utf-8")
         for node in ast.parse(source).body:
             if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and not node.name.startswith("_"):
-                definitions.append(_definition(node, path.stem, source.splitlines()))
+                definitions.append(_definition(node, source.splitlines()))
     return definitions

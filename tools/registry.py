@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from paddle_moe_ops._dtypes import DTYPES
+from paddle_moe_ops._runtime.dtypes import DTYPES
 
 ROOT = Path(__file__).resolve().parent.parent
 REGISTRY = ROOT / "ops.yaml"
@@ -58,6 +58,7 @@ class Namespace:
     name: str
     summary: str
     page: str
+    generated: str  # its module in paddle_moe_ops._generated
     name_argument: bool = False
     returns_lists: bool = False
 
@@ -75,24 +76,28 @@ NAMESPACES = (
         "incubate.nn.functional",
         "Mixture-of-Experts operators, with Paddle's signatures where Paddle has the operator.",
         "api.md",
+        "functional",
         name_argument=True,
     ),
     Namespace(
         "compat.TokenDispatcherUtils",
         "The token dispatcher's custom ops, as DeepSeek-V3 training code calls them.",
         "api-dispatcher.md",
+        "token_dispatcher",
         returns_lists=True,
     ),
     Namespace(
         "compat.FusedQuantOps",
         "The fused FP8 custom ops, as DeepSeek-V3 training code calls them.",
         "api-quant.md",
+        "fused_quant",
         returns_lists=True,
     ),
     Namespace(
         "compat.te",
         "Transformer Engine's permutation and router functions, on Paddle tensors.",
         "api-te.md",
+        "te",
     ),
 )
 

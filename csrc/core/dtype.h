@@ -23,7 +23,7 @@ struct Float8E5M2 {
   uint8_t bits;
 };
 
-// The values cross the C boundary; paddle_moe_ops/_dtypes.py lists them in the same order.
+// The values cross the C boundary; paddle_moe_ops/_runtime/dtypes.py lists them in the same order.
 enum class DType : int32_t {
   kUnknown,  // not yet inferred, or an attribute left at None
   kBool,

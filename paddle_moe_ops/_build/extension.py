@@ -107,7 +107,7 @@ def build(target: Target, objects: Path, library: Path) -> None:
     tools = toolchain.find(target.cuda)
     described = describe(tools)
     units = [
-        compiler.Unit(path, adapter_flags(described) if path.parent.name == "paddle" else ())
+        compiler.Unit(path, adapter_flags(described) if path in sources.binding("paddle") else ())
         for path in map(Path, described.sources)
     ]
     # No run path leads to Paddle, so the library always binds to the one that is already loaded.

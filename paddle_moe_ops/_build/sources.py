@@ -11,20 +11,23 @@ PACKAGED_FOLDER = "_csrc"
 ROOT = next(path for path in (_PACKAGE / PACKAGED_FOLDER, _PACKAGE.parent / "csrc") if path.exists())
 
 
+_BINDINGS = {"paddle": "paddle_registrations.cc", "c_api": "c_entry_points.cc"}
+
+
 def core(cuda: bool) -> list[Path]:
-    """What every binding links: InferMeta, dtype dispatch and the kernels."""
-    patterns = ["kernels/gpu/*.cu"] if cuda else []
-    patterns += ["generated/*.cc", "kernels/cpu/*.cc", "infermeta/*.cc", "core/*.cc"]
+    """What every binding links: InferMeta, dtype dispatch and the kernels. Slow ones come first."""
+    patterns = ["kernels/gpu/**/*.cu"] if cuda else []
+    patterns += ["generated/ops.cc", "kernels/cpu/*.cc", "infermeta/*.cc", "core/*.cc"]
     return [path for pattern in patterns for path in sorted(ROOT.glob(pattern))]
 
 
-def binding(folder: str) -> list[Path]:
-    return sorted((ROOT / folder).glob("*.cc"))
+def binding(name: str) -> list[Path]:
+    return [*sorted((ROOT / "bindings" / name).glob("*.cc")), ROOT / "generated" / _BINDINGS[name]]
 
 
 def calls_gpu_kernels(source: Path) -> bool:
     """The other C++ sources compile alike with and without CUDA, so both builds share their objects."""
-    return source.parent.name in ("generated", "paddle", "c_api")
+    return source.relative_to(ROOT).parts[0] in ("generated", "bindings")
 
 
 def fingerprint() -> str:

@@ -11,22 +11,22 @@ import paddle.distributed as dist
 from paddle import Tensor
 from paddle.distributed.communication.group import Group
 
-from paddle_moe_ops import _buffers
-from paddle_moe_ops._op_call import OpCall, is_float8
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.checks import Checker, is_float8
 
 __all__ = ["Group", "all_gather", "all_to_all", "checked_group"]
 
 Counts = Sequence[Sequence[int]]
 
 
-def checked_group(call: OpCall, group: Any) -> Group | None:
+def checked_group(check: Checker, group: Any) -> Group | None:
     """None for a group of one rank, which has nothing to exchange."""
     if group is None:
         return None
     if not isinstance(group, Group):
-        call.refuse("group", "be a paddle.distributed group or None", group)
+        check.refuse("group", "be a paddle.distributed group or None", group)
     if group.rank < 0:
-        call.refuse("group", f"hold this rank, {dist.get_rank()}", group.ranks, ValueError)
+        check.refuse("group", f"hold this rank, {dist.get_rank()}", group.ranks, ValueError)
     return group if group.nranks > 1 else None
 
 
@@ -46,7 +46,7 @@ def all_to_all(rows: Tensor, counts: Counts, group: Group) -> Tensor:
     rows = rows.contiguous()
     sent, received = list(counts[group.rank]), [row[group.rank] for row in counts]
     if group.backend != "GLOO":
-        out = _buffers.empty([sum(received), rows.shape[1]], rows.dtype, rows)
+        out = buffers.empty([sum(received), rows.shape[1]], rows.dtype, rows)
         # By name, since their order differs between versions of Paddle.
         dist.alltoall_single(
             out_tensor=out,
@@ -75,7 +75,7 @@ def _in_pairs(pieces: Sequence[Tensor], received: Sequence[int], group: Group) -
     for turn in range(group.nranks - 1):
         partner = _partner(group.rank, turn, group.nranks)
         piece, peer = pieces[partner], group.ranks[partner]
-        parts[partner] = _buffers.empty([received[partner], piece.shape[1]], piece.dtype, piece)
+        parts[partner] = buffers.empty([received[partner], piece.shape[1]], piece.dtype, piece)
         steps = [(dist.send, piece), (dist.recv, parts[partner])]
         for step, tensor in steps if group.rank < partner else reversed(steps):
             step(tensor, peer, group)
@@ -87,7 +87,7 @@ def _by_broadcasts(rows: Tensor, counts: Counts, group: Group) -> list[Tensor]:
     parts = []
     for sender, sent in enumerate(counts):
         shape = [sum(sent), rows.shape[1]]
-        whole = rows if sender == group.rank else _buffers.empty(shape, rows.dtype, rows)
+        whole = rows if sender == group.rank else buffers.empty(shape, rows.dtype, rows)
         dist.broadcast(whole, group.ranks[sender], group)
         start, end = [0, *itertools.accumulate(sent)][group.rank : group.rank + 2]
         parts.append(whole[start:end])

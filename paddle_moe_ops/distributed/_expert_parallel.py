@@ -7,9 +7,9 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers
-from paddle_moe_ops._op_call import never_traced
-from paddle_moe_ops._training import as_16_bits, as_dtype, require_dynamic_mode, trains
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.tracing import never_traced, require_dynamic_mode
+from paddle_moe_ops._runtime.training import as_16_bits, as_dtype, trains
 from paddle_moe_ops.incubate.nn import functional as F
 
 from ._collectives import Group, all_gather, all_to_all
@@ -36,7 +36,7 @@ class _Exchange:
         self._counts = table[:, 0].clip(min=1)
         self.local_pairs = int(table[:, 1, group.rank].sum())
         self.any_inputs_train = bool(table[:, 2].any())
-        self._no_probs = _buffers.zeros(self._route.shape, paddle.float32, ids)
+        self._no_probs = buffers.zeros(self._route.shape, paddle.float32, ids)
 
     def spread(self, tokens: Tensor, scales: Tensor | None = None) -> list[Tensor]:
         sent = self._counts[self._group.rank].tolist()
@@ -64,7 +64,7 @@ def _packed(weights: Tensor, ids: Tensor) -> Tensor:
     """The ids ride with the weights, counted from 1 so that a row of zeros names no expert."""
     tokens, top_k = ids.shape
     if tokens == 0:  # Paddle 3.0 cannot join empty tensors
-        return _buffers.zeros([0, 2 * top_k], paddle.float32, ids)
+        return buffers.zeros([0, 2 * top_k], paddle.float32, ids)
     return paddle.concat([weights, (ids + 1).astype("float32")], axis=1)
 
 
@@ -110,7 +110,7 @@ def run_on_owners(
     """What `experts(x, ids, weights)` would give if it held all the group's experts."""
     require_dynamic_mode("MoELayer", "layers with a group")
     exchange = _Exchange(ids, experts.w1.shape[0], group, float8, trains(x) or trains(weights))
-    anchor = _buffers.empty([1], paddle.float32, x)
+    anchor = buffers.empty([1], paddle.float32, x)
     anchor.stop_gradient = not exchange.any_inputs_train
     rows, row_weights, row_ids = _Dispatch.apply(x, weights, anchor, ids, exchange)
     return _Combine.apply(experts(rows, row_ids, row_weights, exchange.local_pairs), exchange)

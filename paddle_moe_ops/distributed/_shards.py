@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import OpCall
+from paddle_moe_ops._runtime.checks import Checker
 
 from ._collectives import Group, all_gather
 
@@ -23,7 +23,7 @@ def mark_as_shard(experts: paddle.nn.Layer, group: Group) -> None:
 
 def _shards(caller: str, model: Any) -> Iterator[tuple[str, Tensor, Group]]:
     if not isinstance(model, paddle.nn.Layer):
-        OpCall(caller).refuse("model", "be a paddle.nn.Layer", model)
+        Checker(caller).refuse("model", "be a paddle.nn.Layer", model)
     groups = {
         id(parameter): layer._expert_group
         for layer in model.sublayers(include_self=True)
@@ -48,13 +48,13 @@ def gather_state_dict(model: paddle.nn.Layer) -> dict[str, Tensor]:
 
 def shard_state_dict(model: paddle.nn.Layer, state: Mapping[str, Any]) -> dict[str, Any]:
     """This rank's part of a one-rank state dict, for `model.set_state_dict`."""
-    call, own = OpCall("shard_state_dict"), dict(state)
+    check, own = Checker("shard_state_dict"), dict(state)
     for key, shard, group in _shards("shard_state_dict", model):
         if key not in state:
-            call.refuse("state", f"have the key {key!r}", sorted(state), ValueError)
+            check.refuse("state", f"have the key {key!r}", sorted(state), ValueError)
         count = shard.shape[0]
         whole = [count * group.nranks, *shard.shape[1:]]
         if list(state[key].shape) != whole:
-            call.refuse(f"state[{key!r}]", f"have shape {whole}", state[key], ValueError)
+            check.refuse(f"state[{key!r}]", f"have shape {whole}", state[key], ValueError)
         own[key] = state[key][count * group.rank : count * (group.rank + 1)]
     return own

@@ -4,7 +4,7 @@ import contextlib
 
 import paddle
 
-from paddle_moe_ops import _numpy_bridge as bridge
+from paddle_moe_ops._testing import numpy_bridge as bridge
 
 
 def tensors_of(case, trainable=False):

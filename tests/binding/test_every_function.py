@@ -7,10 +7,10 @@ import paddle
 import pytest
 from paddle.distributed.fleet.utils import recompute
 
-from paddle_moe_ops import _numpy_bridge as bridge
-from paddle_moe_ops._reference import sum_error
-from paddle_moe_ops._reference.arrays import assert_matches
-from paddle_moe_ops._reference.gradients import expected_gradients
+from paddle_moe_ops._testing import numpy_bridge as bridge
+from paddle_moe_ops._testing.reference import sum_error
+from paddle_moe_ops._testing.reference.arrays import assert_matches
+from paddle_moe_ops._testing.reference.gradients import expected_gradients
 from tests.binding.eager import arrays_of, auto_cast, gradients_of, tensors_of
 from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, OpTest, assert_same_bits
 from tests.processes import run_python

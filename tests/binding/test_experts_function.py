@@ -3,7 +3,7 @@
 import paddle
 import pytest
 
-from paddle_moe_ops import _numpy_bridge as bridge
+from paddle_moe_ops._testing import numpy_bridge as bridge
 from paddle_moe_ops.incubate.nn import functional as F
 from tests.binding.plain_moe import assert_close, normal, wide
 from tests.op_test import OpTest

@@ -7,9 +7,9 @@ import paddle
 import pytest
 from paddle.distributed.fleet.utils import recompute
 
-from paddle_moe_ops import _numpy_bridge as bridge
-from paddle_moe_ops._numpy_bridge import call
-from paddle_moe_ops._op_call import is_float8
+from paddle_moe_ops._runtime.checks import is_float8
+from paddle_moe_ops._testing import numpy_bridge as bridge
+from paddle_moe_ops._testing.numpy_bridge import call
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.binding.eager import arrays_of, gradients_of, tensors_of
 from tests.binding.old_paddle import PADDLE_VERSION

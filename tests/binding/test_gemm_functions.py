@@ -4,8 +4,8 @@ import numpy as np
 import paddle
 import pytest
 
-from paddle_moe_ops import _numpy_bridge as bridge
-from paddle_moe_ops._reference.arrays import assert_identical
+from paddle_moe_ops._testing import numpy_bridge as bridge
+from paddle_moe_ops._testing.reference.arrays import assert_identical
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.binding.eager import tensors_of
 from tests.op_test import OpTest

@@ -8,7 +8,7 @@ import paddle
 import pytest
 from paddle.distributed.fleet.utils import recompute
 
-from paddle_moe_ops import _numpy_bridge as bridge
+from paddle_moe_ops._testing import numpy_bridge as bridge
 from paddle_moe_ops.incubate.nn import GroupedLinear
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.binding.eager import auto_cast

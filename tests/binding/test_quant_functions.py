@@ -7,9 +7,10 @@ import paddle
 import pytest
 from paddle.static import InputSpec
 
-from paddle_moe_ops import _numpy_bridge as bridge
-from paddle_moe_ops import _op_call, _self_check
-from paddle_moe_ops._reference.samples import Sampler
+from paddle_moe_ops._runtime import op_call
+from paddle_moe_ops._testing import numpy_bridge as bridge
+from paddle_moe_ops._testing import self_check
+from paddle_moe_ops._testing.samples import Sampler
 from paddle_moe_ops.compat import FusedQuantOps as FQO
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.binding.old_paddle import skip_under_paddle_3_0
@@ -181,7 +182,7 @@ NEEDS_FLOAT8 = [
 
 @pytest.mark.parametrize(("function", "arguments"), NEEDS_FLOAT8)
 def test_a_paddle_without_float8_is_told_its_version(monkeypatch, function, arguments):
-    monkeypatch.setattr(_op_call, "_FLOAT8_DTYPES", [])
+    monkeypatch.setattr(op_call, "_FLOAT8_DTYPES", [])
     with pytest.raises(RuntimeError, match=rf"{function.__name__}: needs .* Paddle 3\.0 or later"):
         function(*arguments)
     assert ops.fused_weighted_swiglu(X).shape == [384, 128]
@@ -189,8 +190,8 @@ def test_a_paddle_without_float8_is_told_its_version(monkeypatch, function, argu
 
 def test_the_self_check_names_what_such_a_paddle_lacks(monkeypatch, capsys):
     monkeypatch.setattr(bridge, "has_dtype", lambda name: "float8" not in name)
-    monkeypatch.setattr(_self_check, "_SIZES", _self_check._SIZES[:1])
-    assert _self_check.check("cpu")
+    monkeypatch.setattr(self_check, "_SIZES", self_check._SIZES[:1])
+    assert self_check.check("cpu")
     assert "absent fused_spaq, which needs Paddle 3.0 or later" in capsys.readouterr().out
 
 

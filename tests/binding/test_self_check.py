@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from paddle_moe_ops import __version__, _numpy_bridge, _self_check
+from paddle_moe_ops import __version__
+from paddle_moe_ops._testing import numpy_bridge, self_check
 from paddle_moe_ops.incubate.nn import functional
 from tests.op_test import FORWARD_OPS
 from tests.processes import run_python
@@ -19,20 +20,20 @@ def test_passes_and_names_every_op():
 def test_notices_a_wrong_result(monkeypatch, capsys, op):
     right = getattr(functional, op)
     monkeypatch.setattr(functional, op, lambda **arguments: right(**arguments) * 1.001)
-    assert not _self_check.check("cpu")
+    assert not self_check.check("cpu")
     assert f"FAILED {op.removesuffix('_grad')}," in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("error", "passes"), [(0, True), (1e-3, False)])
 def test_another_device_is_held_to_the_cpu(monkeypatch, capsys, error, passes):
-    to_paddle = _numpy_bridge.to_paddle
+    to_paddle = numpy_bridge.to_paddle
 
     def to_drifting_device(value, device):
         drifts = device != "cpu" and getattr(value, "dtype", None) == "float32"
         return to_paddle(np.asarray(value * np.float32(1 + error)) if drifts else value, "cpu")
 
-    monkeypatch.setattr(_numpy_bridge, "to_paddle", to_drifting_device)
-    assert _self_check.check("other") == passes
+    monkeypatch.setattr(numpy_bridge, "to_paddle", to_drifting_device)
+    assert self_check.check("other") == passes
     assert (" on other" in capsys.readouterr().out) != passes
 
 

@@ -4,9 +4,9 @@ import pytest
 from paddle.jit.sot.utils.exceptions import InnerError
 from paddle.static import InputSpec
 
-from paddle_moe_ops import _numpy_bridge as bridge
-from paddle_moe_ops._dtypes import FLOAT8
-from paddle_moe_ops._reference.gradients import trainable
+from paddle_moe_ops._runtime.dtypes import FLOAT8
+from paddle_moe_ops._testing import numpy_bridge as bridge
+from paddle_moe_ops._testing.reference.gradients import trainable
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.binding.eager import arrays_of, gradients_of
 from tests.binding.old_paddle import skip_under_paddle_3_0

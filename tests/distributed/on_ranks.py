@@ -13,6 +13,7 @@ from paddle.distributed.communication.group import Group
 from paddle.distributed.fleet.utils import recompute
 
 from paddle_moe_ops.distributed import _expert_parallel, gather_state_dict, shard_state_dict
+from tests.binding.checkpoint_files import PREFIX, save_published
 from tests.binding.plain_moe import (
     SIZES,
     assert_close,
@@ -23,7 +24,6 @@ from tests.binding.plain_moe import (
     step,
     wide,
 )
-from tests.binding.published import PREFIX, save_published
 from tests.processes import free_port
 
 EXPERTS, HIDDEN, TOP_K = 12, SIZES["hidden_size"], SIZES["top_k"]

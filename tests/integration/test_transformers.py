@@ -6,8 +6,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from paddle_moe_ops.incubate.nn import MoELayer
+from tests.binding.checkpoint_files import PREFIX, published
 from tests.binding.plain_moe import assert_close, step
-from tests.binding.published import PREFIX, published
 from tests.processes import run_python
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from paddle_moe_ops._reference.samples import Sampler
+from paddle_moe_ops._testing.samples import Sampler
 from tests.op_test import OpTest, each_float
 
 OP = "cal_aux_loss"

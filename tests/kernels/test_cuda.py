@@ -2,7 +2,7 @@
 
 import pytest
 
-from paddle_moe_ops._reference.arrays import assert_matches
+from paddle_moe_ops._testing.reference.arrays import assert_matches
 from tests.op_test import EVERY_CALL, PARTIAL, OpTest, assert_same_bits
 
 each_call = pytest.mark.parametrize(("op", "backward"), EVERY_CALL)

@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from paddle_moe_ops._op_table import OPS
-from paddle_moe_ops._reference import sum_error
-from paddle_moe_ops._reference.arrays import assert_matches
+from paddle_moe_ops._generated.op_table import OPS
+from paddle_moe_ops._testing.reference import sum_error
+from paddle_moe_ops._testing.reference.arrays import assert_matches
 from tests.op_test import REGISTRY, OpTest
 from tools.registry import names
 

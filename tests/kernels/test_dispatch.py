@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from paddle_moe_ops._reference.samples import Sampler
+from paddle_moe_ops._testing.samples import Sampler
 from tests.op_test import DISPATCH_OPS, PARTIAL, OpTest, assert_same_bits, f32, i32
 
 each_dispatch = pytest.mark.parametrize("op", DISPATCH_OPS)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from paddle_moe_ops._reference import experts, quant
-from paddle_moe_ops._reference.swiglu import weighted_swiglu, weighted_swiglu_backward
+from paddle_moe_ops._testing.reference import experts, quant
+from paddle_moe_ops._testing.reference.swiglu import weighted_swiglu, weighted_swiglu_backward
 from tests.op_test import OpTest, assert_literal, assert_same_bits, f32, i32
 
 OP = "moe_experts"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paddle_moe_ops._reference.arrays import assert_identical, is_float
+from paddle_moe_ops._testing.reference.arrays import assert_identical, is_float
 from tests.op_test import OpTest, assert_literal, assert_same_bits, f32, i32, i64
 
 E4M3, E5M2 = "float8_e4m3fn", "float8_e5m2"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from paddle_moe_ops._reference.arrays import is_float
+from paddle_moe_ops._testing.reference.arrays import is_float
 from tests.op_test import FORWARD_OPS, REGISTRY, OpTest, map_arrays
 from tests.output_dtypes import OUTPUT_DTYPES
 

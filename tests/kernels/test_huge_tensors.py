@@ -7,7 +7,7 @@ repeats or is a mean, so small runs predict it. A CPU runs the same steps with a
 import numpy as np
 import pytest
 
-from paddle_moe_ops._reference.arrays import assert_matches, is_float
+from paddle_moe_ops._testing.reference.arrays import assert_matches, is_float
 from tests.op_test import EVERY_CALL, OpTest, narrowest_dtype
 
 SIZES = {"hidden": 512, "experts": 8, "columns": 256}

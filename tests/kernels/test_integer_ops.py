@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from paddle_moe_ops._reference.samples import Sampler
+from paddle_moe_ops._testing.samples import Sampler
 from tests.op_test import OpTest, i32, i64
 
 EXPAND = "expand_modality_expert_id"

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from paddle_moe_ops._reference.samples import Sampler
+from paddle_moe_ops._testing.samples import Sampler
 from tests.op_test import OpTest, assert_literal, assert_same_bits, f32
 
 E4M3 = "float8_e4m3fn"

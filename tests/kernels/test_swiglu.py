@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from paddle_moe_ops import _reference
+from paddle_moe_ops._testing import reference
 from tests.op_test import OpTest, assert_literal, assert_same_bits, f32
 
 SPAQ, OLD = OpTest.sample("fused_spaq"), OpTest.sample("fused_swiglu_act_quant")
@@ -89,9 +89,9 @@ def test_the_check_can_fail(change):
         "a scale": {"scales": f32([[1.0001]])},
         "the dtype": {"codes": right["codes"].astype(np.float32).astype("float8_e5m2")},
     }
-    _reference.assert_right(case.op, case.arguments, right)
+    reference.assert_right(case.op, case.arguments, right)
     with pytest.raises(AssertionError):
-        _reference.assert_right(case.op, case.arguments, right | wrong[change])
+        reference.assert_right(case.op, case.arguments, right | wrong[change])
 
 
 def test_gradients_at_every_finite_gate(runner):

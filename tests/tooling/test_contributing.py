@@ -24,10 +24,8 @@ def test_the_pages_op_passes_the_tests_that_every_op_gets(tmp_path, quick_compil
     cases = ["tests/kernels", "-k", "soft_cap", "--runner", "c-cpu"]
     summary = run_python("-m", "pytest", "-q", *cases, **there).stdout
     assert int(re.search(r"(\d+) passed", summary)[1]) > 15
-    assert (
-        "def soft_cap(" in (project / "paddle_moe_ops/incubate/nn/functional/_ops.py").read_text()
-    )
+    assert "def soft_cap(" in (project / "paddle_moe_ops/_generated/functional.py").read_text()
     if shutil.which("nvcc"):
-        source = "csrc/kernels/gpu/soft_cap.cu"
+        source = "csrc/kernels/gpu/activation/soft_cap.cu"
         command = ["nvcc", "-std=c++17", "-arch=sm_80", "-Icsrc", "-c", source]
         subprocess.run(command, cwd=project, check=True)

@@ -61,7 +61,7 @@ def test_a_new_entry_reaches_every_layer(tmp_path):
     files = generate.generated_files(load_registry(write(tmp_path, [FORWARD, BACKWARD])))
     (function,) = [
         node
-        for node in ast.parse(files["paddle_moe_ops/incubate/nn/functional/_ops.py"]).body
+        for node in ast.parse(files["paddle_moe_ops/_generated/functional.py"]).body
         if isinstance(node, ast.FunctionDef)
     ]
     assert ast.unparse(function.args) == (
@@ -69,11 +69,11 @@ def test_a_new_entry_reaches_every_layer(tmp_path):
         "name: str | None=None"
     )
     assert ast.unparse(function.returns) == "tuple[Tensor, Tensor]"
-    registrations = files["csrc/paddle/registrations.cc"]
+    registrations = files["csrc/generated/paddle_registrations.cc"]
     assert "PD_BUILD_GRAD_OP(pmo_scale_rows)" in registrations
     assert '.Inputs({"x_stand_in", "factors@OPTIONAL", "out@GRAD"})' in registrations
     assert "VisitDType<float, BFloat16>(call.inputs[2].dtype" in files["csrc/generated/ops.cc"]
-    assert "int32_t pmo_scale_rows_grad(" in files["csrc/c_api/entry_points.cc"]
+    assert "int32_t pmo_scale_rows_grad(" in files["csrc/generated/c_entry_points.cc"]
     assert "## scale_rows\n" in files["docs/api.md"]
 
 
@@ -91,16 +91,17 @@ IN_PLACE = {
 
 def test_a_wrapped_in_place_entry_with_a_list(tmp_path):
     files = generate.generated_files(load_registry(write(tmp_path, [IN_PLACE])))
-    function = ast.parse(files["paddle_moe_ops/compat/te/_ops.py"]).body[-1]
+    function = ast.parse(files["paddle_moe_ops/_generated/te.py"]).body[-1]
     assert ast.unparse(function.args) == (
         "pieces: Sequence[Tensor], x: Tensor, mode: str='sum', caller: str='add_pieces'"
     )
     assert ast.unparse(function.returns) == "list[Tensor]"
     in_place = '.SetInplaceMap({{"pieces@VECTOR", "totals@VECTOR"}})'
-    assert in_place in files["csrc/paddle/registrations.cc"]
-    assert "int64_t pieces_size" in files["csrc/c_api/entry_points.cc"]
-    for public in ("paddle_moe_ops/compat/te/__init__.py", "docs/api-te.md"):
-        assert "add_pieces" not in files[public] and "moe_permute_with_probs" in files[public]
+    assert in_place in files["csrc/generated/paddle_registrations.cc"]
+    assert "int64_t pieces_size" in files["csrc/generated/c_entry_points.cc"]
+    assert "__all__: list[str] = [\n]" in files["paddle_moe_ops/_generated/te.py"]
+    page = files["docs/api-te.md"]
+    assert "add_pieces" not in page and "moe_permute_with_probs" in page
 
 
 def test_two_in_place_lists_a_default_tensor_and_the_float8_guard(tmp_path):
@@ -111,9 +112,9 @@ def test_two_in_place_lists_a_default_tensor_and_the_float8_guard(tmp_path):
         "needs_float8": True,
     }
     source = generate.generated_files(load_registry(write(tmp_path, [entry])))[
-        "paddle_moe_ops/compat/te/_ops.py"
+        "paddle_moe_ops/_generated/te.py"
     ]
-    assert "bias: Tensor | None = None" in source and "call.require_float8()" in source
+    assert "bias: Tensor | None = None" in source and "check.require_float8()" in source
     result = ast.unparse(ast.parse(source).body[-1].body[-1].value)
     assert eval(result, {"outputs": range(6), "pieces": "ab", "more": "abc"}) == (
         0,

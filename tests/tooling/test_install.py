@@ -14,7 +14,7 @@ from tools.registry import ROOT
 
 USE_AN_OP = """
 import paddle, paddle_moe_ops
-from paddle_moe_ops._loader import load_kernels
+from paddle_moe_ops._runtime.loader import load_kernels
 counts = paddle_moe_ops.incubate.nn.functional.int_bincount(paddle.to_tensor([1, 1]), 0, 2)
 assert counts.tolist() == [0, 2]
 print(load_kernels())
@@ -147,7 +147,7 @@ def test_without_paddle_it_says_what_to_install(isolated_install, tmp_path, comm
 
 
 def test_a_failed_compile_fails_the_build(project, quick_compiler):
-    (project / "csrc/generated/broken.cc").write_text("#error this does not compile\n")
+    (project / "csrc/core/broken.cc").write_text("#error this does not compile\n")
     build = ["setup.py", "build_ext", "--inplace"]
     result = run_python(*build, cwd=project, path="", CXX=quick_compiler, succeeds=False)
     assert "this does not compile" in result.stderr

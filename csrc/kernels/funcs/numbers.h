@@ -6,7 +6,7 @@
 
 // PMO_ELEMENT marks code that converts elements, and so belongs to the back end being compiled.
 #ifdef __CUDACC__
-#include "kernels/gpu/intrinsics.cuh"
+#include "kernels/gpu/ptx/intrinsics.cuh"
 #define PMO_ELEMENT PMO_DEVICE
 #else
 #include "kernels/cpu/convert.h"

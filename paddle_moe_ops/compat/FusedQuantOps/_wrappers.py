@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers
-from paddle_moe_ops._op_call import OpCall
-from paddle_moe_ops.incubate.nn.functional import _ops as paddles_ops
-
-from . import _ops
+from paddle_moe_ops._generated import functional as paddles_ops
+from paddle_moe_ops._generated import fused_quant as _ops
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.checks import Checker
 
 
 def fused_act_dequant(x: Tensor, xscale: Tensor) -> Tensor:
@@ -45,10 +44,10 @@ def fused_swiglu_probs_bwd(
         o2_s: [..., I], the weighted value.
     """
     caller = "fused_swiglu_probs_bwd"
-    if not OpCall(caller).flag("inplace", inplace):
+    if not Checker(caller).flag("inplace", inplace):
         return _ops.swiglu_probs_bwd(o1, do2_s, unzipped_probs, caller)
     probs_grad, *results = _ops.swiglu_probs_bwd_in_place(o1, do2_s, unzipped_probs, caller)
-    do1, o2_s = _buffers.updated([o1, do2_s], results)
+    do1, o2_s = buffers.updated([o1, do2_s], results)
     return [do1, probs_grad, o2_s]
 
 
@@ -80,12 +79,12 @@ def fused_transpose_split_quant(
         pow_2_scales: Whether the scales are rounded up to powers of two.
     """
     caller = "fused_transpose_split_quant"
-    call = OpCall(caller)
-    call.require_float8()
+    check = Checker(caller)
+    check.require_float8()
     for name, tensors in (("outs", outs), ("scales", scales)):
-        call.tensors(name, tensors)
+        check.tensors(name, tensors)
         # Paddle would hand over a copy, and cannot write float8 back into a view.
         for tensor in tensors if paddle.in_dynamic_mode() else []:
             if tensor.size and not tensor.is_contiguous():
-                call.refuse(f"each element of {name}", "be contiguous", tensor, ValueError)
+                check.refuse(f"each element of {name}", "be contiguous", tensor, ValueError)
     paddles_ops.transpose_split_quant(x, None, outs, scales, pow_2_scales, False, caller)

@@ -7,17 +7,16 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers
-from paddle_moe_ops._op_call import OpCall
-
-from . import _ops
+from paddle_moe_ops._generated import token_dispatcher as _ops
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.checks import Checker
 
 
 def _add_in_place(
     caller: str, pieces: Sequence[Tensor], rows: Tensor, index: Tensor, total: int, each: int
 ) -> list[Tensor]:
     results = _ops.tokens_zip_unique_add(pieces, rows, index, total, each, caller)
-    return _buffers.updated(pieces, results)
+    return buffers.updated(pieces, results)
 
 
 def tokens_zip_unique_add(
@@ -38,16 +37,16 @@ def tokens_zip_unique_add(
         totals: x_zipped, or the new tensor.
     """
     caller = "tokens_zip_unique_add"
-    call = OpCall(caller)
-    call.tensor("x_zipped", x_zipped)
-    call.tensor("x_unzipped", x_unzipped)
-    zipped_rows = call.int64("zipped_rows", zipped_rows)
+    check = Checker(caller)
+    check.tensor("x_zipped", x_zipped)
+    check.tensor("x_unzipped", x_unzipped)
+    zipped_rows = check.integer("zipped_rows", zipped_rows)
     if zipped_rows <= 0:
         return x_zipped
     if x_zipped.ndim == 2 and x_zipped.shape[0] == 0:
         if zipped_rows >= 2**31:
-            call.refuse("zipped_rows", "be below 2^31", zipped_rows, ValueError)
-        x_zipped = _buffers.zeros(
+            check.refuse("zipped_rows", "be below 2^31", zipped_rows, ValueError)
+        x_zipped = buffers.zeros(
             [zipped_rows, x_zipped.shape[1]], x_zipped.dtype, beside=x_unzipped
         )
     return _add_in_place(caller, [x_zipped], x_unzipped, idx_unzipped, zipped_rows, 0)[0]
@@ -75,7 +74,7 @@ def tokens_zip_unique_add_subbatch(
     caller = "tokens_zip_unique_add_subbatch"
     if (
         isinstance(x_zipped, (list, tuple))
-        and OpCall(caller).int64("zipped_rows", zipped_rows) <= 0
+        and Checker(caller).integer("zipped_rows", zipped_rows) <= 0
     ):
         return list(x_zipped)
     return _add_in_place(caller, x_zipped, x_unzipped, idx_unzipped, zipped_rows, subbatch_rows)
@@ -127,10 +126,10 @@ def tokens_unzip_slice(
     Returns:
         row_tokens: [U] int64. Element i is the token of row start_idx + i; all others are -1.
     """
-    call = OpCall("tokens_unzip_slice")
-    call.tensor("x", x)
+    check = Checker("tokens_unzip_slice")
+    check.tensor("x", x)
     if x.ndim == 0:
-        call.refuse("x", "have shape [T, ...]", x, ValueError)
+        check.refuse("x", "have shape [T, ...]", x, ValueError)
     tokens = x.shape[0] if isinstance(x.shape[0], int) and x.shape[0] >= 0 else None
     return _ops.tokens_unzip_slice(
         zipped_expertwise_rowmap, num_experts, total_unzipped_rows, start_idx, end_idx, tokens

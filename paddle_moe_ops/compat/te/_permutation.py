@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import OpCall, is_float8, is_tensor
-
-from . import _ops
+from paddle_moe_ops._generated import te as _ops
+from paddle_moe_ops._runtime.checks import Checker, is_float8, is_tensor
 
 
 class Float8Tensor(NamedTuple):
@@ -33,11 +32,11 @@ def _unpack(caller: str, name: str, inp: Tensor | Float8Tensor) -> tuple[Tensor,
     """Returns the rows, and their scales if those are by block."""
     if not isinstance(inp, Float8Tensor):
         return inp, None
-    call = OpCall(caller)
-    call.tensor(f"{name}.data", inp.data)
-    call.tensor(f"{name}.scale_inv", inp.scale_inv)
+    check = Checker(caller)
+    check.tensor(f"{name}.data", inp.data)
+    check.tensor(f"{name}.scale_inv", inp.scale_inv)
     if not is_float8(inp.data):
-        call.refuse(f"{name}.data", "be float8", str(inp.data.dtype))
+        check.refuse(f"{name}.data", "be float8", str(inp.data.dtype))
     if list(inp.scale_inv.shape) in ([], [1]):
         return inp.data, None
     return inp.data, inp.scale_inv
@@ -51,7 +50,7 @@ def _repack(inp: Tensor | Float8Tensor, rows: Tensor, row_scales: Tensor | None)
 
 def _is_index_map(caller: str, map_type: str) -> bool:
     if map_type not in ("mask", "index"):
-        OpCall(caller).refuse("map_type", "be 'mask' or 'index'", map_type, ValueError)
+        Checker(caller).refuse("map_type", "be 'mask' or 'index'", map_type, ValueError)
     return map_type == "index"
 
 
@@ -65,7 +64,7 @@ def _permute_by_mask(
     caller: str, inp: Any, probs: Tensor | None, mask: Tensor, num_out_tokens: int
 ) -> tuple[Any, Tensor, Tensor]:
     data, scales = _unpack(caller, "inp", inp)
-    num_out_tokens = OpCall(caller).int64("num_out_tokens", num_out_tokens)
+    num_out_tokens = Checker(caller).integer("num_out_tokens", num_out_tokens)
     if _lacks_probs_for_a_graph(data, probs) and is_tensor(mask):
         probs = mask.astype("float32")
     outputs = _ops.te_permute_by_mask(data, mask, probs, scales, [], 1, num_out_tokens, caller)
@@ -99,7 +98,7 @@ def moe_permute(
             k * T + t is the row of token t's slot k, or -1.
     """
     caller = "moe_permute"
-    OpCall(caller).integer("max_token_num", max_token_num, optional=True)
+    Checker(caller).integer("max_token_num", max_token_num, optional=True)
     if _is_index_map(caller, map_type):
         data = _unpack(caller, "inp", inp)[0]
         return _ops.te_permute_by_index(data, routing_map, num_out_tokens, caller)
@@ -127,7 +126,7 @@ def moe_permute_with_probs(
         row_id_map: As in moe_permute.
     """
     caller = "moe_permute_with_probs"
-    OpCall(caller).tensor("probs", probs)
+    Checker(caller).tensor("probs", probs)
     return _permute_by_mask(caller, inp, probs, routing_map, num_out_tokens)
 
 
@@ -157,7 +156,7 @@ def moe_permute_and_pad_with_probs(
         padded_counts: [E] int64.
     """
     caller = "moe_permute_and_pad_with_probs"
-    OpCall(caller).tensor("probs", probs)
+    Checker(caller).tensor("probs", probs)
     data, scales = _unpack(caller, "inp", inp)
     if paddle.in_dynamic_mode() and isinstance(tokens_per_expert, Tensor):
         tokens_per_expert = tokens_per_expert.tolist()
@@ -199,7 +198,7 @@ def moe_unpermute(
     caller = "moe_unpermute"
     if probs is not None:
         if merging_probs is not None:
-            OpCall(caller).refuse("probs", "be None if merging_probs is given", probs, ValueError)
+            Checker(caller).refuse("probs", "be None if merging_probs is given", probs, ValueError)
         merging_probs = probs
     data, by_index = _unpack(caller, "inp", inp)[0], _is_index_map(caller, map_type)
     shape = [] if restore_shape is None else restore_shape
@@ -240,7 +239,7 @@ def _sort_chunks(
 ) -> tuple[Any, Tensor]:
     data, scales = _unpack(caller, "inp", inp)
     if scales is not None:
-        OpCall(caller).refuse("inp.scale_inv", "have shape [] or [1]", scales, ValueError)
+        Checker(caller).refuse("inp.scale_inv", "have shape [] or [1]", scales, ValueError)
     if _lacks_probs_for_a_graph(data, probs) and data.ndim == 2:
         probs = paddle.zeros(paddle.shape(data)[:1], "float32")
     rows, row_probs, _ = _ops.te_sort_chunks(data, split_sizes, sorted_index, probs, caller)
@@ -282,5 +281,5 @@ def moe_sort_chunks_by_index_with_probs(
         row_probs: [T].
     """
     caller = "moe_sort_chunks_by_index_with_probs"
-    OpCall(caller).tensor("probs", probs)
+    Checker(caller).tensor("probs", probs)
     return _sort_chunks(caller, inp, probs, split_sizes, sorted_index)

@@ -5,27 +5,26 @@ from __future__ import annotations
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import OpCall, is_tensor
-
-from . import _ops
+from paddle_moe_ops._generated import te as _ops
+from paddle_moe_ops._runtime.checks import Checker, is_tensor
 
 
 def _is_bitmap(caller: str, routing_map_format: str | int) -> bool:
     if routing_map_format not in ("bytemap", "bitmap_u8", 0, 1):
         rule = "be 'bytemap' (0) or 'bitmap_u8' (1)"
-        OpCall(caller).refuse("routing_map_format", rule, routing_map_format, ValueError)
+        Checker(caller).refuse("routing_map_format", rule, routing_map_format, ValueError)
     return routing_map_format in ("bitmap_u8", 1)
 
 
 def _store_ids(caller: str, ids: Tensor, buffer: Tensor) -> Tensor:
-    call = OpCall(caller)
-    call.tensor("topk_indices", buffer)
+    check = Checker(caller)
+    check.tensor("topk_indices", buffer)
     if buffer.dtype not in (paddle.int16, paddle.int32, paddle.int64):
-        call.refuse("topk_indices", "have dtype int16, int32 or int64", str(buffer.dtype))
+        check.refuse("topk_indices", "have dtype int16, int32 or int64", str(buffer.dtype))
     if paddle.in_dynamic_mode():
         shapes = [list(ids.shape), [int(ids.size) // ids.shape[-1], ids.shape[-1]]]
         if list(buffer.shape) not in shapes:
-            call.refuse("topk_indices", f"have shape [T, K] = {shapes[1]}", buffer, ValueError)
+            check.refuse("topk_indices", f"have shape [T, K] = {shapes[1]}", buffer, ValueError)
     return paddle.assign(ids.astype(buffer.dtype).reshape(buffer.shape), buffer)
 
 

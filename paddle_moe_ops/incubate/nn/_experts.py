@@ -8,8 +8,8 @@ import paddle
 from paddle import Tensor
 from paddle.nn.initializer.normal import NormalInitializer
 
-from paddle_moe_ops._op_call import never_traced
-from paddle_moe_ops._training import as_16_bits
+from paddle_moe_ops._runtime.tracing import never_traced
+from paddle_moe_ops._runtime.training import as_16_bits
 
 from . import functional as F
 from ._parameters import INITIAL_DEVIATION

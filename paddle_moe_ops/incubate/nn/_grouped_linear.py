@@ -10,19 +10,19 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers
-from paddle_moe_ops._group_sizes import GroupSizes, as_arguments
-from paddle_moe_ops._op_call import DTypeLike, OpCall, is_tensor, never_traced
-from paddle_moe_ops._training import (
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike, is_tensor
+from paddle_moe_ops._runtime.group_sizes import GroupSizes, as_arguments
+from paddle_moe_ops._runtime.paddle_internals import autocast_dtype
+from paddle_moe_ops._runtime.tracing import never_traced, require_dynamic_mode
+from paddle_moe_ops._runtime.training import (
     as_dtype,
-    autocast_dtype,
     main_grad_of,
-    require_dynamic_mode,
     trains,
 )
 
 from . import functional as F
-from ._linear_products import Float8Products, Products, WeightGradient
+from ._linear_gemms import Fp8Gemms, Gemms, WeightGradient
 from ._parameters import as_rows, check_rows, checked_dtype, positive, reshaped
 from ._weight_cache import WeightCache
 
@@ -40,25 +40,25 @@ class _Step(paddle.autograd.PyLayer):
         anchor: Tensor,
         bias: Tensor | None,
         weight: Tensor,
-        products: Products,
+        gemms: Gemms,
         deliver: Callable[[WeightGradient], Tensor | None],
     ) -> Tensor:
-        y, saved = products.forward(x, weight, bias)
+        y, saved = gemms.forward(x, weight, bias)
         ctx.save_for_backward(*saved)
-        ctx.products, ctx.deliver, ctx.bias = products, deliver, bias
+        ctx.gemms, ctx.deliver, ctx.bias = gemms, deliver, bias
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        products, bias = ctx.products, ctx.bias
+        gemms, bias = ctx.gemms, ctx.bias
         dx = dw = db = None
-        if products.x_trains or products.weight_trains:
-            dx, gradient = products.backward(dy, [tensor.detach() for tensor in ctx.saved_tensor()])
-            dw = ctx.deliver(gradient) if products.weight_trains else None
+        if gemms.x_trains or gemms.weight_trains:
+            dx, gradient = gemms.backward(dy, [tensor.detach() for tensor in ctx.saved_tensor()])
+            dw = ctx.deliver(gradient) if gemms.weight_trains else None
         if bias is None:
             return dx, dw, None
         if not bias.stop_gradient:
-            db = as_dtype(products.bias_gradient(dy), bias.dtype)
+            db = as_dtype(gemms.bias_gradient(dy), bias.dtype)
         return dx, dw, db, None
 
 
@@ -68,7 +68,7 @@ class _LateGradient(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx: Any, weight: Tensor, gradient: Callable[[], Tensor | None]) -> Tensor:
         ctx.gradient = gradient()
-        return _buffers.zeros([1], paddle.float32, weight)
+        return buffers.zeros([1], paddle.float32, weight)
 
     @staticmethod
     def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None]:
@@ -83,7 +83,7 @@ class GroupedLinear(paddle.nn.Layer):
         in_features: I. `weight` is [G, N, I], and starts as normal(0, 0.023).
         out_features: N.
         bias: Whether to have a `bias` of [G, N], which starts as zeros.
-        fp8: None, or the recipe of the three float8 products: 'block' or 'tensor'.
+        fp8: None, or the recipe of the three FP8 GEMMs: 'block' or 'tensor'.
         fuse_wgrad_accumulation: Whether the weight's gradient goes to its float32 `main_grad`.
         delay_wgrad_compute: Whether the weight's gradient waits for `backward_dw`.
         return_bias: Whether to return `(y, bias)` and not add the bias.
@@ -104,19 +104,21 @@ class GroupedLinear(paddle.nn.Layer):
         params_dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__()
-        call = OpCall(_NAME)
-        self.num_gemms = positive(call, "num_gemms", num_gemms)
-        self.in_features = positive(call, "in_features", in_features)
-        self.out_features = positive(call, "out_features", out_features)
+        check = Checker(_NAME)
+        self.num_gemms = positive(check, "num_gemms", num_gemms)
+        self.in_features = positive(check, "in_features", in_features)
+        self.out_features = positive(check, "out_features", out_features)
         if fp8 not in (None, "block", "tensor"):
-            call.refuse("fp8", "be None, 'block' or 'tensor'", fp8, ValueError)
+            check.refuse("fp8", "be None, 'block' or 'tensor'", fp8, ValueError)
         if fp8:
-            call.require_float8()
+            check.require_float8()
         self.fp8 = fp8
-        self.fuse_wgrad_accumulation = call.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation)
-        self.delay_wgrad_compute = call.flag("delay_wgrad_compute", delay_wgrad_compute)
-        self.return_bias = call.flag("return_bias", return_bias)
-        dtype = checked_dtype(call, params_dtype)
+        self.fuse_wgrad_accumulation = check.flag(
+            "fuse_wgrad_accumulation", fuse_wgrad_accumulation
+        )
+        self.delay_wgrad_compute = check.flag("delay_wgrad_compute", delay_wgrad_compute)
+        self.return_bias = check.flag("return_bias", return_bias)
+        dtype = checked_dtype(check, params_dtype)
 
         shape = [self.num_gemms, self.out_features, self.in_features]
         self.weight = self.create_parameter(
@@ -124,7 +126,7 @@ class GroupedLinear(paddle.nn.Layer):
             dtype=dtype,
             default_initializer=paddle.nn.initializer.Normal(0, _INITIAL_DEVIATION),
         )
-        has_bias = call.flag("bias", bias)
+        has_bias = check.flag("bias", bias)
         self.bias = (
             self.create_parameter(shape[:2], dtype=dtype, is_bias=True) if has_bias else None
         )
@@ -170,38 +172,36 @@ class GroupedLinear(paddle.nn.Layer):
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
     def _check(self, x: Tensor, m_splits: Any, is_first_microbatch: bool | None) -> None:
-        call = OpCall(_NAME)
+        check = Checker(_NAME)
         check_rows(_NAME, x, self.in_features)
         if x.dtype != self.weight.dtype and not self.fp8 and not autocast_dtype():
-            call.refuse("x", f"have the weight's dtype, {self.weight.dtype}", str(x.dtype))
+            check.refuse("x", f"have the weight's dtype, {self.weight.dtype}", str(x.dtype))
         listed = None if is_tensor(m_splits) else as_arguments(_NAME, m_splits)["listed_sizes"]
         if (list(m_splits.shape) if listed is None else [len(listed)]) not in (
             [self.num_gemms],
             [-1],
         ):
-            call.refuse(
+            check.refuse(
                 "m_splits", f"hold num_gemms = {self.num_gemms} sizes", m_splits, ValueError
             )
         if is_first_microbatch is not None:
-            call.flag("is_first_microbatch", is_first_microbatch)
+            check.flag("is_first_microbatch", is_first_microbatch)
 
     @never_traced
     def _step(self, x: Tensor, sizes: GroupSizes, bias: Tensor | None, first: bool) -> Tensor:
         require_dynamic_mode(_NAME, "fp8, fuse_wgrad_accumulation and delay_wgrad_compute")
         needs = (sizes if is_tensor(sizes) else list(sizes), trains(x), trains(self.weight))
-        products = (
-            Float8Products(*needs, self.fp8, self._weight_cache) if self.fp8 else Products(*needs)
-        )
+        gemms = Fp8Gemms(*needs, self.fp8, self._weight_cache) if self.fp8 else Gemms(*needs)
         anchor = self.weight
-        if products.weight_trains and self.fuse_wgrad_accumulation:
+        if gemms.weight_trains and self.fuse_wgrad_accumulation:
             main_grad_of(_NAME, "weight", self.weight)
-        if products.weight_trains and self.delay_wgrad_compute:
+        if gemms.weight_trains and self.delay_wgrad_compute:
             # Hooks on the weight, which may reduce its gradient, must wait for backward_dw too.
-            anchor = _buffers.empty([1], anchor.dtype, anchor)
+            anchor = buffers.empty([1], anchor.dtype, anchor)
             anchor.stop_gradient = False
         overwrite = first or getattr(self.weight, "overwrite_main_grad", False)
         deliver = functools.partial(self._deliver, overwrite)
-        y: Tensor = _Step.apply(x, anchor, bias, self.weight.detach(), products, deliver)
+        y: Tensor = _Step.apply(x, anchor, bias, self.weight.detach(), gemms, deliver)
         return y
 
     def _deliver(self, overwrite: bool, gradient: WeightGradient) -> Tensor | None:

@@ -8,16 +8,17 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import DTypeLike, OpCall
-from paddle_moe_ops._training import as_dtype, autocast_dtype, is_master
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.paddle_internals import autocast_dtype
+from paddle_moe_ops._runtime.training import as_dtype, is_master
 from paddle_moe_ops.distributed import _expert_parallel
 from paddle_moe_ops.distributed._collectives import Group, checked_group
 from paddle_moe_ops.distributed._shards import mark_as_shard
 
 from ._experts import Experts
 from ._parameters import as_rows, check_rows, checked_dtype, positive, reshaped
-from ._published_weights import read_layer
 from ._router import TopKRouter
+from .checkpoints._read import read_layer
 
 _NAME = "MoELayer"
 _ERNIE_4_5: dict[str, Any] = {
@@ -79,28 +80,28 @@ class MoELayer(paddle.nn.Layer):
         **router_options: Any,
     ) -> None:
         super().__init__()
-        call = OpCall(_NAME)
-        self.hidden_size = positive(call, "hidden_size", hidden_size)
-        self.expert_width = positive(call, "expert_width", expert_width)
-        self.num_experts = positive(call, "num_experts", num_experts)
-        self.num_shared_experts = positive(call, "num_shared_experts", num_shared_experts, least=0)
+        check = Checker(_NAME)
+        self.hidden_size = positive(check, "hidden_size", hidden_size)
+        self.expert_width = positive(check, "expert_width", expert_width)
+        self.num_experts = positive(check, "num_experts", num_experts)
+        self.num_shared_experts = positive(check, "num_shared_experts", num_shared_experts, least=0)
         if fp8 not in (None, "block"):
-            call.refuse("fp8", "be None or 'block'", fp8, ValueError)
-        self._fp8_dispatch = call.flag("fp8_dispatch", fp8_dispatch)
+            check.refuse("fp8", "be None or 'block'", fp8, ValueError)
+        self._fp8_dispatch = check.flag("fp8_dispatch", fp8_dispatch)
         if fp8 or fp8_dispatch:
-            call.require_float8()
-        self._group = checked_group(call, group)
+            check.require_float8()
+        self._group = checked_group(check, group)
         ranks, rank = (self._group.nranks, self._group.rank) if self._group else (1, 0)
         if self.num_experts % ranks:
             rule = f"be a multiple of the group's {ranks} ranks"
-            call.refuse("num_experts", rule, num_experts, ValueError)
+            check.refuse("num_experts", rule, num_experts, ValueError)
         count = self.num_experts // ranks
         self.local_experts = range(rank * count, (rank + 1) * count)
 
         settings = (
-            checked_dtype(call, params_dtype),
+            checked_dtype(check, params_dtype),
             fp8,
-            call.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation),
+            check.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation),
         )
         self.router = TopKRouter(hidden_size, num_experts, top_k, **router_options)
         self.experts = Experts(
@@ -168,5 +169,5 @@ class MoELayer(paddle.nn.Layer):
         if autocast is not None:
             return autocast if own == paddle.float32 else own
         if x.dtype != own and not is_master(self.experts.w1, x):
-            OpCall(_NAME).refuse("x", f"have the experts' dtype, {own}", str(x.dtype))
+            Checker(_NAME).refuse("x", f"have the experts' dtype, {own}", str(x.dtype))
         return x.dtype

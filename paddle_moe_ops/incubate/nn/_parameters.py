@@ -8,38 +8,38 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import DTypeLike, OpCall, is_tensor
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike, is_tensor
 
 INITIAL_DEVIATION = 0.02
 
 
-def positive(call: OpCall, name: str, value: int, least: int = 1) -> int:
-    if (size := call.int64(name, value)) < least:
-        call.refuse(name, f"be at least {least}", size, ValueError)
+def positive(check: Checker, name: str, value: int, least: int = 1) -> int:
+    if (size := check.integer(name, value)) < least:
+        check.refuse(name, f"be at least {least}", size, ValueError)
     return size
 
 
-def not_negative(call: OpCall, name: str, value: float) -> float:
-    call.real(name, value)
+def not_negative(check: Checker, name: str, value: float) -> float:
+    check.real(name, value)
     if not 0 <= value < math.inf:
-        call.refuse(name, "be finite and at least 0", value, ValueError)
+        check.refuse(name, "be finite and at least 0", value, ValueError)
     return float(value)
 
 
-def checked_dtype(call: OpCall, params_dtype: DTypeLike | None) -> str:
-    dtype = call.dtype_name("params_dtype", params_dtype or paddle.get_default_dtype())
+def checked_dtype(check: Checker, params_dtype: DTypeLike | None) -> str:
+    dtype = check.dtype("params_dtype", params_dtype or paddle.get_default_dtype())
     if dtype not in ("bfloat16", "float16", "float32"):
-        call.refuse("params_dtype", "be bfloat16, float16 or float32", dtype)
+        check.refuse("params_dtype", "be bfloat16, float16 or float32", dtype)
     return dtype
 
 
 def check_rows(layer: str, x: Any, width: int) -> None:
     if not is_tensor(x):
-        OpCall(layer).refuse("x", "be a Tensor", x)
+        Checker(layer).refuse("x", "be a Tensor", x)
     if x.dtype not in (paddle.float32, paddle.bfloat16, paddle.float16):
-        OpCall(layer).refuse("x", "have dtype float32, bfloat16 or float16", str(x.dtype))
+        Checker(layer).refuse("x", "have dtype float32, bfloat16 or float16", str(x.dtype))
     if x.shape[-1:] not in ([width], [-1]):
-        OpCall(layer).refuse("x", f"have shape [..., {width}]", list(x.shape), ValueError)
+        Checker(layer).refuse("x", f"have shape [..., {width}]", list(x.shape), ValueError)
 
 
 def as_rows(x: Tensor) -> Tensor:

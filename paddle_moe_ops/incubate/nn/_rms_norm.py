@@ -5,7 +5,7 @@ from __future__ import annotations
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import DTypeLike, OpCall
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 
 from . import functional as F
 from ._parameters import check_rows, checked_dtype, not_negative, positive
@@ -26,12 +26,12 @@ class RMSNorm(paddle.nn.Layer):
         self, hidden_size: int, epsilon: float = 1e-6, *, params_dtype: DTypeLike | None = None
     ) -> None:
         super().__init__()
-        call = OpCall(_NAME)
-        self.hidden_size = positive(call, "hidden_size", hidden_size)
-        self.epsilon = not_negative(call, "epsilon", epsilon)
+        check = Checker(_NAME)
+        self.hidden_size = positive(check, "hidden_size", hidden_size)
+        self.epsilon = not_negative(check, "epsilon", epsilon)
         self.weight = self.create_parameter(
             [self.hidden_size],
-            dtype=checked_dtype(call, params_dtype),
+            dtype=checked_dtype(check, params_dtype),
             default_initializer=paddle.nn.initializer.Constant(1),
         )
 

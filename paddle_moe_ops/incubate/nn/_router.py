@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import OpCall
-from paddle_moe_ops._training import as_dtype
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._runtime.checks import Checker
+from paddle_moe_ops._runtime.paddle_internals import KeepsDtype
+from paddle_moe_ops._runtime.training import as_dtype
 from paddle_moe_ops.distributed._collectives import Group, checked_group
 
 from . import functional as F
 from ._parameters import INITIAL_DEVIATION, as_rows, check_rows, not_negative, positive, reshaped
-from .functional import _ops
 
 _NAME = "TopKRouter"
 
 
-class TopKRouter(paddle.nn.Layer):
+class TopKRouter(KeepsDtype):
     """Chooses and weights each token's experts, as `moe_route` does, from `x @ weight`.
 
-    It computes in float32, and its state stays float32 when the model is cast.
+    It computes in float32, and its state stays float32 when the model is cast: in 16 bits the
+    bias's steps would be lost.
 
     Args:
         hidden_size: H. `weight` is [H, E], and starts as normal(0, 0.02).
@@ -52,21 +52,21 @@ class TopKRouter(paddle.nn.Layer):
         capacity_factor: float | None = None,
     ) -> None:
         super().__init__()
-        call = OpCall(_NAME)
-        self.hidden_size = positive(call, "hidden_size", hidden_size)
-        self.num_experts = positive(call, "num_experts", num_experts)
-        self.top_k = positive(call, "top_k", top_k)
+        check = Checker(_NAME)
+        self.hidden_size = positive(check, "hidden_size", hidden_size)
+        self.num_experts = positive(check, "num_experts", num_experts)
+        self.top_k = positive(check, "top_k", top_k)
         if self.top_k > self.num_experts:
-            call.refuse("top_k", f"be at most num_experts = {num_experts}", top_k, ValueError)
+            check.refuse("top_k", f"be at most num_experts = {num_experts}", top_k, ValueError)
         self.score_function, self.normalize, self.norm_min = score_function, normalize, norm_min
         self.scaling_factor = scaling_factor
         self.num_groups, self.group_topk = num_groups, group_topk
-        self.aux_loss_coeff = not_negative(call, "aux_loss_coeff", aux_loss_coeff)
-        self.sequence_aux_loss = call.flag("sequence_aux_loss", sequence_aux_loss)
-        self.bias_update_rate = not_negative(call, "bias_update_rate", bias_update_rate)
+        self.aux_loss_coeff = not_negative(check, "aux_loss_coeff", aux_loss_coeff)
+        self.sequence_aux_loss = check.flag("sequence_aux_loss", sequence_aux_loss)
+        self.bias_update_rate = not_negative(check, "bias_update_rate", bias_update_rate)
         self.capacity_factor = capacity_factor
         if capacity_factor is not None:
-            self.capacity_factor = not_negative(call, "capacity_factor", capacity_factor)
+            self.capacity_factor = not_negative(check, "capacity_factor", capacity_factor)
 
         self.weight = self.create_parameter(
             [self.hidden_size, self.num_experts],
@@ -108,7 +108,7 @@ class TopKRouter(paddle.nn.Layer):
         Call it once for each optimizer step. Returns both statistics, summed over `group`.
         """
         totals = paddle.stack([self.load, self.dropped])
-        if checked_group(OpCall(_NAME), group) is not None:
+        if checked_group(Checker(_NAME), group) is not None:
             paddle.distributed.all_reduce(totals, group=group)
         load, dropped = totals.unbind()
         paddle.assign(F.moe_update_bias(self.bias, load, self.bias_update_rate), self.bias)
@@ -119,10 +119,6 @@ class TopKRouter(paddle.nn.Layer):
     def extra_repr(self) -> str:
         names = ("hidden_size", "num_experts", "top_k", "score_function")
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
-
-    def _apply(self, func: Any, device: Any, dtype: Any, *others: Any, **named: Any) -> None:
-        """Paddle's hook for `to` and `amp.decorate`. In 16 bits the bias's steps would be lost."""
-        super()._apply(func, device, None, *others, **named)
 
     def _route(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return F.moe_route(

@@ -7,19 +7,12 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
+from paddle_moe_ops._runtime.paddle_internals import alias
 
 from . import functional as F
-from .functional import _ops
-
-_TILE = 128
-
-
-def _alias(tensor: Tensor) -> Tensor:
-    """Has its own version. Each refresh raises the original's, which autograd would refuse."""
-    alias = paddle.Tensor()
-    alias.get_tensor()._share_data_with(tensor.get_tensor())
-    return alias
 
 
 class WeightCache:
@@ -39,12 +32,13 @@ class WeightCache:
         groups, rows, columns = weight.shape
         made_for = (recipe, weight.shape, weight.dtype, str(weight.place))
         if made_for != self._made_for:
-            tiles = [groups, -(-rows // _TILE), -(-columns // _TILE)]
-            digests = _buffers.zeros(tiles, paddle.int64, weight)
+            tiles = [groups, -(-rows // QUANT_BLOCK), -(-columns // QUANT_BLOCK)]
+            digests = buffers.zeros(tiles, paddle.int64, weight)
             self._tensors = (digests, *F.fp8_weight_quant(weight, recipe))
             self._made_for = made_for
         digests, codes, scales, codes_t, scales_t = self._tensors
         _ops.fp8_weight_refresh(
             weight, digests, codes, scales, codes_t, scales_t, recipe, self._owner
         )
-        return [_alias(tensor) for tensor in (codes, scales, codes_t, scales_t)]
+        # Each refresh raises the originals' versions, which autograd would refuse.
+        return [alias(tensor) for tensor in (codes, scales, codes_t, scales_t)]

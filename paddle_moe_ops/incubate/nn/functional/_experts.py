@@ -8,10 +8,10 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers, _training
-from paddle_moe_ops._op_call import OpCall, is_tensor, never_traced
-
-from . import _ops
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._runtime import buffers, training
+from paddle_moe_ops._runtime.checks import Checker, is_tensor
+from paddle_moe_ops._runtime.tracing import never_traced, require_dynamic_mode
 
 _NAME = "fused_moe_experts"
 _PARTS = ("codes", "scales", "codes_t", "scales_t")
@@ -19,33 +19,33 @@ _Codes = dict[str, Any]
 
 
 def _quantised(name: str, weight: Tensor) -> Sequence[Tensor]:
-    call = OpCall(_NAME)
+    check = Checker(_NAME)
     if weight.ndim != 3:
-        call.refuse(name, "have rank 3", list(weight.shape), ValueError)
-    if weight.dtype not in (paddle.float32, *_training.HALVES):
-        call.refuse(name, "have dtype float32, bfloat16 or float16", str(weight.dtype))
-    return _ops.fp8_weight_quant(_training.as_16_bits(weight.detach()))
+        check.refuse(name, "have rank 3", list(weight.shape), ValueError)
+    if weight.dtype not in (paddle.float32, *training.DTYPES_16_BIT):
+        check.refuse(name, "have dtype float32, bfloat16 or float16", str(weight.dtype))
+    return _ops.fp8_weight_quant(training.as_16_bits(weight.detach()))
 
 
 def _codes(w1: Tensor, w2: Tensor, fp8: str | None, quantised: Any) -> _Codes:
-    call = OpCall(_NAME)
+    check = Checker(_NAME)
     if fp8 not in (None, "block"):
-        call.refuse("fp8", "be None or 'block'", fp8, ValueError)
+        check.refuse("fp8", "be None or 'block'", fp8, ValueError)
     if fp8:
-        call.require_float8()
+        check.require_float8()
     if quantised is None:
         quantised = [
             _quantised(name, weight) if fp8 else [None] * len(_PARTS)
             for name, weight in (("w1", w1), ("w2", w2))
         ]
     elif not fp8:
-        call.refuse("quantised", "be None unless fp8 is set", quantised, ValueError)
+        check.refuse("quantised", "be None unless fp8 is set", quantised, ValueError)
     elif (
         not isinstance(quantised, (list, tuple))
         or [isinstance(parts, (list, tuple)) and len(parts) for parts in quantised]
         != [len(_PARTS)] * 2
     ):
-        call.refuse("quantised", "be what fp8_weight_quant returns for w1 and for w2", quantised)
+        check.refuse("quantised", "be what fp8_weight_quant returns for w1 and for w2", quantised)
     return {
         f"{name}_{part}": tensor
         for name, tensors in zip(("w1", "w2"), quantised)
@@ -54,7 +54,7 @@ def _codes(w1: Tensor, w2: Tensor, fp8: str | None, quantised: Any) -> _Codes:
 
 
 def _operand(weight: Tensor, x: Tensor, codes: _Codes) -> Tensor:
-    rounds = _training.is_master(weight, x) and codes["w1_codes"] is None
+    rounds = training.is_master(weight, x) and codes["w1_codes"] is None
     return weight.astype(x.dtype) if rounds else weight
 
 
@@ -67,7 +67,7 @@ def _forward(
     codes: _Codes,
     max_rows: int | None,
 ) -> Sequence[Tensor]:
-    x_trains, w1_trains, w2_trains = (_training.may_train(tensor) for tensor in (x, w1, w2))
+    x_trains, w1_trains, w2_trains = (training.may_train(tensor) for tensor in (x, w1, w2))
     return _ops.moe_experts(
         x,
         expert_ids,
@@ -86,9 +86,9 @@ def _forward(
 def _main_grad_target(name: str, weight: Tensor) -> Tensor:
     """Empty for a frozen weight."""
     if weight.stop_gradient:
-        return _buffers.empty([0], paddle.float32, weight)
-    if _training.main_grad_of(_NAME, name, weight) is None:
-        weight.main_grad = _buffers.zeros(weight.shape, paddle.float32, weight)
+        return buffers.empty([0], paddle.float32, weight)
+    if training.main_grad_of(_NAME, name, weight) is None:
+        weight.main_grad = buffers.zeros(weight.shape, paddle.float32, weight)
     return weight.main_grad
 
 
@@ -130,7 +130,7 @@ class _IntoMainGrad(paddle.autograd.PyLayer):
             adds_to_w2=ctx.adds[1],
             caller=_NAME,
         )
-        _buffers.updated(targets, results)
+        buffers.updated(targets, results)
         return (
             x_grad if ctx.x_trains else None,
             weights_grad if ctx.weights_train else None,
@@ -141,10 +141,10 @@ class _IntoMainGrad(paddle.autograd.PyLayer):
 
 @never_traced
 def _into_main_grad(x: Tensor, weights: Tensor, w1: Tensor, w2: Tensor, *routing: Any) -> Tensor:
-    _training.require_dynamic_mode(_NAME, "calls with fuse_wgrad_accumulation")
+    require_dynamic_mode(_NAME, "calls with fuse_wgrad_accumulation")
     for name, weight in (("w1", w1), ("w2", w2)):
-        if _training.trains(weight):
-            _training.main_grad_of(_NAME, name, weight)
+        if training.trains(weight):
+            training.main_grad_of(_NAME, name, weight)
     # Behind a function, these tensors are no inputs of the PyLayer.
     y: Tensor = _IntoMainGrad.apply(x, weights, w1, w2, lambda: routing)
     return y
@@ -188,21 +188,21 @@ def fused_moe_experts(
     Returns:
         y: [T, H], in x's dtype.
     """
-    call = OpCall(_NAME)
+    check = Checker(_NAME)
     tensors = {"x": x, "expert_ids": expert_ids, "weights": weights, "w1": w1, "w2": w2}
     for name, tensor in tensors.items():
         if not is_tensor(tensor):
-            call.refuse(name, "be a Tensor", tensor)
+            check.refuse(name, "be a Tensor", tensor)
     if expert_ids.dtype == paddle.int64:
         # Unclipped, a huge id could wrap around to a valid one.
         expert_ids = expert_ids.clip(-(2**30), 2**30).astype(paddle.int32)
-    if weights.dtype in _training.HALVES:
+    if weights.dtype in training.DTYPES_16_BIT:
         weights = weights.astype(paddle.float32)
     codes = _codes(w1, w2, fp8, quantised)
-    rows = _training.as_16_bits(x) if fp8 else x
-    if call.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation):
+    rows = training.as_16_bits(x) if fp8 else x
+    if check.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation):
         y = _into_main_grad(rows, weights, w1, w2, expert_ids, codes, max_rows)
     else:
         w1, w2 = _operand(w1, rows, codes), _operand(w2, rows, codes)
         y = _forward(rows, weights, w1, w2, expert_ids, codes, max_rows)[0]
-    return _training.as_dtype(y, x.dtype)
+    return training.as_dtype(y, x.dtype)

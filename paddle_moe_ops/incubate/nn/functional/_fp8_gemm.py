@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers
-from paddle_moe_ops._op_call import DTypeLike, OpCall, is_tensor
-
-from . import _ops
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike, is_tensor
 
 
 def fp8_gemm_blockwise(
@@ -44,32 +43,32 @@ def fp8_gemm_blockwise(
         out: [M, N].
     """
     caller = "fp8_gemm_blockwise"
-    call = OpCall(caller)
-    accumulate = call.flag("accumulate", accumulate)
+    check = Checker(caller)
+    accumulate = check.flag("accumulate", accumulate)
     if bias is not None:
-        call.refuse("bias", "be None", bias, ValueError)
+        check.refuse("bias", "be None", bias, ValueError)
     tensors, kinds = (a, a_decode_scale, b, b_decode_scale), (is_a_1d_scaled, is_b_1d_scaled)
     if out is None:
         return _ops.fp8_gemm(*tensors, *kinds, out_dtype, caller)
-    return _buffers.filled(out, _ops.fp8_gemm_into(*tensors, out, *kinds, accumulate, caller))
+    return buffers.filled(out, _ops.fp8_gemm_into(*tensors, out, *kinds, accumulate, caller))
 
 
 def _operands(
     caller: str, a: Sequence[Tensor], b: Sequence[Tensor]
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """DeepGEMM's scales for a are a view of block-major ones, so transposing them is free."""
-    call = OpCall(caller)
-    call.require_float8()
+    check = Checker(caller)
+    check.require_float8()
     for name, pair in (("a", a), ("b", b)):
         if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not all(map(is_tensor, pair)):
-            call.refuse(name, "be a pair of Tensors, (codes, scales)", pair)
+            check.refuse(name, "be a pair of Tensors, (codes, scales)", pair)
     if a[0].ndim == 2:  # otherwise the op objects to the codes first
         rows, blocks = a[0].shape[0], -(-a[0].shape[1] // 128)
         shape = list(a[1].shape)
         known = min(*a[0].shape, *shape, 0) == 0
         if len(shape) != 2 or (known and (shape[0] < rows or shape[1] != blocks)):
             rule = f"have shape [M or more, ceil(K / 128)] = [{rows}, {blocks}]"
-            call.refuse("the scales of a", rule, shape, ValueError)
+            check.refuse("the scales of a", rule, shape, ValueError)
     return a[0], a[1].T, b[0], b[1]
 
 
@@ -85,7 +84,7 @@ def fp8_gemm_nt(a: Sequence[Tensor], b: Sequence[Tensor], out: Tensor) -> Tensor
         out: The same tensor.
     """
     caller = "fp8_gemm_nt"
-    return _buffers.filled(
+    return buffers.filled(
         out, _ops.fp8_gemm_into(*_operands(caller, a, b), out, True, False, False, caller)
     )
 
@@ -107,6 +106,6 @@ def m_grouped_fp8_gemm_nt_contiguous(
         out: The same tensor.
     """
     caller = "m_grouped_fp8_gemm_nt_contiguous"
-    return _buffers.filled(
+    return buffers.filled(
         out, _ops.fp8_labelled_gemm(*_operands(caller, a, b), m_indices, out, caller)
     )

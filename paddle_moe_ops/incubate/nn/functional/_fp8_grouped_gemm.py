@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers
-from paddle_moe_ops._group_sizes import GroupSizes, as_arguments
-from paddle_moe_ops._op_call import DTypeLike, OpCall
-
-from . import _ops
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.group_sizes import GroupSizes, as_arguments
 
 
 def fp8_grouped_quant(
@@ -87,12 +86,12 @@ def fp8_grouped_gemm(
         out: [M, N]. Rows past the last group are 0, or are left alone when accumulating.
     """
     caller = "fp8_grouped_gemm"
-    accumulate = OpCall(caller).flag("accumulate", accumulate)
+    accumulate = Checker(caller).flag("accumulate", accumulate)
     tensors = (a, a_scale, b, b_scale, bias)
     shared = {"a_scale_transposed": a_scale_transposed, **as_arguments(caller, group_sizes)}
     if out is None:
         return _ops.fp8_grouped_linear(*tensors, out_dtype=out_dtype, **shared)
-    return _buffers.filled(
+    return buffers.filled(
         out, _ops.fp8_grouped_linear_into(*tensors, out=out, accumulate=accumulate, **shared)
     )
 
@@ -129,10 +128,10 @@ def fp8_grouped_gemm_wgrad(
         out: [E, P, Q]. An empty group's is 0, or is left alone when accumulating.
     """
     caller = "fp8_grouped_gemm_wgrad"
-    accumulate = OpCall(caller).flag("accumulate", accumulate)
+    accumulate = Checker(caller).flag("accumulate", accumulate)
     tensors, groups = (a, a_scale, b, b_scale), as_arguments(caller, group_sizes)
     if out is None:
         return _ops.fp8_grouped_wgrad(*tensors, out_dtype=out_dtype, **groups)
-    return _buffers.filled(
+    return buffers.filled(
         out, _ops.fp8_grouped_wgrad_into(*tensors, out=out, accumulate=accumulate, **groups)
     )

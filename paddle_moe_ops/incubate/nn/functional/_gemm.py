@@ -5,12 +5,11 @@ from __future__ import annotations
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers
-from paddle_moe_ops._group_sizes import GroupSizes, as_arguments
-from paddle_moe_ops._op_call import DTypeLike, OpCall
-from paddle_moe_ops._training import may_train
-
-from . import _ops
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.group_sizes import GroupSizes, as_arguments
+from paddle_moe_ops._runtime.training import may_train
 
 
 def grouped_gemm(
@@ -43,8 +42,8 @@ def grouped_gemm(
         out: [M, N]. Rows past the last group are 0, or are left alone when accumulating.
     """
     caller = "grouped_gemm"
-    call = OpCall(caller)
-    accumulate = call.flag("accumulate", accumulate)
+    check = Checker(caller)
+    accumulate = check.flag("accumulate", accumulate)
     shared = {"trans_weight": trans_weight, **as_arguments(caller, group_sizes)}
     if out is None:
         shared |= {"x_trains": may_train(x), "weight_trains": may_train(weight)}
@@ -56,8 +55,8 @@ def grouped_gemm(
         and paddle.is_grad_enabled()
         and any(map(may_train, (x, weight, bias)))
     ):
-        call.refuse("out", "be None when an input needs a gradient", out, ValueError)
-    return _buffers.filled(
+        check.refuse("out", "be None when an input needs a gradient", out, ValueError)
+    return buffers.filled(
         out, _ops.grouped_linear_into(x, weight, bias, out=out, accumulate=accumulate, **shared)
     )
 
@@ -89,10 +88,10 @@ def grouped_gemm_wgrad(
         out: [E, P, Q]. An empty group's is 0, or is left alone when accumulating.
     """
     caller = "grouped_gemm_wgrad"
-    accumulate = OpCall(caller).flag("accumulate", accumulate)
+    accumulate = Checker(caller).flag("accumulate", accumulate)
     groups = as_arguments(caller, group_sizes)
     if out is None:
         return _ops.grouped_wgrad(a, b, out_dtype=out_dtype, **groups)
-    return _buffers.filled(
+    return buffers.filled(
         out, _ops.grouped_wgrad_into(a, b, out=out, accumulate=accumulate, **groups)
     )

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._op_call import OpCall
-
-from . import _ops
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._runtime.checks import Checker
 
 
 def moe_permute(
@@ -102,7 +101,7 @@ def moe_unpermute(
         tokens: [T, H]; 0 for a token with no row.
         probs: [T, K] float32; 0 for an unused slot.
     """
-    weighted = OpCall("moe_unpermute").flag("using_weighted_combine", using_weighted_combine)
+    weighted = Checker("moe_unpermute").flag("using_weighted_combine", using_weighted_combine)
     return (_ops.moe_unpermute_weighted if weighted else _ops.moe_unpermute)(
         hidden_states_unzipped,
         zipped_expertwise_rowmap,

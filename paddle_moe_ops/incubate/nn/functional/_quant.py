@@ -9,10 +9,9 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops import _buffers
-from paddle_moe_ops._op_call import OpCall
-
-from . import _ops
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.checks import Checker
 
 _BLOCK = 128
 
@@ -75,29 +74,29 @@ def fp8_quant_blockwise(
 
 
 def _checked_shape(caller: str, x: Tensor, rank: int, layout: str) -> list[int]:
-    call = OpCall(caller)
-    call.require_float8()
-    call.tensor("x", x)
+    check = Checker(caller)
+    check.require_float8()
+    check.tensor("x", x)
     if x.ndim != rank or x.shape[-1] < 0:
-        call.refuse("x", f"have shape {layout}, with a fixed last size", list(x.shape), ValueError)
+        check.refuse("x", f"have shape {layout}, with a fixed last size", list(x.shape), ValueError)
     return list(x.shape)
 
 
 def _checked_counts(
     caller: str, tokens_per_expert: Iterable[Any], leading: Sequence[int]
 ) -> list[int]:
-    call, name = OpCall(caller), "tokens_per_expert"
+    check, name = Checker(caller), "tokens_per_expert"
     try:
         counts = [int(count) for count in tokens_per_expert]
     except (TypeError, ValueError, OverflowError):
-        call.refuse(name, "be a list of ints", tokens_per_expert)
+        check.refuse(name, "be a list of ints", tokens_per_expert)
     for count in counts:
         if count < 0 or count % _BLOCK:
-            call.refuse(
+            check.refuse(
                 f"each count of {name}", "be 0 or a positive multiple of 128", count, ValueError
             )
     if min(leading) >= 0 and sum(counts) != math.prod(leading):
-        call.refuse(
+        check.refuse(
             f"the sum of {name}",
             f"equal the {math.prod(leading)} rows of x",
             sum(counts),
@@ -118,8 +117,8 @@ def _split(
     counts = _checked_counts(caller, tokens_per_expert, leading)
     if not counts:
         return [], []
-    outs = [_buffers.empty([width, count], paddle.float8_e4m3fn, x) for count in counts]
-    scales = [_buffers.empty([count // _BLOCK, width], paddle.float32, x) for count in counts]
+    outs = [buffers.empty([width, count], paddle.float8_e4m3fn, x) for count in counts]
+    scales = [buffers.empty([count // _BLOCK, width], paddle.float32, x) for count in counts]
     return _ops.transpose_split_quant(
         x, input_scales, outs, scales, pow_2_scales, x.ndim == 4, caller
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from paddle import Tensor
 
-from . import _ops
+from paddle_moe_ops._generated import functional as _ops
 
 
 def moe_sequence_aux_loss(

@@ -1,0 +1,245 @@
+#include "bindings/paddle/adapter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "bindings/paddle/errors.h"
+#include "paddle/phi/api/include/api.h"
+
+namespace pmo {
+namespace {
+
+constexpr std::pair<DType, paddle::DataType> kDataTypes[] = {
+    {DType::kUnknown, paddle::DataType::UNDEFINED},
+    {DType::kBool, paddle::DataType::BOOL},
+    {DType::kInt32, paddle::DataType::INT32},
+    {DType::kInt64, paddle::DataType::INT64},
+    {DType::kFloat16, paddle::DataType::FLOAT16},
+    {DType::kBFloat16, paddle::DataType::BFLOAT16},
+    {DType::kFloat32, paddle::DataType::FLOAT32},
+    {DType::kFloat64, paddle::DataType::FLOAT64},
+    {DType::kUInt8, paddle::DataType::UINT8},
+#if PMO_PADDLE_VERSION >= 300
+    {DType::kFloat8E4M3, paddle::DataType::FLOAT8_E4M3FN},
+    {DType::kFloat8E5M2, paddle::DataType::FLOAT8_E5M2},
+#endif
+};
+
+DType FromPaddle(paddle::DataType dtype, const char* name) {
+  for (const auto& [ours, theirs] : kDataTypes) {
+    if (theirs == dtype) return ours;
+  }
+  Fail(ErrorKind::kType, name, " must have a dtype that this op has a kernel for, but received ",
+       phi::DataTypeToString(dtype));
+}
+
+paddle::DataType ToPaddle(DType dtype) {
+  for (const auto& [ours, theirs] : kDataTypes) {
+    if (ours == dtype) return theirs;
+  }
+  return paddle::DataType::UNDEFINED;
+}
+
+Attribute FromPaddle(const paddle::any& value) {
+  if (const auto* flag = paddle::any_cast<bool>(&value)) return *flag;
+  if (const auto* integer = paddle::any_cast<int64_t>(&value)) return *integer;
+  if (const auto* real = paddle::any_cast<float>(&value)) return *real;
+  if (const auto* text = paddle::any_cast<std::string>(&value)) return *text;
+  return paddle::any_cast<std::vector<int64_t>>(value);
+}
+
+const char* ReportedName(const Binding& binding, const Attributes& attributes) {
+  return binding.named_by_caller ? paddle::any_cast<std::string>(&attributes.back())->c_str()
+                                 : binding.op.name;
+}
+
+Call NewCall(const Binding& binding, const Attributes& attributes) {
+  Call call;
+  call.inputs.resize(binding.op.inputs.size());
+  call.lists.resize(binding.op.inputs.size());
+  for (int slot : binding.attribute_slots)
+    call.attributes.push_back(FromPaddle(attributes.at(slot)));
+  return call;
+}
+
+// Where item after item of an input goes.
+Tensor& NextItem(const Binding& binding, int index, Call& call) {
+  return binding.op.inputs[index].is_list ? call.lists[index].emplace_back() : call.inputs[index];
+}
+
+// Calls describe(index, what Paddle knows of it, tensor) for each input and each item of a list.
+template <typename Known, typename Describe>
+void DescribeInputs(const Binding& binding, const std::vector<Known>& inputs,
+                    const std::vector<std::vector<Known>>& lists, Call& call,
+                    const Describe& describe) {
+  for (int i = 0, input = 0, list = 0; i < static_cast<int>(call.inputs.size()); ++i) {
+    for (const Known& known : binding.op.inputs[i].is_list
+                                  ? lists.at(list++)
+                                  : std::vector<Known>(1, inputs.at(input++))) {
+      describe(i, known, NextItem(binding, i, call));
+    }
+  }
+}
+
+void SetShape(const Binding& binding, int index, std::vector<int64_t> shape, Tensor* input) {
+  const auto& stand_ins = binding.reads_stand_in;
+  if (std::count(stand_ins.begin(), stand_ins.end(), index)) shape.erase(shape.begin());
+  input->shape = Shape(std::move(shape));
+  input->has_shape = true;
+}
+
+size_t OutputCount(const Binding& binding) {
+  return binding.op.outputs.size() + binding.emits_stand_in.size();
+}
+
+std::vector<int64_t> StandInShape(const Tensor& input) {
+  std::vector<int64_t> shape = input.shape;
+  shape.insert(shape.begin(), 0);
+  return shape;
+}
+
+// Older Paddles take an output without memory for one that the op forgot to write.
+constexpr bool kEmptyOutputsNeedMemory = PMO_PADDLE_VERSION < 303;
+
+paddle::Tensor NewTensor(const std::vector<int64_t>& shape, paddle::DataType dtype,
+                         const paddle::Place& place) {
+  if (!kEmptyOutputsNeedMemory || !std::count(shape.begin(), shape.end(), 0)) {
+    return paddle::experimental::empty(shape, dtype, place);
+  }
+  return paddle::experimental::as_strided(paddle::experimental::empty({1}, dtype, place), shape,
+                                          std::vector<int64_t>(shape.size(), 1), 0);
+}
+
+// An input that is updated in place is an output too.
+void GiveMemoryToEmptyUpdates(const paddle::Place& place, paddle::CustomOpKernelContext* ctx) {
+  for (const auto& [input, output] : ctx->GetInplaceIndexMap()) {
+    for (size_t i = ctx->InputRangeAt(input).first; i < ctx->InputRangeAt(input).second; ++i) {
+      paddle::Tensor& tensor = ctx->MutableInputAt(i);
+      if (!tensor.defined() || tensor.initialized()) continue;
+      tensor.set_impl(NewTensor(tensor.shape(), tensor.dtype(), place).impl());
+    }
+  }
+}
+
+class PaddleAllocator : public Allocator {
+ public:
+  PaddleAllocator(const paddle::Place& place, const Call& call, paddle::CustomOpKernelContext* ctx)
+      : place_(place), call_(call), ctx_(ctx) {}
+
+  void* AllocateOutput(const Tensor& output) override {
+    return SetOutput(&output - call_.outputs.data(), output.shape, output.dtype);
+  }
+
+  void* AllocateScratch(int64_t bytes) override {
+    scratch_.push_back(NewTensor({bytes}, paddle::DataType::UINT8, place_));
+    return scratch_.back().data();
+  }
+
+  void* SetOutput(size_t index, const std::vector<int64_t>& shape, DType dtype) {
+    paddle::Tensor tensor = NewTensor(shape, ToPaddle(dtype), place_);
+    paddle::AssignTensorImpl(tensor, ctx_->MutableOutputAt(index));
+    return tensor.data();
+  }
+
+ private:
+  paddle::Place place_;
+  const Call& call_;
+  paddle::CustomOpKernelContext* ctx_;
+  std::vector<paddle::Tensor> scratch_;
+};
+
+// Fills call.inputs, and returns an input on the device where the op will run.
+const paddle::Tensor& ViewInputs(const Binding& binding, const paddle::CustomOpKernelContext& ctx,
+                                 Call& call) {
+  const paddle::Tensor* anchor = nullptr;
+  const char* anchor_name = nullptr;
+  for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
+    const char* name = binding.op.inputs[i].name;
+    for (size_t item = ctx.InputRangeAt(i).first; item < ctx.InputRangeAt(i).second; ++item) {
+      const paddle::Tensor& source = ctx.InputAt(item);
+      Tensor& input = NextItem(binding, i, call);
+      if (!source.defined() || source.dtype() == paddle::DataType::UNDEFINED) continue;
+      Require(source.is_dense_tensor(), name, " must be a dense tensor, but received a sparse one");
+      input.present = true;
+      input.dtype = FromPaddle(source.dtype(), name);
+      SetShape(binding, i, source.shape(), &input);
+      // An empty tensor has nothing to read, so its device does not matter.
+      if (!anchor || (anchor->numel() == 0 && source.numel() != 0)) {
+        anchor = &source;
+        anchor_name = name;
+      }
+      if (source.numel() == 0) continue;
+      Require(source.initialized(), name, " must hold data, but its memory has been released");
+      Require(source.place() == anchor->place(), name, " must be on the same device as ",
+              anchor_name, ", ", anchor->place(), ", but received one on ", source.place());
+      input.memory = const_cast<void*>(source.data());
+    }
+  }
+  Require(anchor, binding.op.inputs[0].name, " must hold data, but is uninitialised");
+  return *anchor;
+}
+
+void RunOnDevice(const OpDef& op, const paddle::Tensor& anchor, Allocator& allocator, Call& call) {
+  if (anchor.is_cpu()) return RunOp(op, CpuContext(allocator), call);
+#ifdef PMO_WITH_CUDA
+  if (anchor.is_gpu()) {
+    // stream() answers for the current device, so the guard comes first.
+    const DeviceGuard guard(anchor.place().GetDeviceId());
+    return RunOp(op, GpuContext(allocator, anchor.stream()), call);
+  }
+#endif
+  Fail(ErrorKind::kValue, "inputs must be on the CPU or a CUDA GPU, but are on ", anchor.place());
+}
+
+}  // namespace
+
+void RunKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx) try {
+  Call call = NewCall(binding, ctx->Attrs());
+  const paddle::Tensor& anchor = ViewInputs(binding, *ctx, call);
+  PaddleAllocator allocator(anchor.place(), call, ctx);
+  RunOnDevice(binding.op, anchor, allocator, call);
+  size_t index = call.outputs.size();
+  for (int i : binding.emits_stand_in) {
+    allocator.SetOutput(index++, StandInShape(call.inputs[i]), call.inputs[i].dtype);
+  }
+  if (kEmptyOutputsNeedMemory) GiveMemoryToEmptyUpdates(paddle::Place(anchor.place()), ctx);
+} catch (...) {
+  RethrowAsPaddleError(ReportedName(binding, ctx->Attrs()));
+}
+
+Shapes InferShapes(const Binding& binding, const Shapes& inputs, const std::vector<Shapes>& lists,
+                   const Attributes& attributes) try {
+  Call call = NewCall(binding, attributes);
+  DescribeInputs(binding, inputs, lists, call, [&](int i, const auto& shape, Tensor& input) {
+    // None and a 0-D tensor look alike here.
+    input.present = !binding.op.inputs[i].optional || !shape.empty();
+    if (input.present) SetShape(binding, i, shape, &input);
+  });
+  InferOutputs(binding.op, call);
+  Shapes shapes;
+  for (const Tensor& output : call.outputs) shapes.push_back(output.shape);
+  for (int i : binding.emits_stand_in) shapes.push_back(StandInShape(call.inputs[i]));
+  return shapes;
+} catch (...) {
+  KeepInferenceError(ReportedName(binding, attributes));
+  return Shapes(OutputCount(binding), {0});
+}
+
+DataTypes InferDataTypes(const Binding& binding, const DataTypes& inputs,
+                         const std::vector<DataTypes>& lists, const Attributes& attributes) try {
+  Call call = NewCall(binding, attributes);
+  DescribeInputs(binding, inputs, lists, call, [&](int i, auto dtype, Tensor& input) {
+    input.dtype = FromPaddle(dtype, binding.op.inputs[i].name);
+    input.present = !binding.op.inputs[i].optional || input.dtype != DType::kUnknown;
+  });
+  InferOutputs(binding.op, call);
+  DataTypes dtypes;
+  for (const Tensor& output : call.outputs) dtypes.push_back(ToPaddle(output.dtype));
+  for (int i : binding.emits_stand_in) dtypes.push_back(ToPaddle(call.inputs[i].dtype));
+  return dtypes;
+} catch (...) {
+  KeepInferenceError(ReportedName(binding, attributes));
+  return DataTypes(OutputCount(binding), paddle::DataType::FLOAT32);
+}
+
+}  // namespace pmo

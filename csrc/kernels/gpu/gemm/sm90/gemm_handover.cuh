@@ -1,0 +1,97 @@
+// Finishes a 16-bit product's tile during the next one, a few rows at a time.
+//
+// Rounded sums pass through shared memory, from which any thread can take whole vectors of a row.
+// That has room for half of a tile, a part, so the other half waits in registers.
+#pragma once
+
+#include "kernels/gpu/gemm/sm90/gemm_epilogue.cuh"
+
+namespace pmo::gpu::hopper {
+
+#if PMO_WITH_WARPGROUPS
+
+inline constexpr int kPartRows = 2 * kSquare;
+
+struct TilePart {
+  int32_t first_row, rows, first_column;
+};
+
+// One of the eight vectors in a row of the part's left or right half.
+template <typename Shared>
+PMO_DEVICE uint4 VectorOfPart(int half, int row, int vector) {
+  return *reinterpret_cast<const uint4*>(SharedOfBlock<Shared>().out[half] +
+                                         Swizzled(row, vector * kVectorBytes));
+}
+
+// A Finisher has Begin(part), and Step(part, top) for Finisher::kRows rows from `top` on.
+template <typename T, typename Shared, typename Finisher>
+class Handover {
+ public:
+  PMO_DEVICE explicit Handover(const Finisher& finisher) : finisher_(finisher) {}
+
+  // Does a little work, but never waits for another warp.
+  PMO_DEVICE void TakeTurn() {
+    if (top_ < part_.rows) {
+      if (top_ == 0 && !LanesWhere(HasPassed(Filled(), parity_))) return;
+      finisher_.Step(part_, top_);
+      if ((top_ += Finisher::kRows) >= part_.rows) ArriveAsWarp(Emptied());
+    } else if (rest_rows_ > 0 && LanesWhere(HasPassed(Emptied(), parity_))) {
+      Stage<kTwos>({part_.first_row + kPartRows, rest_rows_, part_.first_column},
+                   [&](int i) { return held_[i]; });
+      rest_rows_ = 0;
+    }
+  }
+
+  PMO_DEVICE void Finish() {
+#pragma unroll 1
+    while (top_ < part_.rows || rest_rows_ > 0) TakeTurn();
+  }
+
+  template <int kCount>
+  PMO_DEVICE void Accept(const GemmTile& tile, const float (&sums)[kCount]) {
+    const auto two = [&](int i) { return NarrowTwo<T>(sums[2 * i], sums[2 * i + 1]); };
+    Finish();
+    WaitForPhase(Emptied(), parity_);
+    Stage<kCount / 2>({tile.first_row, Min(tile.rows, kPartRows), tile.first_column}, two);
+#pragma unroll
+    for (int i = kTwos; i < kCount / 2; ++i) held_[i - kTwos] = two(i);
+    rest_rows_ = tile.rows - kPartRows;
+  }
+
+ private:
+  static constexpr int kTwos = kSums / 4;
+
+  PMO_DEVICE static uint32_t Filled() { return SharedAddress(&SharedOfBlock<Shared>().out_filled); }
+  PMO_DEVICE static uint32_t Emptied() {
+    return SharedAddress(&SharedOfBlock<Shared>().out_emptied);
+  }
+  PMO_DEVICE static void ArriveAsWarp(uint32_t barrier) {
+    SyncWarp();
+    ArriveIf(IsChosenLane(), barrier);
+  }
+
+  template <int kCount, typename Two>
+  PMO_DEVICE void Stage(const TilePart& part, const Two& two) {
+    const uint32_t thread = FreshThreadIndex();
+    const uint32_t slabs = SharedAddress(SharedOfBlock<Shared>().out[thread / kWarpgroupSize]);
+#pragma unroll
+    for (int square = 0; square < 2; ++square) {
+      StageSquare<true, kCount>(slabs + square * kSlabBytes, square, thread, two);
+    }
+    ArriveAsWarp(Filled());
+    part_ = part;
+    top_ = 0;
+    parity_ ^= 1;
+    finisher_.Begin(part_);
+  }
+
+  Finisher finisher_;
+  uint32_t held_[kTwos] = {};
+  TilePart part_ = {};
+  int32_t top_ = 0, rest_rows_ = 0;
+  uint32_t parity_ = 1;
+};
+
+#endif
+
+}  // namespace pmo::gpu::hopper

@@ -1,0 +1,54 @@
+// Each output element looks through its token's k pairs, so it is written once and repeated ids add
+// up in order. A warp takes a token, and passes the pairs around by shuffles.
+#include "kernels/funcs/weight_grad.h"
+#include "kernels/gpu/common/block.cuh"
+#include "kernels/gpu/common/launch.cuh"
+
+namespace pmo {
+namespace {
+
+using namespace gpu;
+
+constexpr int kWarps = 8;
+constexpr int kColumnsPerLane = 8;
+
+__global__ void WeightGradKernel(const WeightGrad grad) {
+  WaitForPreviousKernel();
+  LetNextKernelStart();
+  const int64_t token = GlobalWarp(), k = grad.pairs.k;
+  const int64_t columns = token < grad.pairs.tokens ? grad.columns : 0;
+  for (int64_t start = 0; start < columns; start += kColumnsPerLane * kWarpSize) {
+    float sums[kColumnsPerLane] = {};
+    for (int64_t first = 0; first < k; first += kWarpSize) {
+      int32_t lane_column = -1;
+      float lane_value = 0;
+      if (first + Lane() < k) {
+        const int32_t pair = token * k + first + Lane();
+        lane_value = grad.weights_grad[pair];
+        const int32_t column = grad.Column(pair, first + Lane());
+        if (grad.IsLive(pair)) lane_column = column;
+      }
+      for (LaneMask todo = LanesWhere(lane_column >= start); todo; todo &= todo - 1) {
+        const int32_t offset = FromLane(lane_column, FirstLane(todo)) - start - Lane();
+        const float value = FromLane(lane_value, FirstLane(todo));
+#pragma unroll
+        for (int i = 0; i < kColumnsPerLane; ++i) {
+          if (offset == i * kWarpSize) sums[i] += value;
+        }
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kColumnsPerLane; ++i) {
+      const int64_t column = start + i * kWarpSize + Lane();
+      if (column < columns) grad.out[token * columns + column] = sums[i];
+    }
+  }
+}
+
+}  // namespace
+
+void ScatterWeightGrad(const GpuContext& ctx, const WeightGrad& grad) {
+  Launch(ctx, WeightGradKernel, {CeilDiv(grad.pairs.tokens, kWarps), kWarps * kWarpSize}, grad);
+}
+
+}  // namespace pmo

@@ -1,0 +1,129 @@
+// The quantising ops: each names a source, a scale rule and its targets.
+#pragma once
+
+#include "kernels/funcs/quant.h"
+#include "kernels/ops/dispatch_kernel.h"
+
+namespace pmo {
+
+inline int32_t FlatRows(const Tensor& x) {
+  return static_cast<int32_t>(x.shape.Product(x.rank() - 1));
+}
+
+// In runs, with row-major scales.
+template <typename Context>
+void QuantiseOnce(const Context& ctx, const Quantiser& quantiser, int32_t rows, bool transpose,
+                  Tensor* codes, Tensor* scales) {
+  QuantPiece piece{rows};
+  (transpose ? piece.transposed : piece.straight) =
+      QuantTarget::Of(*codes, *scales, /*block_major=*/false);
+  Quantise(ctx, quantiser, {piece});
+}
+
+// An output that was not asked for is empty.
+template <typename T, typename Context>
+void Fp8QuantBlockwiseKernel(const Context& ctx, const Tensor& x, float epsilon, bool block_major,
+                             bool power_of_two, bool packed, const std::string& quant_method,
+                             Tensor* codes, Tensor* scales, Tensor* codes_t, Tensor* scales_t) {
+  const bool tiles = quant_method == "128x128";
+  const QuantPiece piece{FlatRows(x), QuantTarget::Of(*codes, *scales, block_major, tiles),
+                         QuantTarget::Of(*codes_t, *scales_t, block_major, tiles)};
+  Quantise(ctx, {QuantSource::Plain(x), {power_of_two || packed, epsilon}, tiles}, {piece});
+}
+
+template <typename T, typename Context>
+void ActQuantKernel(const Context& ctx, const Tensor& x, bool transpose, bool power_of_two,
+                    Tensor* codes, Tensor* scales) {
+  QuantiseOnce(ctx, {QuantSource::Plain(x), {power_of_two}}, FlatRows(x), transpose, codes, scales);
+}
+
+template <typename T, typename Context>
+void RequantTransposedKernel(const Context& ctx, const Tensor& x, const Tensor& x_scales,
+                             bool power_of_two, Tensor* codes, Tensor* scales) {
+  const QuantSource source = QuantSource::Codes(x, x_scales, SourceKind::kCodes);
+  QuantiseOnce(ctx, {source, {power_of_two}}, FlatRows(x), /*transpose=*/true, codes, scales);
+}
+
+template <typename T, typename Context>
+void DequantKernel(const Context& ctx, const Tensor& codes, const Tensor& scales, Tensor* out) {
+  Dequantise(ctx, QuantSource::Codes(codes, scales, SourceKind::kRoundedCodes), FlatRows(codes),
+             out->data<BFloat16>());
+}
+
+template <typename T, typename Context>
+void WeightedSwigluQuantKernel(const Context& ctx, const Tensor& x, const Tensor& probs,
+                               bool power_of_two, Tensor* codes, Tensor* scales) {
+  ScaleRule rule{power_of_two};
+  rule.cap = FLT_MAX;
+  QuantiseOnce(ctx, {QuantSource::SwiGlu(x, {}, probs), rule}, FlatRows(x), /*transpose=*/false,
+               codes, scales);
+}
+
+template <typename T, typename Context>
+void SwigluQuantKernel(const Context& ctx, const Tensor& x, const Tensor& up, bool transpose,
+                       bool power_of_two, Tensor* codes, Tensor* scales) {
+  ScaleRule rule{power_of_two};
+  rule.e5m2 = codes->dtype == DType::kFloat8E5M2;
+  QuantiseOnce(ctx, {QuantSource::SwiGlu(x, up, {}), rule}, FlatRows(x), transpose, codes, scales);
+}
+
+template <typename T, typename Context>
+void StackTransposeQuantKernel(const Context& ctx, const TensorList& weights, bool transpose,
+                               Tensor* codes, Tensor* scales) {
+  QuantTarget target = QuantTarget::Of(*codes, *scales, /*block_major=*/false, /*tiles=*/true);
+  if (!target.codes) return;
+  target.rows /= weights.size();
+  std::vector<QuantPiece> pieces;
+  for (const Tensor& weight : weights) {
+    QuantPiece& piece = pieces.emplace_back(QuantPiece{FlatRows(weight)});
+    piece.data = weight.memory;
+    (transpose ? piece.transposed : piece.straight) = target;
+    target.codes += weight.numel();
+    target.scales.memory = target.scales.WordAt(target.rows / kQuantBlock, 0);
+  }
+  Quantise(ctx, {QuantSource::Plain(weights[0]), {}, /*tiles=*/true}, pieces);
+}
+
+template <typename T, typename Context>
+void StackQuantKernel(const Context& ctx, const TensorList& weights, Tensor* codes,
+                      Tensor* scales) {
+  StackTransposeQuantKernel<T>(ctx, weights, /*transpose=*/false, codes, scales);
+}
+
+template <typename T, typename Context>
+void SplitQuantKernel(const Context& ctx, const Tensor& x, const Tensor& x_scales,
+                      const TensorList& codes, const TensorList& scales, bool power_of_two,
+                      bool wlch) {
+  QuantSource source = x_scales.present ? QuantSource::Codes(x, x_scales, SourceKind::kRoundedCodes)
+                                        : QuantSource::Plain(x);
+  if (x.numel() == 0) return;
+  if (wlch) source.order = {static_cast<int32_t>(x.dim(1)), Divisor(x.dim(0)), Divisor(x.dim(2))};
+  std::vector<QuantPiece> pieces;
+  int32_t first_row = 0;
+  for (size_t e = 0; e < codes.size(); ++e) {
+    const QuantTarget target = QuantTarget::Of(codes[e], scales[e], /*block_major=*/true);
+    if (target.codes) pieces.push_back({target.width, {}, target, first_row});
+    first_row += target.width;
+  }
+  Quantise(ctx, {source, {power_of_two}}, pieces);
+}
+
+template <typename T, typename Context>
+void GateDispatchQuantKernel(const Context& ctx, const Tensor& x, const Tensor& gate_logits,
+                             const Tensor& corr_bias, int64_t capacity, bool use_pad,
+                             bool power_of_two, Tensor* codes, Tensor* scales,
+                             Tensor* combine_weights, Tensor* scatter_index, Tensor* expert_offset,
+                             Tensor* expert_id) {
+  const RowPlan plan =
+      ChooseExperts(ctx, gate_logits, corr_bias, GateLayout(gate_logits, capacity, use_pad),
+                    combine_weights, scatter_index, expert_offset, expert_id);
+  PlanRows(ctx, plan);
+  RowScatter scatter = ScatterByPlan(plan, x, codes);
+  scatter.row_bytes = codes->dim(1);
+  scatter.notes.row_scales = {static_cast<uint32_t*>(scales->memory), scales->dim(1), 1};
+  scatter.notes.scale_words = static_cast<int32_t>(scales->dim(1));
+  scatter.notes.gap_scale = 1;
+  QuantiseAndScatterRows(ctx, {QuantSource::Plain(x), {power_of_two}}, scatter);
+}
+
+}  // namespace pmo

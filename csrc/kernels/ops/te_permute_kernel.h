@@ -1,0 +1,180 @@
+// Transformer Engine's permutation: the same plan, scatter and sum, with its two kinds of map.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/funcs/row_order.h"
+#include "kernels/ops/permute_kernel.h"
+#include "kernels/ops/unpermute_kernel.h"
+
+namespace pmo {
+
+// An index map is flat, and a mask map is listed.
+inline RowMap TeMap(const Tensor& row_id_map, const Tensor& pad_offsets, int64_t tokens,
+                    int64_t rows) {
+  if (row_id_map.rank() == 2) return RowMap::Listed(row_id_map, pad_offsets, rows);
+  const int64_t k = tokens == 0 ? 0 : row_id_map.dim(0) / tokens;
+  return RowMap::ByChoice({static_cast<int32_t>(tokens), static_cast<int32_t>(k)},
+                          row_id_map.data<int32_t>(), rows);
+}
+
+template <typename Context>
+RowMap CheckedTeMap(const Tensor& row_id_map, const Tensor& pad_offsets, int64_t tokens,
+                    int64_t rows, bool distinct) {
+  const RowMap map = TeMap(row_id_map, pad_offsets, tokens, rows);
+  if constexpr (Context::kOnHost) CheckMap(row_id_map.name, map, distinct);
+  return map;
+}
+
+// The gradient of the probabilities that travelled with a scatter. An absent one counts as zeros.
+template <typename Context>
+void PullProbsGrad(const Context& ctx, RowMap map, const Tensor& row_probs_grad,
+                   Tensor* probs_grad) {
+  FillZero(ctx, probs_grad);
+  if (!row_probs_grad.present || probs_grad->numel() == 0) return;
+  map.num_rows = static_cast<int32_t>(row_probs_grad.dim(0));
+  ForEach(ctx, map.pairs.total(),
+          PullValues{{map}, NumbersOf(*probs_grad), NumbersOf(row_probs_grad)});
+}
+
+template <typename T, typename Context>
+void TePermuteByIndexKernel(const Context& ctx, const Tensor& x, const Tensor& ids, Tensor* rows,
+                            Tensor* row_id_map) {
+  const RowMap map = TeMap(*row_id_map, {}, x.dim(0), rows->dim(0));
+  SortPairs(ctx, {map.pairs, ids.data<int32_t>(), map.num_rows, row_id_map->data<int32_t>()});
+  const bool has_spare_rows = map.num_rows > map.pairs.total();
+  ScatterRows(ctx,
+              has_spare_rows ? ScatterByMap(ctx, map, x, rows) : ScatterByFullMap(map, x, rows));
+}
+
+template <typename T, typename Context>
+void TePermuteByIndexBackwardKernel(const Context& ctx, const Tensor& row_id_map,
+                                    const Tensor& rows_grad, Tensor* x_grad) {
+  SumCopies<T>(ctx, TeMap(row_id_map, {}, x_grad->dim(0), rows_grad.dim(0)), rows_grad, x_grad);
+}
+
+// The last two outputs are empty unless the counts are declared.
+template <typename T, typename Context>
+void TePermuteByMaskKernel(const Context& ctx, const Tensor& x, const Tensor& mask,
+                           const Tensor& probs, const Tensor& scale_inv,
+                           const std::vector<int64_t>& declared, int64_t alignment, Tensor* rows,
+                           Tensor* row_probs, Tensor* row_id_map, Tensor* row_scales,
+                           Tensor* pad_offsets, Tensor* padded_counts) {
+  const bool pads = pad_offsets->numel() > 0;
+  if constexpr (Context::kOnHost) {
+    const std::vector<int64_t> counts = CheckMask(mask);
+    if (pads) CheckDeclaredCounts(counts, declared);
+    Require(rows->dim(0) > 0 || *std::max_element(counts.begin(), counts.end()) == 0,
+            "num_out_tokens must be above 0 for a mask that routes any token, but received 0");
+  }
+  RowPlan plan = NewPlan(ctx, PairsOf(mask), RowLayout::Packed(mask.dim(1), rows->dim(0)));
+  if (mask.dtype == DType::kBool) {
+    plan.bool_mask = mask.data<bool>();
+  } else {
+    plan.int_mask = mask.data<int32_t>();
+  }
+  if (pads) {
+    std::vector<int64_t> offsets, padded;
+    int64_t padding = 0;
+    for (const int64_t count : declared) {
+      offsets.push_back(padding);
+      padded.push_back(RoundUp(count, alignment));
+      padding += padded.back() - count;
+    }
+    Upload(ctx, offsets, pad_offsets->data<int64_t>());
+    Upload(ctx, padded, padded_counts->data<int64_t>());
+  }
+  PlanAlignedRows(ctx, plan, pads ? &declared : nullptr, pads ? alignment : 1);
+
+  RowScatter scatter = ScatterByPlan(plan, x, rows);
+  CarryScales(scale_inv, row_scales, /*transposed=*/true, &scatter);
+  scatter.notes.probs = NumbersOf(probs);
+  scatter.notes.row_probs = NumbersOf(*row_probs);
+  scatter.notes.listed_rows = row_id_map->data<int32_t>();
+  if (pads) scatter.notes.pad_offsets = pad_offsets->data<int64_t>();
+  ScatterRows(ctx, scatter);
+
+  // Transformer Engine writes a row whose probability is 0 as zeros.
+  RowScatter blank = ScatterByFullMap({}, x, rows);
+  blank.marks = scatter.notes.row_probs;
+  if (blank.marks) ScatterRows(ctx, blank);
+}
+
+template <typename T, typename Context>
+void TePermuteByMaskBackwardKernel(const Context& ctx, const Tensor& row_id_map,
+                                   const Tensor& pad_offsets, const Tensor& rows_grad,
+                                   const Tensor& row_probs_grad, Tensor* x_grad,
+                                   Tensor* probs_grad) {
+  const RowMap map = RowMap::Listed(row_id_map, pad_offsets, rows_grad.dim(0));
+  PullProbsGrad(ctx, map, row_probs_grad, probs_grad);
+  SumCopies<T>(ctx, map, rows_grad, x_grad);
+}
+
+template <typename T, typename Context>
+void TeUnpermuteKernel(const Context& ctx, const Tensor& rows, const Tensor& row_id_map,
+                       const Tensor& pad_offsets, Tensor* out) {
+  SumCopies<T>(
+      ctx,
+      CheckedTeMap<Context>(row_id_map, pad_offsets, out->dim(0), rows.dim(0), /*distinct=*/false),
+      rows, out);
+}
+
+template <typename T, typename Context>
+void TeUnpermuteWeightedKernel(const Context& ctx, const Tensor& rows, const Tensor& row_id_map,
+                               const Tensor& probs, const Tensor& pad_offsets, Tensor* out) {
+  const RowMap map =
+      CheckedTeMap<Context>(row_id_map, pad_offsets, out->dim(0), rows.dim(0), /*distinct=*/false);
+  SumRows(ctx, RowSum<T>{{map, NumbersOf(probs)}, rows.data<T>(), rows.dim(1), out->data<T>()});
+}
+
+template <typename T, typename Context>
+void TePermuteByMapKernel(const Context& ctx, const Tensor& x, const Tensor& row_id_map,
+                          const Tensor& pad_offsets, const Tensor& scale_inv, Tensor* rows,
+                          Tensor* row_scales) {
+  const RowMap map =
+      CheckedTeMap<Context>(row_id_map, pad_offsets, x.dim(0), rows->dim(0), /*distinct=*/true);
+  RowScatter scatter = ScatterByMap(ctx, map, x, rows);
+  CarryScales(scale_inv, row_scales, /*transposed=*/true, &scatter);
+  ScatterRows(ctx, scatter);
+}
+
+template <typename T, typename Context>
+void TeUnpermuteBackwardKernel(const Context& ctx, const Tensor& row_id_map,
+                               const Tensor& pad_offsets, const Tensor& out_grad,
+                               Tensor* rows_grad) {
+  TePermuteByMapKernel<T>(ctx, out_grad, row_id_map, pad_offsets, {}, rows_grad, nullptr);
+}
+
+template <typename T, typename Context>
+void TeUnpermuteWeightedBackwardKernel(const Context& ctx, const Tensor& rows,
+                                       const Tensor& row_id_map, const Tensor& probs,
+                                       const Tensor& pad_offsets, const Tensor& out_grad,
+                                       Tensor* rows_grad, Tensor* probs_grad) {
+  const RowMap map = TeMap(row_id_map, pad_offsets, out_grad.dim(0), rows.dim(0));
+  WeightedSumGrad<T>(ctx, {map, NumbersOf(probs)}, rows, out_grad, rows_grad, probs_grad);
+}
+
+template <typename T, typename Context>
+void TeSortChunksKernel(const Context& ctx, const Tensor& x, const Tensor& split_sizes,
+                        const Tensor& sorted_index, const Tensor& probs, Tensor* rows,
+                        Tensor* row_probs, Tensor* row_id_map) {
+  const RowMap map = TeMap(*row_id_map, {}, x.dim(0), x.dim(0));
+  OrderChunks(ctx, {NumbersOf(split_sizes), NumbersOf(sorted_index),
+                    static_cast<int32_t>(split_sizes.dim(0)), map.pairs.tokens,
+                    row_id_map->data<int32_t>()});
+  RowScatter scatter = ScatterByFullMap(map, x, rows);
+  scatter.notes.probs = NumbersOf(probs);
+  scatter.notes.row_probs = NumbersOf(*row_probs);
+  ScatterRows(ctx, scatter);
+}
+
+template <typename T, typename Context>
+void TeSortChunksBackwardKernel(const Context& ctx, const Tensor& row_id_map,
+                                const Tensor& rows_grad, const Tensor& row_probs_grad,
+                                Tensor* x_grad, Tensor* probs_grad) {
+  const RowMap map = TeMap(row_id_map, {}, x_grad->dim(0), x_grad->dim(0));
+  PullProbsGrad(ctx, map, row_probs_grad, probs_grad);
+  SumCopies<T>(ctx, map, rows_grad, x_grad);
+}
+
+}  // namespace pmo

@@ -1,0 +1,1 @@
+"""Runs existing model code on these operators."""

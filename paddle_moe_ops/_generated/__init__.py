@@ -1,0 +1,1 @@
+# Generated from ops.yaml by tools/generate.py. Do not edit.

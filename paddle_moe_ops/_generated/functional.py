@@ -1,0 +1,1802 @@
+# Generated from ops.yaml by tools/generate.py. Do not edit.
+# ruff: noqa: E501, F401, RUF022, RUF100
+# fmt: off
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from paddle import Tensor
+
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.dtypes import dtype_code
+from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.tracing import traceable
+
+# The others are private, and hand-written functions wrap them.
+__all__: list[str] = [
+    "moe_gate_dispatch",
+    "moe_gate_dispatch_grad",
+    "moe_gate_dispatch_permute",
+    "moe_gate_dispatch_permute_grad",
+    "moe_gate_dispatch_partial_nosoftmaxtopk",
+    "moe_gate_dispatch_partial_nosoftmaxtopk_grad",
+    "moe_combine",
+    "moe_combine_grad",
+    "moe_combine_no_weight",
+    "moe_combine_no_weight_grad",
+    "cal_aux_loss",
+    "cal_aux_loss_grad",
+    "fused_rms_norm_ext",
+    "fused_rms_norm_ext_grad",
+    "expand_modality_expert_id",
+    "build_src_rank_and_local_expert_id",
+    "int_bincount",
+    "moe_route",
+    "moe_update_bias",
+    "fused_act_dequant",
+    "fused_weighted_swiglu_act_quant",
+    "fused_swiglu_weighted_bwd",
+    "fused_stack_transpose_quant",
+    "moe_gate_dispatch_and_quant",
+    "batched_gemm",
+    "fp8_weight_quant",
+]
+
+
+@traceable
+def moe_gate_dispatch(
+    x: Tensor,
+    gate_logits: Tensor,
+    corr_bias: Tensor | None,
+    k: int,
+    capacity: int,
+    use_pad: bool,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Choose each token's k experts and copy its row to each of them.
+
+    A token takes its k best values of `gate_logits + corr_bias`, best first. Ties go to the lower
+    expert, and NaN ranks highest. There is no softmax and no renormalisation. Each expert queues
+    its pairs, by (choice, token) with padding and by (token, choice) without, and drops those
+    past `capacity`. Row 0 is a real row, so only a weight of 0 marks a dropped pair.
+
+    Gradients reach `x` and `gate_logits` through the pairs whose weight is not 0.
+
+    Args:
+        x: [S, H] token rows. Dtypes: float32, float64, float16, bfloat16.
+        gate_logits: [S, E] float32 scores, usually probabilities.
+        corr_bias: [E] float32, or None. It steers the choice, is not in the weights and gets no
+            gradient.
+        k: Choices per token, from 1 to E.
+        capacity: The most rows that an expert keeps, C.
+        use_pad: Whether every expert gets C rows. If not, it gets one for each pair, zero if
+            dropped.
+        name: Ignored.
+
+    Returns:
+        y: [E * C, H] with padding, else [S * k, H]. Unweighted copies of x; other rows are 0.
+        combine_weights: [S, k] float32, the chosen values of gate_logits; 0 if dropped.
+        scatter_index: [k, S] int32, each pair's row in y; 0 if dropped.
+        expert_offset: [E] int64, the inclusive running total of pairs per expert, before dropping.
+        expert_id: [S, k] int32, the chosen experts, also of dropped pairs.
+    """
+    check = Checker("moe_gate_dispatch")
+    outputs = run_op(
+        "pmo_moe_gate_dispatch",
+        check.tensor("x", x),
+        check.tensor("gate_logits", gate_logits),
+        check.tensor("corr_bias", corr_bias, optional=True),
+        check.integer("k", k),
+        check.integer("capacity", capacity),
+        check.flag("use_pad", use_pad),
+        differentiable=[0, 1],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+@traceable
+def moe_gate_dispatch_grad(
+    combine_weights: Tensor,
+    scatter_index: Tensor,
+    expert_id: Tensor,
+    y_grad: Tensor,
+    combine_weights_grad: Tensor | None,
+    k: int,
+    capacity: int,
+    use_pad: bool,
+    *,
+    num_experts: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `moe_gate_dispatch`, for use inside a `PyLayer`.
+
+    A pair is live if its weight is not 0. `x_grad` sums the rows of `y_grad` of each token's live
+    pairs, unweighted, and each live pair hands its weight's gradient to its expert's score.
+
+    Args:
+        combine_weights: The forward op's output.
+        scatter_index: The forward op's output.
+        expert_id: The forward op's output.
+        y_grad: The gradient of y, in y's shape. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights_grad: [S, k] float32, or None for zeros.
+        k: As in the forward op.
+        capacity: As in the forward op.
+        use_pad: As in the forward op.
+        num_experts: E. Needed when use_pad is False or capacity is 0; otherwise y_grad's shape
+            tells it.
+
+    Returns:
+        x_grad: [S, H], in y_grad's dtype.
+        gate_logits_grad: [S, E] float32.
+    """
+    check = Checker("moe_gate_dispatch_grad")
+    outputs = run_op(
+        "pmo_moe_gate_dispatch_vjp",
+        check.tensor("combine_weights", combine_weights),
+        check.tensor("scatter_index", scatter_index),
+        check.tensor("expert_id", expert_id),
+        check.tensor("y_grad", y_grad),
+        check.tensor("combine_weights_grad", combine_weights_grad, optional=True),
+        check.integer("k", k),
+        check.integer("capacity", capacity),
+        check.flag("use_pad", use_pad),
+        check.integer("num_experts", num_experts, optional=True),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_gate_dispatch_permute(
+    x: Tensor,
+    gate_logits: Tensor,
+    corr_bias: Tensor | None,
+    k: int,
+    capacity: int,
+    world_size: int,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Padded `moe_gate_dispatch`, with y laid out for one all-to-all per local expert.
+
+    With L = E / world_size, expert e sits at `y[e % L, e // L]`. `scatter_index` is not permuted:
+    it suits the rows after the exchange has restored expert order, and does not index this y.
+
+    Args:
+        x: [S, H] token rows. Dtypes: float32, float64, float16, bfloat16.
+        gate_logits: [S, E] float32 scores, usually probabilities.
+        corr_bias: [E] float32, or None. It steers the choice, is not in the weights and gets no
+            gradient.
+        k: Choices per token, from 1 to E.
+        capacity: The most rows that an expert keeps, C.
+        world_size: The number of ranks, W. It must divide E.
+        name: Ignored.
+
+    Returns:
+        y: [L, W, C, H]. Unweighted copies of x; other rows are 0.
+        combine_weights: [S, k] float32, the chosen values of gate_logits; 0 if dropped.
+        scatter_index: [k, S] int32, e * C + slot; 0 if dropped.
+        expert_offset: [E] int64, the inclusive running total of pairs per expert, before dropping.
+        expert_id: [S, k] int32, the chosen experts, also of dropped pairs.
+    """
+    check = Checker("moe_gate_dispatch_permute")
+    outputs = run_op(
+        "pmo_moe_gate_dispatch_permute",
+        check.tensor("x", x),
+        check.tensor("gate_logits", gate_logits),
+        check.tensor("corr_bias", corr_bias, optional=True),
+        check.integer("k", k),
+        check.integer("capacity", capacity),
+        check.integer("world_size", world_size),
+        differentiable=[0, 1],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+@traceable
+def moe_gate_dispatch_permute_grad(
+    combine_weights: Tensor,
+    scatter_index: Tensor,
+    expert_id: Tensor,
+    y_grad: Tensor,
+    combine_weights_grad: Tensor | None,
+    k: int,
+    capacity: int,
+    world_size: int,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `moe_gate_dispatch_permute`, for use inside a `PyLayer`.
+
+    Args:
+        combine_weights: The forward op's output.
+        scatter_index: The forward op's output.
+        expert_id: The forward op's output.
+        y_grad: The gradient of y, in y's shape. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights_grad: [S, k] float32, or None for zeros.
+        k: As in the forward op.
+        capacity: As in the forward op.
+        world_size: As in the forward op.
+
+    Returns:
+        x_grad: [S, H], in y_grad's dtype.
+        gate_logits_grad: [S, E] float32.
+    """
+    check = Checker("moe_gate_dispatch_permute_grad")
+    outputs = run_op(
+        "pmo_moe_gate_dispatch_permute_vjp",
+        check.tensor("combine_weights", combine_weights),
+        check.tensor("scatter_index", scatter_index),
+        check.tensor("expert_id", expert_id),
+        check.tensor("y_grad", y_grad),
+        check.tensor("combine_weights_grad", combine_weights_grad, optional=True),
+        check.integer("k", k),
+        check.integer("capacity", capacity),
+        check.integer("world_size", world_size),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_gate_dispatch_partial_nosoftmaxtopk(
+    x: Tensor,
+    combine_weights: Tensor,
+    expert_id: Tensor,
+    k: int,
+    capacity: int,
+    num_experts: int,
+    use_pad: bool,
+    expert_start_index: int,
+    expert_end_index: int,
+    reverse_token_drop: bool,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Copy token rows to the local experts among those that the caller has chosen.
+
+    Each local expert queues its pairs by (choice, token) and keeps `capacity` of them, which then
+    take its rows in token order. A token may name one expert several times.
+
+    Without padding the number of rows R depends on the data, so the op waits for the device once
+    and cannot be captured in a CUDA graph. If it then keeps nothing, y is one row of zeros and
+    `scatter_index_rev` is a 0-dimensional 0.
+
+    Gradients reach `x` and `combine_weights` through the pairs whose output weight is not 0.
+
+    Args:
+        x: [S, H] token rows. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights: [S, k] float32. Weights play no part in dropping.
+        expert_id: [S, k] int32. Ids outside [0, E) are neither served nor counted.
+        k: Choices per token, from 1 to E.
+        capacity: The most rows that an expert keeps, C.
+        num_experts: The number of experts on all ranks, E.
+        use_pad: Whether every local expert gets C rows. If not, kept rows are packed with no gaps.
+        expert_start_index: The first local expert.
+        expert_end_index: One past the last local expert, at most E.
+        reverse_token_drop: Keep the last C pairs of a queue instead of the first. Only without
+            padding.
+        name: Ignored.
+
+    Returns:
+        y: [R, H]. Unweighted copies of x; padding rows are 0.
+        combine_weights_out: [S, k] float32, the input weight; 0 if dropped or not local.
+        scatter_index: [k, S] int32, each pair's row in y; 0 if dropped or not local.
+        scatter_index_rev: [R] int32, each row's token; S on padding rows.
+        expert_offset: [E] int64, plain counts (no running total) for all experts, before dropping.
+        expert_nums_local: [E] int64, 0 if not local; else the count, capped at C only without
+            padding.
+    """
+    check = Checker("moe_gate_dispatch_partial_nosoftmaxtopk")
+    outputs = run_op(
+        "pmo_moe_gate_dispatch_partial_nosoftmaxtopk",
+        check.tensor("x", x),
+        check.tensor("combine_weights", combine_weights),
+        check.tensor("expert_id", expert_id),
+        check.integer("k", k),
+        check.integer("capacity", capacity),
+        check.integer("num_experts", num_experts),
+        check.flag("use_pad", use_pad),
+        check.integer("expert_start_index", expert_start_index),
+        check.integer("expert_end_index", expert_end_index),
+        check.flag("reverse_token_drop", reverse_token_drop),
+        differentiable=[0, 1],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]
+
+
+@traceable
+def moe_gate_dispatch_partial_nosoftmaxtopk_grad(
+    combine_weights_out: Tensor,
+    scatter_index: Tensor,
+    scatter_index_rev: Tensor,
+    expert_offset: Tensor,
+    expert_nums_local: Tensor,
+    y_grad: Tensor,
+    combine_weights_out_grad: Tensor | None,
+    k: int,
+    capacity: int,
+    use_pad: bool,
+    expert_start_index: int,
+    expert_end_index: int,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `moe_gate_dispatch_partial_nosoftmaxtopk`, for use inside a `PyLayer`.
+
+    An index past the last row of `y_grad` adds nothing to `x_grad`.
+
+    Args:
+        combine_weights_out: The forward op's output.
+        scatter_index: The forward op's output.
+        scatter_index_rev: The forward op's output. Not read.
+        expert_offset: The forward op's output. Not read.
+        expert_nums_local: The forward op's output. Not read.
+        y_grad: The gradient of y, in y's shape. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights_out_grad: [S, k] float32, or None for zeros.
+        k: As in the forward op.
+        capacity: As in the forward op.
+        use_pad: As in the forward op.
+        expert_start_index: As in the forward op.
+        expert_end_index: As in the forward op.
+
+    Returns:
+        x_grad: [S, H], in y_grad's dtype.
+        combine_weights_grad: [S, k] float32; 0 where combine_weights_out is 0.
+    """
+    check = Checker("moe_gate_dispatch_partial_nosoftmaxtopk_grad")
+    outputs = run_op(
+        "pmo_moe_gate_dispatch_partial_nosoftmaxtopk_vjp",
+        check.tensor("combine_weights_out", combine_weights_out),
+        check.tensor("scatter_index", scatter_index),
+        check.tensor("scatter_index_rev", scatter_index_rev),
+        check.tensor("expert_offset", expert_offset),
+        check.tensor("expert_nums_local", expert_nums_local),
+        check.tensor("y_grad", y_grad),
+        check.tensor("combine_weights_out_grad", combine_weights_out_grad, optional=True),
+        check.integer("k", k),
+        check.integer("capacity", capacity),
+        check.flag("use_pad", use_pad),
+        check.integer("expert_start_index", expert_start_index),
+        check.integer("expert_end_index", expert_end_index),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_combine(
+    x: Tensor,
+    combine_weights: Tensor,
+    scatter_index: Tensor,
+    name: str | None = None,
+) -> Tensor:
+    """Sum each token's expert rows, weighted.
+
+    `y[s]` is the sum over j of `combine_weights[s, j] * x[scatter_index[s, j]]`. A pair of weight 0
+    adds nothing, even if its row holds NaN. Any other pair whose index is outside x raises on CPU
+    and adds nothing on CUDA. Gradients reach `x` and `combine_weights`.
+
+    Args:
+        x: [R, H] expert outputs. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights: [S, k], in x's dtype.
+        scatter_index: [S, k] int32 rows of x: the transpose of what the dispatch ops return.
+        name: Ignored.
+
+    Returns:
+        y: [S, H], in x's dtype.
+    """
+    check = Checker("moe_combine")
+    outputs = run_op(
+        "pmo_moe_combine",
+        check.tensor("x", x),
+        check.tensor("combine_weights", combine_weights),
+        check.tensor("scatter_index", scatter_index),
+        differentiable=[0],
+    )
+    return outputs[0]
+
+
+@traceable
+def moe_combine_grad(
+    x: Tensor,
+    combine_weights: Tensor,
+    scatter_index: Tensor,
+    y_grad: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `moe_combine`, for use inside a `PyLayer`.
+
+    Like Paddle's, it leaves the weights' gradient unreduced. Autograd does not build that tensor,
+    so it is faster and needs less memory.
+
+    Args:
+        x: As in the forward op. Dtypes: float32, float64, float16, bfloat16.
+        combine_weights: As in the forward op.
+        scatter_index: As in the forward op.
+        y_grad: The gradient of y, in y's shape.
+
+    Returns:
+        x_grad: [R, H]. Pairs that share a row add up; unused rows are 0.
+        weight_terms: [S, k, H], y_grad[s] * x[scatter_index[s, j]], also for weight 0. Sum its last
+            axis.
+    """
+    check = Checker("moe_combine_grad")
+    outputs = run_op(
+        "pmo_moe_combine_vjp",
+        check.tensor("x", x),
+        check.tensor("combine_weights", combine_weights),
+        check.tensor("scatter_index", scatter_index),
+        check.tensor("y_grad", y_grad),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_combine_no_weight(
+    x: Tensor,
+    combine_weight: Tensor,
+    scatter_index: Tensor,
+    epsilon: float = 1e-15,
+    name: str | None = None,
+) -> Tensor:
+    """Sum each token's expert rows, unweighted.
+
+    This is `moe_combine` with each weight replaced by 0 or 1. Only `x` gets a gradient.
+
+    Args:
+        x: [R, H] expert outputs. Dtypes: float32, float64, float16, bfloat16.
+        combine_weight: [S, k], in x's dtype.
+        scatter_index: [S, k] int32 rows of x: the transpose of what the dispatch ops return.
+        epsilon: A pair is left out if its weight's magnitude is at most this, compared in float32.
+        name: Ignored.
+
+    Returns:
+        y: [S, H], in x's dtype.
+    """
+    check = Checker("moe_combine_no_weight")
+    outputs = run_op(
+        "pmo_moe_combine_no_weight",
+        check.tensor("x", x),
+        check.tensor("combine_weight", combine_weight),
+        check.tensor("scatter_index", scatter_index),
+        check.real("epsilon", epsilon),
+        differentiable=[0],
+    )
+    return outputs[0]
+
+
+@traceable
+def moe_combine_no_weight_grad(
+    x: Tensor,
+    combine_weight: Tensor,
+    scatter_index: Tensor,
+    y_grad: Tensor,
+    epsilon: float,
+) -> Tensor:
+    """The gradient of `moe_combine_no_weight`, for use inside a `PyLayer`.
+
+    Args:
+        x: As in the forward op. Only its shape and dtype are used. Dtypes: float32, float64,
+            float16, bfloat16.
+        combine_weight: As in the forward op.
+        scatter_index: As in the forward op.
+        y_grad: The gradient of y, in y's shape.
+        epsilon: As in the forward op.
+
+    Returns:
+        x_grad: [R, H]. Pairs that share a row add up; unused rows are 0.
+    """
+    check = Checker("moe_combine_no_weight_grad")
+    outputs = run_op(
+        "pmo_moe_combine_no_weight_vjp",
+        check.tensor("x", x),
+        check.tensor("combine_weight", combine_weight),
+        check.tensor("scatter_index", scatter_index),
+        check.tensor("y_grad", y_grad),
+        check.real("epsilon", epsilon),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def cal_aux_loss(
+    gate_prob: Tensor,
+    dispatch_mask: Tensor,
+    tokens_mask: Tensor | None,
+    dispatch_tokens_mask: Tensor | None,
+    num_experts: int,
+    use_group: bool,
+    moe_k: int,
+    clip_min: float,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Compute the load-balancing loss.
+
+        n0   = count of dispatch_tokens_mask, else sum of tokens_mask, else S * E / num_experts
+        n    = max(n0, clip_min)
+        f    = n0 / max(sum of tokens_mask, clip_min) if both masks are given and M != S, else 1
+        g    = num_experts / moe_k if use_group, else num_experts
+        ce   = dispatch_mask, summed over its rows, / n
+        loss = f * g * sum(ce * gate_prob.sum(0) / n)
+
+    Only the loss passes gradient, and only to `gate_prob`. As in Paddle, the gradient leaves out f.
+
+    Args:
+        gate_prob: [S, E] routing probabilities. The masks do not apply to it: zero unused rows
+            first. Dtypes: float32, float64, float16, bfloat16.
+        dispatch_mask: [E] or [N, E] int64 counts of pairs per expert.
+        tokens_mask: [S] in gate_prob's dtype, or None.
+        dispatch_tokens_mask: [M] bool, or None.
+        num_experts: Scales the loss; it need not equal E.
+        use_group: Whether to divide the loss by moe_k.
+        moe_k: Choices per token.
+        clip_min: The floor of the token counts.
+        name: Ignored.
+
+    Returns:
+        l_aux_loss: The 0-dimensional loss, in gate_prob's dtype like the other outputs.
+        seqlen_float: The 0-dimensional n.
+        ce: [E], each expert's pairs per token.
+    """
+    check = Checker("cal_aux_loss")
+    outputs = run_op(
+        "pmo_cal_aux_loss",
+        check.tensor("gate_prob", gate_prob),
+        check.tensor("dispatch_mask", dispatch_mask),
+        check.tensor("tokens_mask", tokens_mask, optional=True),
+        check.tensor("dispatch_tokens_mask", dispatch_tokens_mask, optional=True),
+        check.integer("num_experts", num_experts),
+        check.flag("use_group", use_group),
+        check.integer("moe_k", moe_k),
+        check.real("clip_min", clip_min),
+        differentiable=[0],
+    )
+    return outputs[0], outputs[1], outputs[2]
+
+
+@traceable
+def cal_aux_loss_grad(
+    gate_prob: Tensor,
+    seqlen_float: Tensor,
+    ce: Tensor,
+    l_aux_loss_grad: Tensor,
+    num_experts: int,
+    use_group: bool,
+    moe_k: int,
+) -> Tensor:
+    """The gradient of `cal_aux_loss`, for use inside a `PyLayer`.
+
+    Args:
+        gate_prob: As in the forward op. Only its shape and dtype are used. Dtypes: float32,
+            float64, float16, bfloat16.
+        seqlen_float: The forward op's output.
+        ce: The forward op's output.
+        l_aux_loss_grad: The gradient of the loss, one element.
+        num_experts: As in the forward op.
+        use_group: As in the forward op.
+        moe_k: As in the forward op.
+
+    Returns:
+        gate_prob_grad: [S, E], with l_aux_loss_grad * g * ce / n in every row.
+    """
+    check = Checker("cal_aux_loss_grad")
+    outputs = run_op(
+        "pmo_cal_aux_loss_vjp",
+        check.tensor("gate_prob", gate_prob),
+        check.tensor("seqlen_float", seqlen_float),
+        check.tensor("ce", ce),
+        check.tensor("l_aux_loss_grad", l_aux_loss_grad),
+        check.integer("num_experts", num_experts),
+        check.flag("use_group", use_group),
+        check.integer("moe_k", moe_k),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fused_rms_norm_ext(
+    x: Tensor,
+    scale: Tensor,
+    epsilon: float = 1e-5,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Normalise the last axis by its root mean square, and scale it.
+
+    `x` and `scale` take any mix of float32, float16 and bfloat16, or float64 for both. Gradients
+    reach both, from y only.
+
+    Args:
+        x: [..., H], with H at least 1. Dtypes: float32, float64, float16, bfloat16.
+        scale: [H].
+        epsilon: Added to the mean square.
+        name: Ignored.
+
+    Returns:
+        y: scale * invvar * x, in x's shape and scale's dtype.
+        invvar: 1 / sqrt(mean(x * x) + epsilon) for each row, flat; float32, or float64 if x is.
+    """
+    check = Checker("fused_rms_norm_ext")
+    outputs = run_op(
+        "pmo_fused_rms_norm_ext",
+        check.tensor("x", x),
+        check.tensor("scale", scale),
+        check.real("epsilon", epsilon),
+        differentiable=[0],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def fused_rms_norm_ext_grad(
+    x: Tensor,
+    scale: Tensor,
+    invvar: Tensor,
+    y_grad: Tensor,
+    epsilon: float,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `fused_rms_norm_ext`, for use inside a `PyLayer`.
+
+    Args:
+        x: As in the forward op. Dtypes: float32, float64, float16, bfloat16.
+        scale: As in the forward op.
+        invvar: The forward op's output.
+        y_grad: The gradient of y, in y's shape and dtype.
+        epsilon: Not used, since invvar already holds it.
+
+    Returns:
+        x_grad: In x's shape and dtype.
+        scale_grad: [H], in scale's dtype.
+    """
+    check = Checker("fused_rms_norm_ext_grad")
+    outputs = run_op(
+        "pmo_fused_rms_norm_ext_vjp",
+        check.tensor("x", x),
+        check.tensor("scale", scale),
+        check.tensor("invvar", invvar),
+        check.tensor("y_grad", y_grad),
+        check.real("epsilon", epsilon),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def expand_modality_expert_id(
+    expert_id: Tensor,
+    num_expert_per_modality: int,
+    group_size: int,
+    modality_offset: int,
+    is_group_expert: bool,
+    name: str | None = None,
+) -> Tensor:
+    """Turn one modality's expert ids into ids among the experts of both modalities.
+
+    Each rank holds n text experts, then n vision experts. For the id e in column j:
+
+        e      = e + j * group_size if is_group_expert
+        result = e // n * 2 * n + modality_offset * n + e % n if n > 0, else e
+
+    An id that is negative, or whose result would reach 2^31, raises on CPU and gives -1 on CUDA.
+
+    Args:
+        expert_id: [S, k] ids. Dtypes: int32, int64.
+        num_expert_per_modality: One modality's experts per rank, n; 0 for a text-only model.
+        group_size: Experts per group.
+        modality_offset: 0 for text, 1 for vision.
+        is_group_expert: Whether column j holds ids within group j.
+        name: Ignored.
+
+    Returns:
+        expert_id_out: In expert_id's shape and dtype.
+    """
+    check = Checker("expand_modality_expert_id")
+    outputs = run_op(
+        "pmo_expand_modality_expert_id",
+        check.tensor("expert_id", expert_id),
+        check.integer("num_expert_per_modality", num_expert_per_modality),
+        check.integer("group_size", group_size),
+        check.integer("modality_offset", modality_offset),
+        check.flag("is_group_expert", is_group_expert),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def build_src_rank_and_local_expert_id(
+    expert_num_global_tensor: Tensor,
+    expert_num_global: Sequence[int],
+    num_local_experts: int,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Give each row of a buffer that is grouped by expert its rank and its local expert.
+
+    The counts come twice, so that the output length is known without waiting for the device. If
+    the two differ, CPU raises; CUDA follows the tensor, cut or filled with zeros to that length.
+
+    Args:
+        expert_num_global_tensor: Rows per expert over all ranks, read flat. Dtypes: int64.
+        expert_num_global: The same counts, on the host.
+        num_local_experts: Experts per rank.
+        name: Ignored.
+
+    Returns:
+        src_rank: [sum of counts] int32, g // num_local_experts for each row of expert g.
+        local_expert_id: [sum of counts] int32, g % num_local_experts.
+    """
+    check = Checker("build_src_rank_and_local_expert_id")
+    outputs = run_op(
+        "pmo_build_src_rank_and_local_expert_id",
+        check.tensor("expert_num_global_tensor", expert_num_global_tensor),
+        check.integers("expert_num_global", expert_num_global),
+        check.integer("num_local_experts", num_local_experts),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_limit_capacity(
+    expert_ids: Tensor,
+    num_experts: int,
+    capacity_factor: float,
+    caller: str = "moe_limit_capacity",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_moe_limit_capacity",
+        check.tensor("expert_ids", expert_ids),
+        check.integer("num_experts", num_experts),
+        check.real("capacity_factor", capacity_factor),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def int_bincount(
+    x: Tensor,
+    low: int,
+    high: int,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Count the elements equal to each integer in [low, high), ignoring all others.
+
+    Args:
+        x: Integers of any shape. Dtypes: int32, int64.
+        low: The first value counted. It may be negative.
+        high: One past the last value counted.
+        dtype: int32 or int64, as a Paddle dtype, NumPy dtype or string; None means x's.
+        name: Ignored.
+
+    Returns:
+        out: [high - low] counts.
+    """
+    check = Checker("int_bincount")
+    outputs = run_op(
+        "pmo_int_bincount",
+        check.tensor("x", x),
+        check.integer("low", low),
+        check.integer("high", high),
+        dtype_code(check.dtype("dtype", dtype, optional=True)),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def moe_route(
+    logits: Tensor,
+    k: int,
+    *,
+    bias: Tensor | None = None,
+    score_function: str = "softmax",
+    normalize: bool = True,
+    norm_min: float = 1.1920929e-7,
+    scaling_factor: float = 1.0,
+    num_groups: int = 1,
+    group_topk: int | None = None,
+    group_score_k: int = 2,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Choose each token's k experts from its logits, weight them, and count each expert's tokens.
+
+        s       = score_function(logits), in float32
+        c       = s + bias
+        ids     = the k largest c within the group_topk best groups, best first
+        weights = scaling_factor * s[ids] / (max(sum of s[ids], norm_min) if normalize else 1)
+
+    Ties go to the lower expert or group, and NaN ranks highest. A softmax with no bias and no groups
+    ranks by the logits, which gives the same order and is exact where s underflows. The gradient
+    reaches `logits` through the weights, with the choice held fixed.
+
+        ERNIE 4.5    moe_route(logits, k, bias=correction_bias, norm_min=1e-12)
+        DeepSeek-V3  moe_route(logits, 8, bias=bias, score_function="sigmoid", num_groups=8,
+                               group_topk=4, scaling_factor=2.5)
+
+    Args:
+        logits: [..., E]. Dtypes: float32, float16, bfloat16.
+        bias: [E] float32, or None. It steers the choice, is not in the weights and gets no
+            gradient.
+        k: Choices per token, from 1 to E.
+        score_function: 'softmax', 'sigmoid', or 'sqrtsoftplus', which is sqrt(log(1 + exp(z))).
+        normalize: Whether to divide the weights by their sum.
+        norm_min: The floor of that sum. The default is 2^-23.
+        scaling_factor: Multiplies the weights.
+        num_groups: The number of equal groups of adjacent experts. It must divide E.
+        group_topk: How many groups a token may choose from. Needed if there are several.
+        group_score_k: A group's score is the sum of its largest group_score_k values of c, or of
+            all if it has fewer.
+
+    Returns:
+        expert_ids: [..., k] int32.
+        weights: [..., k] float32.
+        counts: [E] int64, the tokens that chose each expert.
+    """
+    check = Checker("moe_route")
+    outputs = run_op(
+        "pmo_moe_route",
+        check.tensor("logits", logits),
+        check.tensor("bias", bias, optional=True),
+        check.integer("k", k),
+        check.text("score_function", score_function),
+        check.flag("normalize", normalize),
+        check.real("norm_min", norm_min),
+        check.real("scaling_factor", scaling_factor),
+        check.integer("num_groups", num_groups),
+        check.integer("group_topk", group_topk, optional=True),
+        check.integer("group_score_k", group_score_k),
+        differentiable=[1],
+    )
+    return outputs[0], outputs[1], outputs[2]
+
+
+@traceable
+def moe_sequence_aux_loss(
+    logits: Tensor,
+    k: int,
+    score_function: str,
+    coeff: float,
+    caller: str = "moe_sequence_aux_loss",
+) -> tuple[Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_moe_sequence_aux_loss",
+        check.tensor("logits", logits),
+        check.integer("k", k),
+        check.text("score_function", score_function),
+        check.real("coeff", coeff),
+        check.text("caller", caller),
+        differentiable=[0],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_update_bias(
+    bias: Tensor,
+    load: Tensor,
+    rate: float = 0.001,
+) -> Tensor:
+    """Step a router's bias towards balance, with no auxiliary loss.
+
+    Call it once for each optimizer step, store the result with `bias.set_value`, and start the next
+    load from zero.
+
+    Args:
+        bias: [E]. Dtypes: float32.
+        load: [E] int32, int64, float32 or float64: the counts of moe_route, summed over the step's
+            micro-batches and all data-parallel ranks.
+        rate: The size of the step.
+
+    Returns:
+        new_bias: bias + rate * sign(mean(load) - load).
+    """
+    check = Checker("moe_update_bias")
+    outputs = run_op(
+        "pmo_moe_update_bias",
+        check.tensor("bias", bias),
+        check.tensor("load", load),
+        check.real("rate", rate),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def moe_permute(
+    hidden_states: Tensor,
+    scale: Tensor | None,
+    expert_routemap_topk: Tensor,
+    expert_prob_topk: Tensor,
+    num_experts: int,
+    tokens_per_expert: Sequence[int],
+    padding_alignment: int,
+    do_gather: bool,
+    using_ue8m0_scale: bool,
+    return_expert_indices: bool,
+    override_buffer_size: int,
+    caller: str = "moe_permute",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_moe_permute",
+        check.tensor("hidden_states", hidden_states),
+        check.tensor("scale", scale, optional=True),
+        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        check.tensor("expert_prob_topk", expert_prob_topk),
+        check.integer("num_experts", num_experts),
+        check.integers("tokens_per_expert", tokens_per_expert),
+        check.integer("padding_alignment", padding_alignment),
+        check.flag("do_gather", do_gather),
+        check.flag("using_ue8m0_scale", using_ue8m0_scale),
+        check.flag("return_expert_indices", return_expert_indices),
+        check.integer("override_buffer_size", override_buffer_size),
+        check.text("caller", caller),
+        differentiable=[0, 2],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+@traceable
+def moe_unpermute(
+    hidden_states_unzipped: Tensor,
+    zipped_expertwise_rowmap: Tensor,
+    expert_routemap_topk: Tensor,
+    token_prob_unzipped: Tensor,
+    total_zipped_tokens: int,
+    num_experts: int,
+    caller: str = "moe_unpermute",
+) -> tuple[Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_moe_unpermute",
+        check.tensor("hidden_states_unzipped", hidden_states_unzipped),
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        check.tensor("token_prob_unzipped", token_prob_unzipped),
+        check.integer("total_zipped_tokens", total_zipped_tokens),
+        check.integer("num_experts", num_experts),
+        check.text("caller", caller),
+        differentiable=[0, 1],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def moe_unpermute_weighted(
+    hidden_states_unzipped: Tensor,
+    zipped_expertwise_rowmap: Tensor,
+    expert_routemap_topk: Tensor,
+    token_prob_unzipped: Tensor,
+    total_zipped_tokens: int,
+    num_experts: int,
+    caller: str = "moe_unpermute_weighted",
+) -> tuple[Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_moe_unpermute_weighted",
+        check.tensor("hidden_states_unzipped", hidden_states_unzipped),
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        check.tensor("token_prob_unzipped", token_prob_unzipped),
+        check.integer("total_zipped_tokens", total_zipped_tokens),
+        check.integer("num_experts", num_experts),
+        check.text("caller", caller),
+        differentiable=[0, 1],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def fp8_quant_blockwise(
+    x: Tensor,
+    epsilon: float,
+    input_transpose: bool,
+    output_scale_transpose: bool,
+    return_transpose_only: bool,
+    using_pow2_scale: bool,
+    using_ue8m0_scale: bool,
+    quant_method: str,
+    output_type: str,
+    caller: str = "fp8_quant_blockwise",
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_quant_blockwise",
+        check.tensor("x", x),
+        check.real("epsilon", epsilon),
+        check.flag("input_transpose", input_transpose),
+        check.flag("output_scale_transpose", output_scale_transpose),
+        check.flag("return_transpose_only", return_transpose_only),
+        check.flag("using_pow2_scale", using_pow2_scale),
+        check.flag("using_ue8m0_scale", using_ue8m0_scale),
+        check.text("quant_method", quant_method),
+        check.text("output_type", output_type),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+@traceable
+def fused_act_dequant(
+    x: Tensor,
+    x_scale: Tensor,
+) -> Tensor:
+    """Multiply codes by the scales of their 1x128 blocks. No activation is applied.
+
+    Args:
+        x: [M, N] codes. Dtypes: float8_e4m3fn.
+        x_scale: [M or more, ceil(N / 128)] float32, or packed as [M or more, ceil(N / 512)] int32.
+
+    Returns:
+        out: [M, N] bfloat16, the float32 product rounded once.
+    """
+    check = Checker("fused_act_dequant")
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fused_act_dequant",
+        check.tensor("x", x),
+        check.tensor("x_scale", x_scale),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fused_weighted_swiglu_act_quant(
+    x: Tensor,
+    prob: Tensor | None = None,
+    using_pow2_scaling: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Quantise `silu(g) * u * prob` in 1x128 blocks, with no rounding on the way.
+
+    A row of zeros gives codes of 0 and scales of 1.
+
+    Args:
+        x: [..., 2I], flattened to R rows. The first half of a row is g, and the second is u.
+            Dtypes: bfloat16.
+        prob: [R] or [R, 1] float32, or None.
+        using_pow2_scaling: Whether the scales are rounded up to powers of two.
+        name: Ignored.
+
+    Returns:
+        codes: [R, I] float8_e4m3fn.
+        scales: [R, ceil(I / 128)] float32.
+    """
+    check = Checker("fused_weighted_swiglu_act_quant")
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fused_weighted_swiglu_act_quant",
+        check.tensor("x", x),
+        check.tensor("prob", prob, optional=True),
+        check.flag("using_pow2_scaling", using_pow2_scaling),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def fused_swiglu_weighted_bwd(
+    o1: Tensor,
+    do2_s: Tensor,
+    unzipped_probs: Tensor,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Compute the gradients of `silu(g) * u * prob`, and that value again, in one pass.
+
+    Args:
+        o1: [..., 2I], flattened to R rows. The first half of a row is g, and the second is u.
+            Dtypes: bfloat16, float16, float32.
+        do2_s: [..., I] in o1's dtype, the gradient of the weighted value.
+        unzipped_probs: [..., 1] or [R] float32.
+        name: Ignored.
+
+    Returns:
+        do1: The gradient of o1.
+        probs_grad: [..., 1] float32.
+        o2_s: [..., I], the weighted value.
+    """
+    check = Checker("fused_swiglu_weighted_bwd")
+    outputs = run_op(
+        "pmo_fused_swiglu_weighted_bwd",
+        check.tensor("o1", o1),
+        check.tensor("do2_s", do2_s),
+        check.tensor("unzipped_probs", unzipped_probs),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1], outputs[2]
+
+
+@traceable
+def fused_stack_transpose_quant(
+    x: Sequence[Tensor],
+    transpose: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """Stack weights and quantise them in 128x128 tiles. The scales are not rounded to powers of two.
+
+    Args:
+        x: n tensors of [M, K], where M and K are multiples of 128. Dtypes: bfloat16.
+        transpose: Whether to transpose each one first.
+
+    Returns:
+        codes: [n * K, M] float8_e4m3fn if transposed, else [n * M, K].
+        scales: float32, one for each tile of the codes.
+    """
+    check = Checker("fused_stack_transpose_quant")
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fused_stack_transpose_quant",
+        check.tensors("x", x),
+        check.flag("transpose", transpose),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
+def transpose_split_quant(
+    x: Tensor,
+    input_scales: Tensor | None,
+    outs: Sequence[Tensor],
+    scales: Sequence[Tensor],
+    pow_2_scales: bool,
+    wlch: bool,
+    caller: str = "transpose_split_quant",
+) -> tuple[list[Tensor], list[Tensor]]:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_transpose_split_quant",
+        check.tensor("x", x),
+        check.tensor("input_scales", input_scales, optional=True),
+        updated_list(check, "outs", outs),
+        updated_list(check, "scales", scales),
+        check.flag("pow_2_scales", pow_2_scales),
+        check.flag("wlch", wlch),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return list(outputs[0 : 0 + len(outs)]), list(outputs[0 + len(outs) : 0 + len(outs) + len(scales)])
+
+
+@traceable
+def moe_gate_dispatch_and_quant(
+    x: Tensor,
+    gate_logits: Tensor,
+    corr_bias: Tensor | None,
+    k: int,
+    capacity: int,
+    use_pad: bool,
+    use_pow2_scale: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """`moe_gate_dispatch`, with each token quantised once in 1x128 blocks on its way.
+
+    There is no autograd. In a `PyLayer`, pass a bfloat16 gradient to `moe_gate_dispatch_grad`.
+
+    Args:
+        x: [S, H] token rows, where H is a multiple of 128. Dtypes: bfloat16.
+        gate_logits: [S, E] float32 scores, usually probabilities.
+        corr_bias: [E] float32, or None. It steers the choice, is not in the weights and gets no
+            gradient.
+        k: Choices per token, from 1 to E.
+        capacity: The most rows that an expert keeps, C.
+        use_pad: As in moe_gate_dispatch.
+        use_pow2_scale: Whether the scales are rounded up to powers of two.
+
+    Returns:
+        out_fp8: float8_e4m3fn, in the shape of moe_gate_dispatch's y. Unused rows are 0.
+        scale: [rows, H / 128] float32. Those of unused rows are 1.
+        combine_weights: [S, k] float32, the chosen values of gate_logits; 0 if dropped.
+        scatter_index: [k, S] int32, each pair's row; 0 if dropped.
+        expert_offset: [E] int64, the inclusive running total of pairs per expert, before dropping.
+        expert_id: [S, k] int32, the chosen experts, also of dropped pairs.
+    """
+    check = Checker("moe_gate_dispatch_and_quant")
+    check.require_float8()
+    outputs = run_op(
+        "pmo_moe_gate_dispatch_and_quant",
+        check.tensor("x", x),
+        check.tensor("gate_logits", gate_logits),
+        check.tensor("corr_bias", corr_bias, optional=True),
+        check.integer("k", k),
+        check.integer("capacity", capacity),
+        check.flag("use_pad", use_pad),
+        check.flag("use_pow2_scale", use_pow2_scale),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]
+
+
+@traceable
+def swiglu(
+    x: Tensor,
+    caller: str = "swiglu",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_swiglu",
+        check.tensor("x", x),
+        check.text("caller", caller),
+        differentiable=[0],
+    )
+    return outputs[0]
+
+
+@traceable
+def weighted_swiglu(
+    x: Tensor,
+    prob: Tensor,
+    caller: str = "weighted_swiglu",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_weighted_swiglu",
+        check.tensor("x", x),
+        check.tensor("prob", prob),
+        check.text("caller", caller),
+        differentiable=[0],
+    )
+    return outputs[0]
+
+
+@traceable
+def grouped_matmul(
+    x: Tensor,
+    weight: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    trans_weight: bool,
+    x_trains: bool,
+    weight_trains: bool,
+    caller: str = "grouped_matmul",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_grouped_matmul",
+        check.tensor("x", x),
+        check.tensor("weight", weight),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.integers("listed_sizes", listed_sizes),
+        check.flag("trans_weight", trans_weight),
+        check.flag("x_trains", x_trains),
+        check.flag("weight_trains", weight_trains),
+        check.text("caller", caller),
+        differentiable=[0],
+    )
+    return outputs[0]
+
+
+@traceable
+def grouped_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    trans_weight: bool,
+    x_trains: bool,
+    weight_trains: bool,
+    caller: str = "grouped_linear",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_grouped_linear",
+        check.tensor("x", x),
+        check.tensor("weight", weight),
+        check.tensor("bias", bias),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.integers("listed_sizes", listed_sizes),
+        check.flag("trans_weight", trans_weight),
+        check.flag("x_trains", x_trains),
+        check.flag("weight_trains", weight_trains),
+        check.text("caller", caller),
+        differentiable=[0],
+    )
+    return outputs[0]
+
+
+@traceable
+def grouped_linear_into(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    group_sizes: Tensor | None,
+    out: Tensor,
+    listed_sizes: Sequence[int],
+    trans_weight: bool,
+    accumulate: bool,
+    caller: str = "grouped_linear_into",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_grouped_linear_into",
+        check.tensor("x", x),
+        check.tensor("weight", weight),
+        check.tensor("bias", bias, optional=True),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.tensor("out", out),
+        check.integers("listed_sizes", listed_sizes),
+        check.flag("trans_weight", trans_weight),
+        check.flag("accumulate", accumulate),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def grouped_wgrad(
+    a: Tensor,
+    b: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    out_dtype: DTypeLike | None = None,
+    caller: str = "grouped_wgrad",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_grouped_wgrad",
+        check.tensor("a", a),
+        check.tensor("b", b),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.integers("listed_sizes", listed_sizes),
+        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def grouped_wgrad_into(
+    a: Tensor,
+    b: Tensor,
+    group_sizes: Tensor | None,
+    out: Tensor,
+    listed_sizes: Sequence[int],
+    accumulate: bool,
+    caller: str = "grouped_wgrad_into",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_grouped_wgrad_into",
+        check.tensor("a", a),
+        check.tensor("b", b),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.tensor("out", out),
+        check.integers("listed_sizes", listed_sizes),
+        check.flag("accumulate", accumulate),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def batched_gemm(
+    lhs: Tensor,
+    rhs: Tensor,
+    batch_sizes: Sequence[int],
+    trans_lhs: bool = False,
+    trans_rhs: bool = False,
+) -> Tensor:
+    """Multiply consecutive groups of rows, each by its own matrix. Gradients reach both inputs.
+
+    | Flag | rhs | out | Group e |
+    |---|---|---|---|
+    | Neither | [E, K, N] | [M, N] | `lhs_e @ rhs[e]` |
+    | trans_rhs | [E, N, K] | [M, N] | `lhs_e @ rhs[e].T` |
+    | trans_lhs | [M, N] | [E, K, N] | `lhs_e.T @ rhs_e`, or zeros if it is empty |
+
+    Args:
+        lhs: [M, K]. Dtypes: float32, float16, bfloat16.
+        rhs: In lhs's dtype.
+        batch_sizes: The E groups' row counts, which add up to M. Any may be 0.
+        trans_lhs: Whether to transpose each group of lhs.
+        trans_rhs: Whether to transpose each matrix of rhs. Not together with trans_lhs.
+
+    Returns:
+        out: In lhs's dtype.
+    """
+    check = Checker("batched_gemm")
+    outputs = run_op(
+        "pmo_batched_gemm",
+        check.tensor("lhs", lhs),
+        check.tensor("rhs", rhs),
+        check.integers("batch_sizes", batch_sizes),
+        check.flag("trans_lhs", trans_lhs),
+        check.flag("trans_rhs", trans_rhs),
+        differentiable=[0],
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_linear(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    bias: Tensor | None,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    a_scale_transposed: bool,
+    out_dtype: DTypeLike | None = None,
+    caller: str = "fp8_grouped_linear",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_grouped_linear",
+        check.tensor("a", a),
+        check.tensor("a_scale", a_scale),
+        check.tensor("b", b),
+        check.tensor("b_scale", b_scale),
+        check.tensor("bias", bias, optional=True),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.integers("listed_sizes", listed_sizes),
+        check.flag("a_scale_transposed", a_scale_transposed),
+        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_linear_into(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    bias: Tensor | None,
+    group_sizes: Tensor | None,
+    out: Tensor,
+    listed_sizes: Sequence[int],
+    a_scale_transposed: bool,
+    accumulate: bool,
+    caller: str = "fp8_grouped_linear_into",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_grouped_linear_into",
+        check.tensor("a", a),
+        check.tensor("a_scale", a_scale),
+        check.tensor("b", b),
+        check.tensor("b_scale", b_scale),
+        check.tensor("bias", bias, optional=True),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.tensor("out", out),
+        check.integers("listed_sizes", listed_sizes),
+        check.flag("a_scale_transposed", a_scale_transposed),
+        check.flag("accumulate", accumulate),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_wgrad(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    out_dtype: DTypeLike | None = None,
+    caller: str = "fp8_grouped_wgrad",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_grouped_wgrad",
+        check.tensor("a", a),
+        check.tensor("a_scale", a_scale),
+        check.tensor("b", b),
+        check.tensor("b_scale", b_scale),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.integers("listed_sizes", listed_sizes),
+        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_wgrad_into(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    group_sizes: Tensor | None,
+    out: Tensor,
+    listed_sizes: Sequence[int],
+    accumulate: bool,
+    caller: str = "fp8_grouped_wgrad_into",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_grouped_wgrad_into",
+        check.tensor("a", a),
+        check.tensor("a_scale", a_scale),
+        check.tensor("b", b),
+        check.tensor("b_scale", b_scale),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.tensor("out", out),
+        check.integers("listed_sizes", listed_sizes),
+        check.flag("accumulate", accumulate),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_gemm(
+    a: Tensor,
+    a_decode_scale: Tensor,
+    b: Tensor,
+    b_decode_scale: Tensor,
+    is_a_1d_scaled: bool,
+    is_b_1d_scaled: bool,
+    out_dtype: DTypeLike | None = None,
+    caller: str = "fp8_gemm",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_gemm",
+        check.tensor("a", a),
+        check.tensor("a_decode_scale", a_decode_scale),
+        check.tensor("b", b),
+        check.tensor("b_decode_scale", b_decode_scale),
+        check.flag("is_a_1d_scaled", is_a_1d_scaled),
+        check.flag("is_b_1d_scaled", is_b_1d_scaled),
+        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_gemm_into(
+    a: Tensor,
+    a_decode_scale: Tensor,
+    b: Tensor,
+    b_decode_scale: Tensor,
+    out: Tensor,
+    is_a_1d_scaled: bool,
+    is_b_1d_scaled: bool,
+    accumulate: bool,
+    caller: str = "fp8_gemm_into",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_gemm_into",
+        check.tensor("a", a),
+        check.tensor("a_decode_scale", a_decode_scale),
+        check.tensor("b", b),
+        check.tensor("b_decode_scale", b_decode_scale),
+        check.tensor("out", out),
+        check.flag("is_a_1d_scaled", is_a_1d_scaled),
+        check.flag("is_b_1d_scaled", is_b_1d_scaled),
+        check.flag("accumulate", accumulate),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_labelled_gemm(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    m_indices: Tensor,
+    out: Tensor,
+    caller: str = "fp8_labelled_gemm",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_labelled_gemm",
+        check.tensor("a", a),
+        check.tensor("a_scale", a_scale),
+        check.tensor("b", b),
+        check.tensor("b_scale", b_scale),
+        check.tensor("m_indices", m_indices),
+        check.tensor("out", out),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_quant(
+    x: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    recipe: str,
+    output_type: str,
+    rowwise: bool,
+    columnwise: bool,
+    caller: str = "fp8_grouped_quant",
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_grouped_quant",
+        check.tensor("x", x),
+        check.tensor("group_sizes", group_sizes, optional=True),
+        check.integers("listed_sizes", listed_sizes),
+        check.text("recipe", recipe),
+        check.text("output_type", output_type),
+        check.flag("rowwise", rowwise),
+        check.flag("columnwise", columnwise),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+@traceable
+def fp8_weight_quant(
+    weight: Tensor,
+    recipe: str = "block",
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Quantise stacked weights and their transposes, for the two passes of `fp8_grouped_gemm`.
+
+    Args:
+        weight: [E, N, K], of any sizes. Dtypes: bfloat16, float16.
+        recipe: 'block' gives each 128x128 tile a scale that is a power of two. 'tensor' gives each
+            weight one scale.
+        name: Ignored.
+
+    Returns:
+        codes: [E, N, K] float8_e4m3fn.
+        scales: float32: [E, ceil(N / 128), ceil(K / 128)], or [E].
+        codes_t: [E, K, N], the same codes transposed.
+        scales_t: Their scales.
+    """
+    check = Checker("fp8_weight_quant")
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_weight_quant",
+        check.tensor("weight", weight),
+        check.text("recipe", recipe),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+@traceable
+def fp8_weight_refresh(
+    weight: Tensor,
+    digests: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    codes_t: Tensor,
+    scales_t: Tensor,
+    recipe: str,
+    caller: str = "fp8_weight_refresh",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        "pmo_fp8_weight_refresh",
+        check.tensor("weight", weight),
+        check.tensor("digests", digests),
+        check.tensor("codes", codes),
+        check.tensor("scales", scales),
+        check.tensor("codes_t", codes_t),
+        check.tensor("scales_t", scales_t),
+        check.text("recipe", recipe),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0], outputs[0 + 1], outputs[0 + 1 + 1], outputs[0 + 1 + 1 + 1], outputs[0 + 1 + 1 + 1 + 1]
+
+
+@traceable
+def moe_experts(
+    x: Tensor,
+    expert_ids: Tensor,
+    weights: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    w1_codes: Tensor | None,
+    w1_scales: Tensor | None,
+    w1_codes_t: Tensor | None,
+    w1_scales_t: Tensor | None,
+    w2_codes: Tensor | None,
+    w2_scales: Tensor | None,
+    w2_codes_t: Tensor | None,
+    w2_scales_t: Tensor | None,
+    x_trains: bool,
+    w1_trains: bool,
+    w2_trains: bool,
+    max_rows: int | None = None,
+    caller: str = "moe_experts",
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_moe_experts",
+        check.tensor("x", x),
+        check.tensor("expert_ids", expert_ids),
+        check.tensor("weights", weights),
+        check.tensor("w1", w1),
+        check.tensor("w2", w2),
+        check.tensor("w1_codes", w1_codes, optional=True),
+        check.tensor("w1_scales", w1_scales, optional=True),
+        check.tensor("w1_codes_t", w1_codes_t, optional=True),
+        check.tensor("w1_scales_t", w1_scales_t, optional=True),
+        check.tensor("w2_codes", w2_codes, optional=True),
+        check.tensor("w2_scales", w2_scales, optional=True),
+        check.tensor("w2_codes_t", w2_codes_t, optional=True),
+        check.tensor("w2_scales_t", w2_scales_t, optional=True),
+        check.flag("x_trains", x_trains),
+        check.flag("w1_trains", w1_trains),
+        check.flag("w2_trains", w2_trains),
+        check.integer("max_rows", max_rows, optional=True),
+        check.text("caller", caller),
+        differentiable=[0],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+@traceable
+def moe_experts_backward_into(
+    x: Tensor,
+    weights: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    w1_codes: Tensor | None,
+    w1_scales: Tensor | None,
+    w2_codes: Tensor | None,
+    w2_scales: Tensor | None,
+    hidden: Tensor,
+    pair_rows: Tensor,
+    counts: Tensor,
+    y_grad: Tensor,
+    w1_main_grad: Tensor,
+    w2_main_grad: Tensor,
+    x_trains: bool,
+    adds_to_w1: bool,
+    adds_to_w2: bool,
+    caller: str = "moe_experts_backward_into",
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_moe_experts_backward_into",
+        check.tensor("x", x),
+        check.tensor("weights", weights),
+        check.tensor("w1", w1),
+        check.tensor("w2", w2),
+        check.tensor("w1_codes", w1_codes, optional=True),
+        check.tensor("w1_scales", w1_scales, optional=True),
+        check.tensor("w2_codes", w2_codes, optional=True),
+        check.tensor("w2_scales", w2_scales, optional=True),
+        check.tensor("hidden", hidden),
+        check.tensor("pair_rows", pair_rows),
+        check.tensor("counts", counts),
+        check.tensor("y_grad", y_grad),
+        check.tensor("w1_main_grad", w1_main_grad),
+        check.tensor("w2_main_grad", w2_main_grad),
+        check.flag("x_trains", x_trains),
+        check.flag("adds_to_w1", adds_to_w1),
+        check.flag("adds_to_w2", adds_to_w2),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[2 + 1]

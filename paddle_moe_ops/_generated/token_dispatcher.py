@@ -1,0 +1,510 @@
+# Generated from ops.yaml by tools/generate.py. Do not edit.
+# ruff: noqa: E501, F401, RUF022, RUF100
+# fmt: off
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from paddle import Tensor
+
+from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.dtypes import dtype_code
+from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.tracing import traceable
+
+# The others are private, and hand-written functions wrap them.
+__all__: list[str] = [
+    "tokens_unzip_stable",
+    "tokens_unzip",
+    "tokens_guided_unzip",
+    "probs_topk_guided_unzip",
+    "tokens_unzip_gather",
+    "regroup_tokens",
+    "tokens_zip",
+    "tokens_weighted_zip",
+    "tokens_zip_prob",
+    "merge_subbatch_cast",
+    "fused_multihot_prob_backto_topk",
+]
+
+
+@traceable
+def tokens_unzip_stable(
+    x: Tensor,
+    xscale: Tensor | None,
+    expert_routemap_topk: Tensor,
+    expert_prob_topk: Tensor,
+    topk: int,
+    num_experts: int,
+    tokens_per_expert: Sequence[int],
+    padding_multiplex: int,
+    fill_output: bool = True,
+) -> list[Tensor]:
+    """Copy each token to its experts' rows. This is `moe_permute` without autograd.
+
+    Args:
+        x: [T, H] token rows. Dtypes: bfloat16, float8_e4m3fn.
+        xscale: [T or more, ceil(H / 128)] float32 for float8 rows, else None.
+        expert_routemap_topk: [T, K] int32 experts, each at most once in a row; -1 for an unused
+            slot.
+        expert_prob_topk: [T, K] float32 or bfloat16. An unused slot's value is ignored.
+        topk: Ignored.
+        num_experts: The experts on this rank, E.
+        tokens_per_expert: E counts without padding. One above the real count only makes more pads.
+        padding_multiplex: Each expert's rows are padded to a multiple of this many.
+        fill_output: Whether to copy the rows and their scales.
+
+    Returns:
+        rows: [U, H], by expert and then by token; pads are 0. [0, H] without fill_output.
+        rowmap: [T, E] int32, the row of each (token, expert), or -1.
+        row_probs: [U], each row's probability; 0 on pads.
+        row_scales: [U, ceil(H / 128)], 0 on pads; [0] without xscale or fill_output.
+    """
+    check = Checker("tokens_unzip_stable")
+    outputs = run_op(
+        "pmo_tokens_unzip_stable",
+        check.tensor("x", x),
+        check.tensor("xscale", xscale, optional=True),
+        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        check.tensor("expert_prob_topk", expert_prob_topk),
+        check.integer("topk", topk),
+        check.integer("num_experts", num_experts),
+        check.integers("tokens_per_expert", tokens_per_expert),
+        check.integer("padding_multiplex", padding_multiplex),
+        check.flag("fill_output", fill_output),
+        differentiable=[],
+    )
+    return [outputs[0], outputs[1], outputs[2], outputs[3]]
+
+
+@traceable
+def tokens_unzip(
+    x: Tensor,
+    expert_routemap_topk: Tensor,
+    expert_prob_topk: Tensor,
+    total_unzipped_tokens_num: int,
+    topk: int,
+    num_experts: int,
+) -> list[Tensor]:
+    """Copy each token once for each of its experts, without grouping the rows by expert.
+
+    Row t is token t, for its first used slot. Further slots take the rows from T on, by token and
+    then by slot. A token with no used slot keeps row t, with probability 0 and expert -1.
+
+    Args:
+        x: [T, H] token rows. Dtypes: bfloat16, float8_e4m3fn.
+        expert_routemap_topk: [T, K] int32 experts, each at most once in a row; -1 for an unused
+            slot.
+        expert_prob_topk: [T, K] float32 or bfloat16. An unused slot's value is ignored.
+        total_unzipped_tokens_num: The number of rows, U.
+        topk: K.
+        num_experts: The experts on this rank, E.
+
+    Returns:
+        rows: [U, H]; spare rows are 0.
+        rowmap: [T, E] int32, the row of each (token, expert), or -1.
+        row_probs: [U], each row's probability; 0 on pads.
+        row_experts: [U] int32, each row's expert, or -1.
+    """
+    check = Checker("tokens_unzip")
+    outputs = run_op(
+        "pmo_tokens_unzip",
+        check.tensor("x", x),
+        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        check.tensor("expert_prob_topk", expert_prob_topk),
+        check.integer("total_unzipped_tokens_num", total_unzipped_tokens_num),
+        check.integer("topk", topk),
+        check.integer("num_experts", num_experts),
+        differentiable=[],
+    )
+    return [outputs[0], outputs[1], outputs[2], outputs[3]]
+
+
+@traceable
+def tokens_guided_unzip(
+    x: Tensor,
+    zipped_expertwise_rowmap: Tensor,
+    total_unzipped_token_num: int,
+    num_experts: int,
+) -> Tensor:
+    """Copy each token to the rows that a rowmap gives it.
+
+    Args:
+        x: [T, H] token rows. Dtypes: bfloat16, float32, float8_e4m3fn.
+        zipped_expertwise_rowmap: [T, E] int32, the row of each (token, expert), or -1.
+        total_unzipped_token_num: The number of rows, U.
+        num_experts: The experts on this rank, E.
+
+    Returns:
+        rows: [U, H]; other rows are 0.
+    """
+    check = Checker("tokens_guided_unzip")
+    outputs = run_op(
+        "pmo_tokens_guided_unzip",
+        check.tensor("x", x),
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.integer("total_unzipped_token_num", total_unzipped_token_num),
+        check.integer("num_experts", num_experts),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def probs_topk_guided_unzip(
+    probs_topk: Tensor,
+    expert_routemap_topk: Tensor,
+    zipped_expertwise_rowmap: Tensor,
+    total_unzipped_token_num: int,
+    num_experts: int,
+    topk: int,
+) -> Tensor:
+    """Copy each used slot's probability to the row that a rowmap gives it.
+
+    Args:
+        probs_topk: [T, K]. Dtypes: bfloat16, float32.
+        expert_routemap_topk: [T, K] int32 experts, each at most once in a row; -1 for an unused
+            slot.
+        zipped_expertwise_rowmap: [T, E] int32, the row of each (token, expert), or -1.
+        total_unzipped_token_num: The number of rows, U.
+        num_experts: The experts on this rank, E.
+        topk: K.
+
+    Returns:
+        row_probs: [U], each row's probability; 0 on pads.
+    """
+    check = Checker("probs_topk_guided_unzip")
+    outputs = run_op(
+        "pmo_probs_topk_guided_unzip",
+        check.tensor("probs_topk", probs_topk),
+        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.integer("total_unzipped_token_num", total_unzipped_token_num),
+        check.integer("num_experts", num_experts),
+        check.integer("topk", topk),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def tokens_unzip_gather(
+    x: Tensor,
+    x_scale: Tensor | None,
+    zipped_expertwise_rowmap: Tensor,
+    expert_id: int,
+    tokens_per_expert: Sequence[int],
+    padding_multiplex: int,
+) -> list[Tensor]:
+    """Build one expert's rows alone, to save memory.
+
+    It follows `tokens_unzip_stable(fill_output=False)`, with the same counts and padding.
+
+    Args:
+        x: [T, H] token rows. Dtypes: bfloat16, float8_e4m3fn.
+        x_scale: [T or more, ceil(H / 128)] float32 for float8 rows, else None.
+        zipped_expertwise_rowmap: [T, E] int32, the row of each (token, expert), or -1.
+        expert_id: The expert.
+        tokens_per_expert: E counts without padding. One above the real count only makes more pads.
+        padding_multiplex: Each expert's rows are padded to a multiple of this many.
+
+    Returns:
+        rows: [P, H], where P is the expert's padded count; pads are 0.
+        row_scales: [P, ceil(H / 128)] float32, with no rows if x_scale is None.
+        row_tokens: [count] int64, not padded: each row's token, or -1.
+    """
+    check = Checker("tokens_unzip_gather")
+    outputs = run_op(
+        "pmo_tokens_unzip_gather",
+        check.tensor("x", x),
+        check.tensor("x_scale", x_scale, optional=True),
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.integer("expert_id", expert_id),
+        check.integers("tokens_per_expert", tokens_per_expert),
+        check.integer("padding_multiplex", padding_multiplex),
+        differentiable=[],
+    )
+    return [outputs[0], outputs[1], outputs[2]]
+
+
+@traceable
+def regroup_tokens(
+    x: Tensor,
+    dout: Tensor,
+    expert_idx: Tensor,
+    expert_num: int,
+    token_max_per_expert: int,
+) -> list[Tensor]:
+    """Group the rows of two tensors by expert, keeping their order, with m rows for every expert.
+
+    Args:
+        x: [R, H1]. Dtypes: bfloat16.
+        dout: [R, H2], in x's dtype.
+        expert_idx: [R] int32, each row's expert; -1 leaves the row out.
+        expert_num: The experts on this rank, E.
+        token_max_per_expert: m, which is not rounded.
+
+    Returns:
+        x_grouped: [E * m, H1]; other rows are 0.
+        dout_grouped: [E * m, H2]; other rows are 0.
+    """
+    check = Checker("regroup_tokens")
+    outputs = run_op(
+        "pmo_regroup_tokens",
+        check.tensor("x", x),
+        check.tensor("dout", dout),
+        check.tensor("expert_idx", expert_idx),
+        check.integer("expert_num", expert_num),
+        check.integer("token_max_per_expert", token_max_per_expert),
+        differentiable=[],
+    )
+    return [outputs[0], outputs[1]]
+
+
+@traceable
+def tokens_zip(
+    unzipped_tokens: Tensor,
+    zipped_expertwise_rowmap: Tensor,
+    expert_routemap_topk: Tensor,
+    unzipped_token_probs: Tensor,
+    total_zipped_tokens: int,
+    num_experts: int,
+) -> list[Tensor]:
+    """Sum each token's rows, unweighted. This is `moe_unpermute` without autograd.
+
+    Args:
+        unzipped_tokens: [U, H]. Pads are never read. Dtypes: bfloat16, float32.
+        zipped_expertwise_rowmap: [T, E] int32, the row of each (token, expert), or -1.
+        expert_routemap_topk: [T, K] int32 experts, each at most once in a row; -1 for an unused
+            slot.
+        unzipped_token_probs: [U] or [U, 1], float32 or bfloat16.
+        total_zipped_tokens: The number of tokens, T.
+        num_experts: The experts on this rank, E.
+
+    Returns:
+        tokens: [T, H]; 0 for a token with no row.
+        probs: [T, K], the value of each slot's row, or 0.
+    """
+    check = Checker("tokens_zip")
+    outputs = run_op(
+        "pmo_tokens_zip",
+        check.tensor("unzipped_tokens", unzipped_tokens),
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        check.tensor("unzipped_token_probs", unzipped_token_probs),
+        check.integer("total_zipped_tokens", total_zipped_tokens),
+        check.integer("num_experts", num_experts),
+        differentiable=[],
+    )
+    return [outputs[0], outputs[1]]
+
+
+@traceable
+def tokens_weighted_zip(
+    unzipped_tokens: Tensor,
+    unzipped_token_probs: Tensor,
+    zipped_expertwise_rowmap: Tensor,
+    total_zipped_tokens: int,
+    num_experts: int,
+) -> Tensor:
+    """Sum each token's rows, each times its probability.
+
+    Args:
+        unzipped_tokens: [U, H]. Pads are never read. Dtypes: bfloat16.
+        unzipped_token_probs: [U] or [U, 1], float32 or bfloat16.
+        zipped_expertwise_rowmap: [T, E] int32, the row of each (token, expert), or -1.
+        total_zipped_tokens: The number of tokens, T.
+        num_experts: The experts on this rank, E.
+
+    Returns:
+        tokens: [T, H]; 0 for a token with no row.
+    """
+    check = Checker("tokens_weighted_zip")
+    outputs = run_op(
+        "pmo_tokens_weighted_zip",
+        check.tensor("unzipped_tokens", unzipped_tokens),
+        check.tensor("unzipped_token_probs", unzipped_token_probs),
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.integer("total_zipped_tokens", total_zipped_tokens),
+        check.integer("num_experts", num_experts),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def tokens_zip_unique_add(
+    x_zipped: Sequence[Tensor],
+    x_unzipped: Tensor,
+    idx_unzipped: Tensor,
+    zipped_rows: int,
+    subbatch_rows: int,
+    caller: str = "tokens_zip_unique_add",
+) -> list[Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_tokens_zip_unique_add",
+        updated_list(check, "x_zipped", x_zipped),
+        check.tensor("x_unzipped", x_unzipped),
+        check.tensor("idx_unzipped", idx_unzipped),
+        check.integer("zipped_rows", zipped_rows),
+        check.integer("subbatch_rows", subbatch_rows),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return list(outputs[0 : 0 + len(x_zipped)])
+
+
+@traceable
+def tokens_zip_prob(
+    unzipped_prob: Sequence[Tensor],
+    zipped_expertwise_rowmap: Tensor,
+    dispatched_indices: Tensor,
+) -> Tensor:
+    """Give each slot the value of its row, from one tensor of values for each expert.
+
+    Args:
+        unzipped_prob: E tensors, each of its expert's padded length. Dtypes: bfloat16, float32.
+        zipped_expertwise_rowmap: [T, E] int32, the row of each (token, expert), or -1.
+        dispatched_indices: [T, K] int32 experts, each at most once in a row; -1 for an unused slot.
+
+    Returns:
+        probs: [T, K], the value of each slot's row, or 0.
+    """
+    check = Checker("tokens_zip_prob")
+    outputs = run_op(
+        "pmo_tokens_zip_prob",
+        check.tensors("unzipped_prob", unzipped_prob),
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.tensor("dispatched_indices", dispatched_indices),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def tokens_zip_prob_seq_subbatch(
+    unzipped_prob: Sequence[Tensor],
+    zipped_expertwise_rowmap: Tensor,
+    dispatched_indices: Tensor,
+    subbatch_rows: int,
+    caller: str = "tokens_zip_prob_seq_subbatch",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_tokens_zip_prob_seq_subbatch",
+        check.tensors("unzipped_prob", unzipped_prob),
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.tensor("dispatched_indices", dispatched_indices),
+        check.integer("subbatch_rows", subbatch_rows),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def tokens_unzip_slice(
+    zipped_expertwise_rowmap: Tensor,
+    num_experts: int,
+    total_unzipped_rows: int,
+    start_idx: int,
+    end_idx: int,
+    num_tokens: int | None = None,
+    caller: str = "tokens_unzip_slice",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_tokens_unzip_slice",
+        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        check.integer("num_experts", num_experts),
+        check.integer("total_unzipped_rows", total_unzipped_rows),
+        check.integer("start_idx", start_idx),
+        check.integer("end_idx", end_idx),
+        check.integer("num_tokens", num_tokens, optional=True),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def merge_subbatch_cast(
+    x: Sequence[Tensor],
+    dtype: DTypeLike,
+) -> Tensor:
+    """Concatenate tensors along axis 0 into a new one, and cast it.
+
+    Args:
+        x: One or more tensors of one dtype and trailing shape. Dtypes: bfloat16, float32.
+        dtype: float32 or bfloat16, as a dtype or as its number in Paddle, 10 or 16.
+
+    Returns:
+        out: The pieces in order.
+    """
+    check = Checker("merge_subbatch_cast")
+    outputs = run_op(
+        "pmo_merge_subbatch_cast",
+        check.tensors("x", x),
+        dtype_code(check.dtype("dtype", dtype)),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fused_topk_to_multihot(
+    expert_routemap_topk: Tensor,
+    expert_probability_topk: Tensor | None,
+    seqlen: int,
+    topk: int,
+    num_experts: int,
+    caller: str = "fused_topk_to_multihot",
+) -> list[Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        "pmo_fused_topk_to_multihot",
+        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        check.tensor("expert_probability_topk", expert_probability_topk, optional=True),
+        check.integer("seqlen", seqlen),
+        check.integer("topk", topk),
+        check.integer("num_experts", num_experts),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return [outputs[0], outputs[1]]
+
+
+@traceable
+def fused_multihot_prob_backto_topk(
+    expert_routemap_topk: Tensor,
+    expert_probability_multihot: Tensor,
+    seqlen: int,
+    topk: int,
+    num_experts: int,
+) -> Tensor:
+    """Give each slot its expert's value. This is the gradient of `fused_topk_to_multihot`.
+
+    Args:
+        expert_routemap_topk: [T, K] int32. An id outside [0, E) is unused, and so is one that a
+            later slot repeats.
+        expert_probability_multihot: [T, E]. Dtypes: float32.
+        seqlen: The number of tokens, T.
+        topk: K.
+        num_experts: The experts on this rank, E.
+
+    Returns:
+        probs: [T, K]; 0 for an unused slot.
+    """
+    check = Checker("fused_multihot_prob_backto_topk")
+    outputs = run_op(
+        "pmo_fused_multihot_prob_backto_topk",
+        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        check.tensor("expert_probability_multihot", expert_probability_multihot),
+        check.integer("seqlen", seqlen),
+        check.integer("topk", topk),
+        check.integer("num_experts", num_experts),
+        differentiable=[],
+    )
+    return outputs[0]

@@ -1,0 +1,1 @@
+"""Loads the kernels and calls them. The tools import `dtypes` where there is no Paddle."""

@@ -1,0 +1,54 @@
+"""How functions and errors behave under `paddle.jit.to_static`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar, cast
+
+import paddle
+
+from paddle_moe_ops._runtime import paddle_internals
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_failed_graphs: set[Any] = set()
+
+
+def traceable(function: _Function) -> _Function:
+    """Makes `to_static` record the function as one op, instead of rewriting its body."""
+    marker = getattr(paddle.jit, "marker", None)
+    mark = getattr(marker, "unified", None) or paddle.jit.not_to_static
+    mark(function)
+    return function
+
+
+def never_traced(function: _Function) -> _Function:
+    """Makes `to_static`, in its default mode, run the function and all that it calls eagerly."""
+
+    @functools.wraps(function)
+    def untraced(*arguments: Any) -> Any:
+        tracer = paddle_internals.swap_tracer(None)
+        try:
+            return function(*arguments)
+        finally:
+            paddle_internals.swap_tracer(tracer)
+
+    return cast(_Function, untraced)
+
+
+def fail(error: Exception) -> NoReturn:
+    """Raises the error, and keeps alive the graph that it may leave half traced.
+
+    Paddle files a trace's parameters under its graph's address, and forgets them only if the trace
+    ends well. A later graph at that address would take them over, and read freed memory.
+    """
+    if paddle_internals.in_to_static():
+        _failed_graphs.add(paddle.static.default_main_program())
+    raise error
+
+
+def require_dynamic_mode(caller: str, settings: str) -> None:
+    if not paddle.in_dynamic_mode():
+        message = f"{caller}: {settings} need dynamic mode, but a static graph is being built"
+        fail(RuntimeError(message))

@@ -1,0 +1,1 @@
+"""References, samples and the self-check. Only `check` and the tests import this."""

@@ -1,0 +1,84 @@
+"""What every op should compute, in float64 NumPy. The self-check and the tests share it.
+
+Each function has its op's name and arguments, and returns the outputs in order. They sort where the
+kernels count, and share no code with them. Lists of pieces and float8 arrays keep their dtype.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from paddle_moe_ops._generated.op_table import OPS
+
+from . import (
+    combine,
+    dispatch,
+    dispatcher,
+    experts,
+    gemm,
+    integers,
+    loss_and_norm,
+    quant,
+    router,
+    swiglu,
+    te_permute,
+)
+from .arrays import Array, assert_identical, assert_matches, is_float
+
+_MODULES = (
+    combine,
+    dispatch,
+    dispatcher,
+    experts,
+    gemm,
+    integers,
+    loss_and_norm,
+    quant,
+    router,
+    swiglu,
+    te_permute,
+)
+
+
+def _widened(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v.astype(np.float64) if is_float(v) else v for k, v in arguments.items()}
+
+
+def compute(op: str, arguments: Mapping[str, Any]) -> list[Array]:
+    function = next(getattr(module, op) for module in _MODULES if hasattr(module, op))
+    with np.errstate(all="ignore"):
+        return [np.asarray(output) for output in function(**_widened(arguments))]
+
+
+def has_one_answer(op: str) -> bool:
+    """If not, it has no function for `compute`."""
+    return not hasattr(swiglu, f"check_{op}")
+
+
+def sum_error(op: str, arguments: Mapping[str, Any]) -> float:
+    """For `assert_matches`."""
+    if hasattr(experts, op):
+        return experts.chain_error(arguments["x"].dtype)
+    if not hasattr(gemm, op):
+        return 0
+    if OPS[op].needs_float8:
+        return gemm.FLOAT8_SUM_ERROR
+    longest = max(max(value.shape) for value in arguments.values() if is_float(value))
+    return gemm.SUM_ERROR * max(1, longest / gemm.SUM_LENGTH)
+
+
+def assert_right(
+    op: str, arguments: Mapping[str, Any], outputs: Mapping[str, Array], where: str = ""
+) -> None:
+    with np.errstate(all="ignore"):
+        if not has_one_answer(op):
+            getattr(swiglu, f"check_{op}")(**outputs, **_widened(arguments))
+            return
+        close = functools.partial(assert_matches, sum_error=sum_error(op, arguments))
+        compare = assert_identical if hasattr(quant, op) else close
+        for name, expected in zip(OPS[op].outputs, compute(op, arguments)):
+            compare(outputs[name], expected, name + where)

@@ -1,0 +1,84 @@
+"""The three GEMMs of a grouped linear layer, in each precision, outside autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import paddle
+from paddle import Tensor
+
+from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.group_sizes import GroupSizes
+from paddle_moe_ops._runtime.training import as_16_bits, as_dtype
+
+from . import functional as F
+from ._weight_cache import WeightCache
+
+# Computes the weight's gradient, given `out_dtype`, or `out` and `accumulate`.
+WeightGradient = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class Gemms:
+    """One microbatch's GEMMs, in x's dtype."""
+
+    sizes: GroupSizes
+    x_trains: bool
+    weight_trains: bool
+
+    def forward(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """Returns the output, and what `backward` needs."""
+        weight = as_dtype(weight, x.dtype)
+        bias = None if bias is None else as_dtype(bias, x.dtype)
+        y = F.grouped_gemm(x, weight, self.sizes, bias, trans_weight=True)
+        return y, (weight, x) if self.weight_trains else (weight,)
+
+    def backward(self, dy: Tensor, saved: Sequence[Tensor]) -> tuple[Tensor | None, WeightGradient]:
+        dx = F.grouped_gemm(dy, saved[0], self.sizes) if self.x_trains else None
+        return dx, lambda **where: F.grouped_gemm_wgrad(dy, saved[1], self.sizes, **where)
+
+    def bias_gradient(self, dy: Tensor) -> Tensor:
+        ones = buffers.zeros([dy.shape[0], 1], dy.dtype, dy).fill_(1)
+        return F.grouped_gemm_wgrad(ones, dy, self.sizes, paddle.float32).squeeze(1)
+
+
+@dataclass(frozen=True)
+class Fp8Gemms(Gemms):
+    """Keeps only FP8 data for the backward pass, which halves the memory that x takes."""
+
+    recipe: str
+    cache: WeightCache
+
+    def forward(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        weights = self.cache.quantised(as_16_bits(weight), self.recipe)
+        data, scales, *transposed = F.fp8_grouped_quant(
+            as_16_bits(x), self.sizes, self.recipe, columnwise=self.weight_trains
+        )
+        bias = None if bias is None else as_dtype(bias, paddle.float32)
+        y = F.fp8_grouped_gemm(
+            data, scales, weights[0], weights[1], self.sizes, bias, out_dtype=x.dtype
+        )
+        return y, (*weights[2:], *transposed)
+
+    def backward(self, dy: Tensor, saved: Sequence[Tensor]) -> tuple[Tensor | None, WeightGradient]:
+        weight_t, weight_scales_t, *x_t = saved
+        # One scale for a whole group of gradients needs the wider range.
+        fp8_format = "e5m2" if self.recipe == "tensor" else "e4m3"
+        quantised = F.fp8_grouped_quant(
+            as_16_bits(dy), self.sizes, self.recipe, fp8_format, self.x_trains, self.weight_trains
+        )
+        dx = None
+        if self.x_trains:
+            data, scales = quantised[:2]
+            dx = F.fp8_grouped_gemm(
+                data, scales, weight_t, weight_scales_t, self.sizes, out_dtype=dy.dtype
+            )
+        dy_t = quantised[-2:]  # so that a delayed gradient does not keep the other FP8 data too
+        return dx, lambda **where: F.fp8_grouped_gemm_wgrad(
+            dy_t[0], dy_t[1], x_t[0], x_t[1], self.sizes, **where
+        )
