@@ -88,8 +88,8 @@ class GpuContext : public Context {
   // Waits for the stream.
   int64_t Read(const int64_t* value) const;
 
-  // Notes what this call has just put on the stream, and returns whether a kernel of this call
-  // came directly before it.
+  // Records whether this call's latest stream operation is a kernel, and returns whether the one
+  // before was. Only a kernel after a kernel can use programmatic dependent launch (PDL).
   bool Enqueue(bool kernel) const { return std::exchange(last_was_kernel_, kernel); }
   // The next kernel starts only after the earlier ones end. For a primitive that reads its inputs
   // early, when this call has written them.

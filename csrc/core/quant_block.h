@@ -2,7 +2,7 @@
 
 namespace pmo {
 
-// Float8 codes share a scale in runs of this many, or in squares with sides this long.
+// FP8 values share a scale in runs of this many, or in squares with sides this long.
 inline constexpr int kQuantBlock = 128;
 
 }  // namespace pmo

@@ -19,25 +19,25 @@ void CheckWeights(const MetaTensor& x, const MetaTensor& w1, const MetaTensor& w
   RequireShape(w2, {experts, both == kDynamic ? kDynamic : both / 2, x.dim(1)}, "[E, I, H]");
   if (float8) RequireDType(x, {DType::kBFloat16, DType::kFloat16});
   for (const MetaTensor* weight : {&w1, &w2}) {
-    // Beside its codes, a weight only says what its gradient is to be like.
+    // With FP8 data, the weight itself is passed only for its gradient's shape and dtype.
     float8 ? RequireDType(*weight, {DType::kFloat32, DType::kFloat16, DType::kBFloat16})
            : RequireSameDType(*weight, x);
   }
 }
 
-void CheckCodes(const MetaTensor& weight, const MetaTensor& codes, const MetaTensor& scales,
-                bool transposed, bool float8) {
-  for (const MetaTensor* part : {&codes, &scales}) {
+void CheckFp8Weight(const MetaTensor& weight, const MetaTensor& fp8_data, const MetaTensor& scales,
+                    bool transposed, bool float8) {
+  for (const MetaTensor* part : {&fp8_data, &scales}) {
     Require(part->present == float8, part->name,
-            " must be given if and only if the other codes and scales are, but is ",
+            " must be given if and only if the other FP8 data and scales are, but is ",
             float8 ? "None" : "given");
   }
   if (!float8) return;
   MetaTensor parts[4];
   Fp8WeightQuantInferMeta(weight, "block", parts, parts + 1, parts + 2, parts + 3);
   const MetaTensor* wanted = transposed ? parts + 2 : parts;
-  RequireDType(codes, {wanted[0].dtype});
-  RequireShape(codes, wanted[0].shape, "that fp8_weight_quant gives");
+  RequireDType(fp8_data, {wanted[0].dtype});
+  RequireShape(fp8_data, wanted[0].shape, "that fp8_weight_quant gives");
   RequireDType(scales, {wanted[1].dtype});
   RequireShape(scales, wanted[1].shape, "that fp8_weight_quant gives for the block recipe");
 }
@@ -63,13 +63,13 @@ void MoeExpertsInferMeta(const MetaTensor& x, const MetaTensor& expert_ids,
   CheckWeights(x, w1, w2, float8);
   CheckRouteTable(expert_ids, x.dim(0));
   CheckPairWeights(weights, expert_ids);
-  CheckCodes(w1, w1_codes, w1_scales, false, float8);
-  CheckCodes(w1, w1_codes_t, w1_scales_t, true, float8);
-  CheckCodes(w2, w2_codes, w2_scales, false, float8);
-  CheckCodes(w2, w2_codes_t, w2_scales_t, true, float8);
+  CheckFp8Weight(w1, w1_codes, w1_scales, false, float8);
+  CheckFp8Weight(w1, w1_codes_t, w1_scales_t, true, float8);
+  CheckFp8Weight(w2, w2_codes, w2_scales, false, float8);
+  CheckFp8Weight(w2, w2_codes_t, w2_scales_t, true, float8);
   if (max_rows) RequireInRange("max_rows", *max_rows, 0, INT64_MAX);
   const int64_t rows = std::min(expert_ids.numel(), max_rows.value_or(INT64_MAX));
-  const int64_t padded = MultiplyDims(GroupBands(rows, w1.dim(0)), kQuantBlock);
+  const int64_t padded = MultiplyDims(GroupRowBlocks(rows, w1.dim(0)), kQuantBlock);
   Require(padded < kGemmLimit, "T * K + 128 * E must be below 2^30, but is about ", padded);
   if (float8) {
     RequireInt32Count("the number of scales",
@@ -107,8 +107,8 @@ void MoeExpertsBackwardIntoInferMeta(const MetaTensor& x, const MetaTensor& weig
   CheckWeights(x, w1, w2, float8);
   CheckRouteTable(pair_rows, x.dim(0));
   CheckPairWeights(weights, pair_rows);
-  CheckCodes(w1, w1_codes, w1_scales, false, float8);
-  CheckCodes(w2, w2_codes, w2_scales, false, float8);
+  CheckFp8Weight(w1, w1_codes, w1_scales, false, float8);
+  CheckFp8Weight(w2, w2_codes, w2_scales, false, float8);
   CheckMatrices(hidden, 2, "[R, 2I]");
   RequireShape(hidden, {hidden.dim(0), w1.dim(2)}, "[R, 2I]");
   float8 ? RequireDType(hidden, {DType::kBFloat16}) : RequireSameDType(hidden, x);

@@ -20,17 +20,18 @@ void CheckScales(const MetaTensor& scales, const Shape& shape, const std::string
 }
 
 // Scales of 1x128 blocks may have rows to spare, as the quantisers pad them.
-void CheckRunScales(const MetaTensor& scales, const MetaTensor& codes, bool block_major,
-                    const std::string& rows, const std::string& depth) {
-  const std::string blocks = "ceil(" + depth + " / 128)", spare = rows + " or more";
+void CheckRunScales(const MetaTensor& scales, const MetaTensor& fp8_data, bool block_major,
+                    const std::string& rows, const std::string& k) {
+  const std::string blocks = "ceil(" + k + " / 128)", spare = rows + " or more";
   const std::string layout =
       "[" + (block_major ? blocks + ", " + spare : spare + ", " + blocks) + "]";
   RequireRank(scales, 2, layout.c_str());
   const int64_t given = scales.dim(block_major),
-                count = given == kDynamic ? given : std::max(given, codes.dim(0));
-  CheckScales(scales,
-              block_major ? Shape{Blocks(codes.dim(1)), count} : Shape{count, Blocks(codes.dim(1))},
-              layout);
+                count = given == kDynamic ? given : std::max(given, fp8_data.dim(0));
+  CheckScales(
+      scales,
+      block_major ? Shape{Blocks(fp8_data.dim(1)), count} : Shape{count, Blocks(fp8_data.dim(1))},
+      layout);
 }
 
 // Returns whether there is one scale for each group.
@@ -66,7 +67,7 @@ void Fp8GroupedLinearInferMeta(const MetaTensor& a, const MetaTensor& a_scale, c
                                bool a_scale_transposed, DType out_dtype, MetaTensor* out) {
   CheckMatrices(a, 2, "[M, K]");
   const int64_t groups = CheckGroups(group_sizes, listed_sizes, a.dim(0));
-  out->Set(CheckRowProduct(a, b, groups, true),
+  out->Set(CheckRowGemm(a, b, groups, true),
            CheckOutDType(out_dtype, DType::kBFloat16, kOutDTypes));
   if (!CheckGroupScales(a_scale, groups)) CheckRunScales(a_scale, a, a_scale_transposed, "M", "K");
   CheckWeightScales(b_scale, b);
@@ -79,10 +80,10 @@ void Fp8GroupedLinearIntoInferMeta(const MetaTensor& a, const MetaTensor& a_scal
                                    const MetaTensor& bias, const MetaTensor& group_sizes,
                                    const MetaTensor& out, const Sizes& listed_sizes,
                                    bool a_scale_transposed) {
-  MetaTensor product;
+  MetaTensor result;
   Fp8GroupedLinearInferMeta(a, a_scale, b, b_scale, bias, group_sizes, listed_sizes,
-                            a_scale_transposed, DType::kUnknown, &product);
-  CheckOut(out, product.shape, kOutDTypes);
+                            a_scale_transposed, DType::kUnknown, &result);
+  CheckOut(out, result.shape, kOutDTypes);
 }
 
 void Fp8GroupedWgradInferMeta(const MetaTensor& a, const MetaTensor& a_scale, const MetaTensor& b,
@@ -100,10 +101,10 @@ void Fp8GroupedWgradIntoInferMeta(const MetaTensor& a, const MetaTensor& a_scale
                                   const MetaTensor& b, const MetaTensor& b_scale,
                                   const MetaTensor& group_sizes, const MetaTensor& out,
                                   const Sizes& listed_sizes) {
-  MetaTensor product;
+  MetaTensor result;
   Fp8GroupedWgradInferMeta(a, a_scale, b, b_scale, group_sizes, listed_sizes, DType::kUnknown,
-                           &product);
-  CheckOut(out, product.shape, kOutDTypes);
+                           &result);
+  CheckOut(out, result.shape, kOutDTypes);
 }
 
 void Fp8GemmInferMeta(const MetaTensor& a, const MetaTensor& a_scale, const MetaTensor& b,
@@ -112,10 +113,10 @@ void Fp8GemmInferMeta(const MetaTensor& a, const MetaTensor& a_scale, const Meta
   Require(is_a_1d_scaled || is_b_1d_scaled,
           "is_a_1d_scaled or is_b_1d_scaled must be set, but neither is");
   CheckPair(a, b, "[M, K]", "[N, K]");
-  const auto check = [](const MetaTensor& scales, const MetaTensor& codes, bool runs,
+  const auto check = [](const MetaTensor& scales, const MetaTensor& fp8_data, bool runs,
                         const std::string& rows) {
-    if (runs) return CheckRunScales(scales, codes, true, rows, "K");
-    CheckScales(scales, {Blocks(codes.dim(0)), Blocks(codes.dim(1))},
+    if (runs) return CheckRunScales(scales, fp8_data, true, rows, "K");
+    CheckScales(scales, {Blocks(fp8_data.dim(0)), Blocks(fp8_data.dim(1))},
                 "[ceil(" + rows + " / 128), K / 128]");
   };
   check(a_scale, a, is_a_1d_scaled, "M");
@@ -126,10 +127,10 @@ void Fp8GemmInferMeta(const MetaTensor& a, const MetaTensor& a_scale, const Meta
 void Fp8GemmIntoInferMeta(const MetaTensor& a, const MetaTensor& a_scale, const MetaTensor& b,
                           const MetaTensor& b_scale, const MetaTensor& out, bool is_a_1d_scaled,
                           bool is_b_1d_scaled) {
-  MetaTensor product;
+  MetaTensor result;
   Fp8GemmInferMeta(a, a_scale, b, b_scale, is_a_1d_scaled, is_b_1d_scaled, DType::kUnknown,
-                   &product);
-  CheckOut(out, product.shape, kOutDTypes);
+                   &result);
+  CheckOut(out, result.shape, kOutDTypes);
 }
 
 void Fp8LabelledGemmInferMeta(const MetaTensor& a, const MetaTensor& a_scale, const MetaTensor& b,
@@ -137,7 +138,7 @@ void Fp8LabelledGemmInferMeta(const MetaTensor& a, const MetaTensor& a_scale, co
                               const MetaTensor& out) {
   CheckMatrices(a, 2, "[M, K]");
   CheckMatrices(b, 3, "[E, N, K]");
-  CheckOut(out, CheckRowProduct(a, b, b.dim(0), true), kOutDTypes);
+  CheckOut(out, CheckRowGemm(a, b, b.dim(0), true), kOutDTypes);
   CheckRunScales(a_scale, a, true, "M", "K");
   CheckWeightScales(b_scale, b);
   RequireShape(m_indices, {a.dim(0)}, "[M]");

@@ -15,7 +15,7 @@ void RequireOwnOrFloat32(const MetaTensor& out, const MetaTensor& input) {
        input.dtype, ", but received ", out.dtype);
 }
 
-Shape CheckDepthProduct(const MetaTensor& a, const MetaTensor& b, int64_t groups) {
+Shape CheckWgrad(const MetaTensor& a, const MetaTensor& b, int64_t groups) {
   CheckMatrices(b, 2, "[M, Q]");
   RequireShape(b, {a.dim(0), b.dim(1)}, "[M, Q]");
   RequireSameDType(b, a);
@@ -33,7 +33,7 @@ void GroupedLinearInferMeta(const MetaTensor& x, const MetaTensor& weight, const
                             bool trans_weight, MetaTensor* out) {
   CheckMatrices(x, 2, "[M, K]");
   const int64_t groups = CheckGroups(group_sizes, listed_sizes, x.dim(0));
-  out->Set(CheckRowProduct(x, weight, groups, trans_weight), x.dtype);
+  out->Set(CheckRowGemm(x, weight, groups, trans_weight), x.dtype);
   RequireSameDType(weight, x);
   RequireShape(bias, {groups, out->dim(1)}, "[E, N]");
   RequireSameDType(bias, x);
@@ -49,9 +49,9 @@ void GroupedLinearIntoInferMeta(const MetaTensor& x, const MetaTensor& weight,
                                 const MetaTensor& bias, const MetaTensor& group_sizes,
                                 const MetaTensor& out, const Sizes& listed_sizes,
                                 bool trans_weight) {
-  MetaTensor product;
-  GroupedLinearInferMeta(x, weight, bias, group_sizes, listed_sizes, trans_weight, &product);
-  RequireShape(out, product.shape, "[M, N]");
+  MetaTensor result;
+  GroupedLinearInferMeta(x, weight, bias, group_sizes, listed_sizes, trans_weight, &result);
+  RequireShape(out, result.shape, "[M, N]");
   RequireOwnOrFloat32(out, x);
 }
 
@@ -77,7 +77,7 @@ void GroupedLinearBackwardInferMeta(const MetaTensor& x, const MetaTensor& weigh
 void GroupedWgradInferMeta(const MetaTensor& a, const MetaTensor& b, const MetaTensor& group_sizes,
                            const Sizes& listed_sizes, DType out_dtype, MetaTensor* out) {
   CheckMatrices(a, 2, "[M, P]");
-  out->Set(CheckDepthProduct(a, b, CheckGroups(group_sizes, listed_sizes, a.dim(0))),
+  out->Set(CheckWgrad(a, b, CheckGroups(group_sizes, listed_sizes, a.dim(0))),
            out_dtype == DType::kUnknown ? a.dtype : out_dtype);
   RequireOwnOrFloat32(*out, a);
 }
@@ -85,9 +85,9 @@ void GroupedWgradInferMeta(const MetaTensor& a, const MetaTensor& b, const MetaT
 void GroupedWgradIntoInferMeta(const MetaTensor& a, const MetaTensor& b,
                                const MetaTensor& group_sizes, const MetaTensor& out,
                                const Sizes& listed_sizes) {
-  MetaTensor product{out.name};
-  GroupedWgradInferMeta(a, b, group_sizes, listed_sizes, out.dtype, &product);
-  RequireShape(out, product.shape, "[E, P, Q]");
+  MetaTensor result{out.name};
+  GroupedWgradInferMeta(a, b, group_sizes, listed_sizes, out.dtype, &result);
+  RequireShape(out, result.shape, "[E, P, Q]");
 }
 
 void BatchedGemmInferMeta(const MetaTensor& lhs, const MetaTensor& rhs, const Sizes& batch_sizes,
@@ -100,8 +100,7 @@ void BatchedGemmInferMeta(const MetaTensor& lhs, const MetaTensor& rhs, const Si
           lhs.dim(0), " rows of lhs, but add up to ", total);
   RequireSameDType(rhs, lhs);
   const int64_t groups = batch_sizes.size();
-  out->Set(trans_lhs ? CheckDepthProduct(lhs, rhs, groups)
-                     : CheckRowProduct(lhs, rhs, groups, trans_rhs),
+  out->Set(trans_lhs ? CheckWgrad(lhs, rhs, groups) : CheckRowGemm(lhs, rhs, groups, trans_rhs),
            lhs.dtype);
 }
 

@@ -2,12 +2,12 @@
 
 namespace pmo {
 
-Shape CheckRowProduct(const MetaTensor& x, const MetaTensor& weight, int64_t groups,
-                      bool trans_weight) {
+Shape CheckRowGemm(const MetaTensor& x, const MetaTensor& weight, int64_t groups,
+                   bool trans_weight) {
   const char* layout = trans_weight ? "[E, N, K]" : "[E, K, N]";
   CheckMatrices(weight, 3, layout);
-  const int64_t depth = x.dim(1), columns = weight.dim(trans_weight ? 1 : 2);
-  RequireShape(weight, trans_weight ? Shape{groups, columns, depth} : Shape{groups, depth, columns},
+  const int64_t k = x.dim(1), columns = weight.dim(trans_weight ? 1 : 2);
+  RequireShape(weight, trans_weight ? Shape{groups, columns, k} : Shape{groups, k, columns},
                layout);
   return {x.dim(0), columns};
 }

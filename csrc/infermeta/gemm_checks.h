@@ -1,13 +1,13 @@
-// Rules that the matrix products share.
+// Rules that the GEMMs share.
 #pragma once
 
 #include "infermeta/group_checks.h"
 
 namespace pmo {
 
-// For x of [M, K] and its weights. Returns the product's shape, [M, N].
-Shape CheckRowProduct(const MetaTensor& x, const MetaTensor& weight, int64_t groups,
-                      bool trans_weight);
+// For x of [M, K] and its weights. Returns the GEMM's shape, [M, N].
+Shape CheckRowGemm(const MetaTensor& x, const MetaTensor& weight, int64_t groups,
+                   bool trans_weight);
 
 // [groups, rows, columns], within the limits.
 Shape StackedShape(int64_t groups, int64_t rows, int64_t columns);

@@ -13,7 +13,7 @@ inline constexpr int64_t kGemmLimit = 1 << 30;
 void CheckMatrices(const MetaTensor& tensor, int rank, const char* layout);
 
 // Enough blocks of 128 rows for groups of any sizes, with the rows past the last as one more group.
-inline int64_t GroupBands(int64_t rows, int64_t groups) {
+inline int64_t GroupRowBlocks(int64_t rows, int64_t groups) {
   return rows == kDynamic || groups == kDynamic ? kDynamic : rows / kQuantBlock + groups + 1;
 }
 

@@ -13,9 +13,9 @@ bool CheckRecipe(const std::string& recipe) {
   return recipe == "tensor";
 }
 
-void SetPair(bool wanted, Shape codes_shape, DType dtype, Shape scales_shape, MetaTensor* codes,
+void SetPair(bool wanted, Shape data_shape, DType dtype, Shape scales_shape, MetaTensor* fp8_data,
              MetaTensor* scales) {
-  codes->Set(wanted ? codes_shape : Shape{0}, dtype);
+  fp8_data->Set(wanted ? data_shape : Shape{0}, dtype);
   scales->Set(wanted ? scales_shape : Shape{0}, DType::kFloat32);
   RequireInt32Count("the number of scales", scales->numel());
 }
@@ -25,7 +25,7 @@ void SetPair(bool wanted, Shape codes_shape, DType dtype, Shape scales_shape, Me
 void Fp8GroupedQuantInferMeta(const MetaTensor& x, const MetaTensor& group_sizes,
                               const std::vector<int64_t>& listed_sizes, const std::string& recipe,
                               const std::string& output_type, bool rowwise, bool columnwise,
-                              MetaTensor* codes, MetaTensor* scales, MetaTensor* codes_t,
+                              MetaTensor* fp8_data, MetaTensor* scales, MetaTensor* fp8_data_t,
                               MetaTensor* scales_t) {
   CheckMatrices(x, 2, "[M, K]");
   const int64_t rows = x.dim(0), columns = x.dim(1),
@@ -35,34 +35,36 @@ void Fp8GroupedQuantInferMeta(const MetaTensor& x, const MetaTensor& group_sizes
           "output_type must be 'e4m3' or 'e5m2', but received '", output_type, "'");
   Require(rowwise || columnwise, "rowwise or columnwise must be set, but neither is");
   const DType dtype = output_type == "e5m2" ? DType::kFloat8E5M2 : DType::kFloat8E4M3;
-  const int64_t bands = GroupBands(rows, groups);
-  const int64_t padded = MultiplyDims(bands, kQuantBlock);
+  const int64_t row_blocks = GroupRowBlocks(rows, groups);
+  const int64_t padded = MultiplyDims(row_blocks, kQuantBlock);
   Require(padded < kGemmLimit, "M + 128 * E must be below 2^30, but is about ", padded);
   SetPair(rowwise, {rows, columns}, dtype, by_group ? Shape{groups} : Shape{Blocks(columns), rows},
-          codes, scales);
-  SetPair(columnwise, {columns, padded}, dtype, by_group ? Shape{groups} : Shape{bands, columns},
-          codes_t, scales_t);
+          fp8_data, scales);
+  SetPair(columnwise, {columns, padded}, dtype,
+          by_group ? Shape{groups} : Shape{row_blocks, columns}, fp8_data_t, scales_t);
 }
 
-void Fp8WeightQuantInferMeta(const MetaTensor& weight, const std::string& recipe, MetaTensor* codes,
-                             MetaTensor* scales, MetaTensor* codes_t, MetaTensor* scales_t) {
+void Fp8WeightQuantInferMeta(const MetaTensor& weight, const std::string& recipe,
+                             MetaTensor* fp8_data, MetaTensor* scales, MetaTensor* fp8_data_t,
+                             MetaTensor* scales_t) {
   CheckMatrices(weight, 3, "[E, N, K]");
   const int64_t groups = weight.dim(0), rows = weight.dim(1), columns = weight.dim(2);
   const bool by_group = CheckRecipe(recipe);
-  const auto set = [&](int64_t down, int64_t across, MetaTensor* codes, MetaTensor* scales) {
+  const auto set = [&](int64_t down, int64_t across, MetaTensor* fp8_data, MetaTensor* scales) {
     SetPair(true, {groups, down, across}, DType::kFloat8E4M3,
-            by_group ? Shape{groups} : Shape{groups, Blocks(down), Blocks(across)}, codes, scales);
+            by_group ? Shape{groups} : Shape{groups, Blocks(down), Blocks(across)}, fp8_data,
+            scales);
   };
-  set(rows, columns, codes, scales);
-  set(columns, rows, codes_t, scales_t);
+  set(rows, columns, fp8_data, scales);
+  set(columns, rows, fp8_data_t, scales_t);
 }
 
 void Fp8WeightRefreshInferMeta(const MetaTensor& weight, const MetaTensor& digests,
-                               const MetaTensor& codes, const MetaTensor& scales,
-                               const MetaTensor& codes_t, const MetaTensor& scales_t,
+                               const MetaTensor& fp8_data, const MetaTensor& scales,
+                               const MetaTensor& fp8_data_t, const MetaTensor& scales_t,
                                const std::string& recipe) {
-  const MetaTensor* given[] = {&codes, &scales, &codes_t, &scales_t};
-  MetaTensor wanted[] = {codes, scales, codes_t, scales_t};
+  const MetaTensor* given[] = {&fp8_data, &scales, &fp8_data_t, &scales_t};
+  MetaTensor wanted[] = {fp8_data, scales, fp8_data_t, scales_t};
   Fp8WeightQuantInferMeta(weight, recipe, wanted, wanted + 1, wanted + 2, wanted + 3);
   for (int i = 0; i < 4; ++i) {
     RequireDType(*given[i], {wanted[i].dtype});

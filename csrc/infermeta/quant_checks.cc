@@ -38,11 +38,12 @@ void CheckRowProbs(const MetaTensor& probs, const MetaTensor& x) {
           ", but received shape ", probs.shape);
 }
 
-void CheckScaleRows(const MetaTensor& scales, const FlatSize& codes, bool packed) {
+void CheckScaleRows(const MetaTensor& scales, const FlatSize& fp8_data, bool packed) {
   const char* layout = packed ? "[T or more, ceil(H / 512)]" : "[T or more, ceil(H / 128)]";
   RequireRank(scales, 2, layout);
-  const int64_t rows = scales.dim(0) == kDynamic ? kDynamic : std::max(scales.dim(0), codes.rows);
-  RequireShape(scales, {rows, ScaleWords(codes.columns, packed)}, layout);
+  const int64_t rows =
+      scales.dim(0) == kDynamic ? kDynamic : std::max(scales.dim(0), fp8_data.rows);
+  RequireShape(scales, {rows, ScaleWords(fp8_data.columns, packed)}, layout);
   RequireDType(scales, {packed ? DType::kInt32 : DType::kFloat32});
 }
 

@@ -25,6 +25,6 @@ Shape WithWidth(const MetaTensor& x, int64_t width);
 void CheckRowProbs(const MetaTensor& probs, const MetaTensor& x);
 
 // Row-major scales of 1x128 blocks, which may have rows to spare.
-void CheckScaleRows(const MetaTensor& scales, const FlatSize& codes, bool packed = false);
+void CheckScaleRows(const MetaTensor& scales, const FlatSize& fp8_data, bool packed = false);
 
 }  // namespace pmo

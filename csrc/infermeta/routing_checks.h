@@ -26,7 +26,7 @@ void RequireSize(const char* name, int64_t value, int64_t size, const char* what
 int64_t CheckedAlignedRows(const std::vector<int64_t>& tokens_per_expert, int64_t experts,
                            const char* alignment_name, int64_t alignment);
 
-// Scales come with float8 rows alone.
+// Scales come with FP8 rows alone.
 void RequireFloat8For(const MetaTensor& scale, const MetaTensor& x);
 
 }  // namespace pmo

@@ -65,6 +65,6 @@ inline T NarrowSum(Acc<T> value) {
 inline float Reciprocal(float value) { return 1 / value; }
 
 // Never fused into a later addition; the build turns contraction off.
-inline float Product(float a, float b) { return a * b; }
+inline float MulNoFma(float a, float b) { return a * b; }
 
 }  // namespace pmo::cpu

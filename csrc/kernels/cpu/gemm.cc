@@ -1,4 +1,4 @@
-// A task is one tile of the output. It takes the depth a slice at a time, and first widens the
+// A task is one tile of the output. It takes K a slice at a time, and first widens the
 // slice of b into panels that stay in L2, and then a few rows of a at a time. The slices do not
 // depend on the tiles, so the number of threads changes no bit.
 #include "kernels/funcs/gemm.h"
@@ -23,15 +23,15 @@ constexpr int kSlicePitch = kSlice + 16;  // a power of two would crowd a few se
 struct Workspace {
   float* a;
   float* b;
-  float* sums;
+  float* acc;
   int columns;  // of a whole tile
 };
 
-// Widens `count` adjacent elements of one matrix, from [outer, depth] on.
-void Load(const GemmOperand& from, int32_t group, int64_t matrix, int32_t outer, int32_t depth,
+// Widens `count` adjacent elements of one matrix, from [outer, K] on.
+void Load(const GemmOperand& from, int32_t group, int64_t matrix, int32_t outer, int32_t k,
           int count, float* to) {
-  const int64_t first = (matrix * from.lines + (from.transposed ? depth : outer)) * from.pitch +
-                        (from.transposed ? outer : depth);
+  const int64_t first = (matrix * from.lines + (from.transposed ? k : outer)) * from.pitch +
+                        (from.transposed ? outer : k);
   const auto load = [&](auto element, const auto& widen) {
     const auto* data = static_cast<const decltype(element)*>(from.data) + first;
     for (int i = 0; i < count; ++i) to[i] = widen(data[i]);
@@ -44,24 +44,23 @@ void Load(const GemmOperand& from, int32_t group, int64_t matrix, int32_t outer,
     case DType::kFloat16:
       return load(Float16{}, [](Float16 value) { return Widen(value); });
     case DType::kFloat8E4M3:
-      load(Float8E4M3{}, [](Float8E4M3 code) { return DecodeFloat8(code); });
+      load(Float8E4M3{}, [](Float8E4M3 fp8) { return DecodeFloat8(fp8); });
       break;
     default:  // an e5m2 is the high byte of a float16
-      load(uint8_t{},
-           [](uint8_t code) { return Widen(Float16{static_cast<uint16_t>(code << 8)}); });
+      load(uint8_t{}, [](uint8_t fp8) { return Widen(Float16{static_cast<uint16_t>(fp8 << 8)}); });
   }
   for (int done = 0; done < count; done += kQuantBlock) {
     const float scale =
-        from.scales.Of(group, (depth + done) / kQuantBlock)[from.scales.OffsetOf(outer)];
+        from.scales.Of(group, (k + done) / kQuantBlock)[from.scales.OffsetOf(outer)];
     for (int i = done; i < Min<int>(done + kQuantBlock, count); ++i) to[i] *= scale;
   }
 }
 
 // Four rows of a slice become four columns of a panel.
 template <int kPanel>
-void TransposeFour(const float (&rows)[4][kSlice], int depth, float* columns) {
+void TransposeFour(const float (&rows)[4][kSlice], int k, float* columns) {
   using Four = PlainVectors::Vector;
-  for (int d = 0; d < depth; d += 4) {
+  for (int d = 0; d < k; d += 4) {
     Four in[4];
     for (int r = 0; r < 4; ++r) std::memcpy(&in[r], &rows[r][d], sizeof(Four));
     const Four p{in[0][0], in[1][0], in[0][1], in[1][1]}, q{in[2][0], in[3][0], in[2][1], in[3][1]};
@@ -75,12 +74,12 @@ void TransposeFour(const float (&rows)[4][kSlice], int depth, float* columns) {
 }
 
 template <int kPanel>
-void FillPanels(const Gemm& gemm, const GemmTile& tile, int columns, int32_t first, int depth,
+void FillPanels(const Gemm& gemm, const GemmTile& tile, int columns, int32_t first, int k,
                 float* panels) {
-  const int64_t matrix = gemm.cuts_depth ? 0 : tile.matrix;
+  const int64_t matrix = gemm.groups_split_k ? 0 : tile.matrix;
   if (gemm.b.transposed) {
     float line[kMostColumns] = {};
-    for (int d = 0; d < depth; ++d) {
+    for (int d = 0; d < k; ++d) {
       Load(gemm.b, tile.matrix, matrix, tile.first_column, first + d, columns, line);
       for (int c = 0; c < columns; c += kPanel)
         std::memcpy(panels + c * kSlice + d * kPanel, line + c, kPanel * sizeof(float));
@@ -90,30 +89,29 @@ void FillPanels(const Gemm& gemm, const GemmTile& tile, int columns, int32_t fir
   float rows[4][kSlice] = {};
   for (int c = 0; c < RoundUp(columns, kPanel); c += 4) {
     for (int i = 0; i < 4 && c + i < columns; ++i)
-      Load(gemm.b, tile.matrix, matrix, tile.first_column + c + i, first, depth, rows[i]);
-    TransposeFour<kPanel>(rows, depth, panels + c / kPanel * kPanel * kSlice + c % kPanel);
+      Load(gemm.b, tile.matrix, matrix, tile.first_column + c + i, first, k, rows[i]);
+    TransposeFour<kPanel>(rows, k, panels + c / kPanel * kPanel * kSlice + c % kPanel);
   }
 }
 
 template <typename Vectors, bool kATransposed>
 void SumTile(const Gemm& gemm, const GemmTile& tile, int columns, const Workspace& space) {
-  constexpr int kRowStep = kATransposed ? 1 : kSlicePitch,
-                kDepthStep = kATransposed ? kBlockRows : 1;
-  for (int32_t done = 0; done < tile.depth; done += kSlice) {
-    const int32_t first = tile.first_depth + done, depth = Min(tile.depth - done, kSlice);
-    FillPanels<Vectors::kPanel>(gemm, tile, columns, first, depth, space.b);
+  constexpr int kRowStep = kATransposed ? 1 : kSlicePitch, kStepK = kATransposed ? kBlockRows : 1;
+  for (int32_t done = 0; done < tile.k; done += kSlice) {
+    const int32_t first = tile.first_k + done, k = Min(tile.k - done, kSlice);
+    FillPanels<Vectors::kPanel>(gemm, tile, columns, first, k, space.b);
     for (int top = 0; top < tile.rows; top += kBlockRows) {
       const int rows = Min(tile.rows - top, kBlockRows);
-      for (int line = 0; line < (kATransposed ? depth : rows); ++line) {
+      for (int line = 0; line < (kATransposed ? k : rows); ++line) {
         Load(gemm.a, tile.matrix, 0, tile.first_row + top + (kATransposed ? 0 : line),
-             first + (kATransposed ? line : 0), kATransposed ? rows : depth,
-             space.a + line * Max(kRowStep, kDepthStep));
+             first + (kATransposed ? line : 0), kATransposed ? rows : k,
+             space.a + line * Max(kRowStep, kStepK));
       }
       for (int c = 0; c < columns; c += Vectors::kPanel) {
         for (int r = 0; r < rows; r += kStripRows) {
-          MultiplyStrip<Vectors, kRowStep, kDepthStep>(
-              space.a + r * kRowStep, space.b + c * kSlice, depth, done > 0,
-              space.sums + (top + r) * space.columns + c, space.columns);
+          StripGemm<Vectors, kRowStep, kStepK>(space.a + r * kRowStep, space.b + c * kSlice, k,
+                                               done > 0, space.acc + (top + r) * space.columns + c,
+                                               space.columns);
         }
       }
     }
@@ -129,13 +127,13 @@ void StoreTile(const Gemm& gemm, const GemmTile& tile, int columns, const Worksp
                   : 0;
   }
   for (int r = 0; r < tile.rows; ++r) {
-    float* sums = space.sums + r * space.columns;
+    float* acc = space.acc + r * space.columns;
     Out* out = gemm.out.As<Out>() + int64_t{tile.out_row + r} * gemm.columns() + tile.first_column;
-    if (tile.depth == 0) std::fill_n(sums, columns, 0.f);
+    if (tile.k == 0) std::fill_n(acc, columns, 0.f);
     if (gemm.accumulate) {
-      for (int c = 0; c < columns; ++c) out[c] = Narrow<Out>(sums[c] + bias[c] + Widen(out[c]));
+      for (int c = 0; c < columns; ++c) out[c] = Narrow<Out>(acc[c] + bias[c] + Widen(out[c]));
     } else {
-      for (int c = 0; c < columns; ++c) out[c] = Narrow<Out>(sums[c] + bias[c]);
+      for (int c = 0; c < columns; ++c) out[c] = Narrow<Out>(acc[c] + bias[c]);
     }
   }
 }
@@ -159,11 +157,12 @@ std::vector<GemmTile> ListTiles(const Gemm& gemm, int height, int width) {
 
 }  // namespace
 
-void Multiply(const CpuContext& ctx, const Gemm& gemm) {
+void GroupedGemm(const CpuContext& ctx, const Gemm& gemm) {
   if (gemm.out_rows() == 0 || gemm.columns() == 0) return;
-  constexpr int64_t kProductsPerThread = 1 << 20;
-  const int64_t products = MultiplyDims(int64_t{gemm.rows()} * gemm.columns(), gemm.a.depth());
-  const int threads = Min<int64_t>(omp_get_max_threads(), products / kProductsPerThread + 1);
+  constexpr int64_t kMultiplyAddsPerThread = 1 << 20;
+  const int64_t multiply_adds = MultiplyDims(int64_t{gemm.rows()} * gemm.columns(), gemm.a.k());
+  const int threads =
+      Min<int64_t>(omp_get_max_threads(), multiply_adds / kMultiplyAddsPerThread + 1);
   int height = Min<int>(RoundUp(gemm.rows(), kBlockRows), kMostRows);
   int width = Min<int>(RoundUp(gemm.columns(), kWidestPanel), kMostColumns);
   std::vector<GemmTile> tiles = ListTiles(gemm, height, width);

@@ -1,4 +1,4 @@
-// The innermost loop of a matrix product, for each width of vector that a CPU may have.
+// The innermost loop of a GEMM, for each width of vector that a CPU may have.
 #pragma once
 
 #include <cstring>
@@ -13,7 +13,7 @@ namespace pmo::cpu {
 
 inline constexpr int kStripRows = 6;
 
-// Each has as many vectors in a panel as leaves the sums of a strip in registers.
+// Each has as many vectors in a panel as leaves the accumulators of a strip in registers.
 struct PlainVectors {
   using Vector = float __attribute__((vector_size(16)));
   static constexpr int kPanel = 8;
@@ -62,28 +62,26 @@ void WithWidestVectors(const Body& body) {
   PlainVectors::Run(body);
 }
 
-// sums[r, c] = the sum over d of a[r * kRowStep + d * kDepthStep] * panel[d, c], plus the earlier
-// sums if `add`.
-template <typename Vectors, int kRowStep, int kDepthStep>
-void MultiplyStrip(const float* a, const float* panel, int depth, bool add, float* sums,
-                   int pitch) {
+// acc[r, c] = the sum over d of a[r * kRowStep + d * kStepK] * panel[d, c], added to acc if `add`.
+template <typename Vectors, int kRowStep, int kStepK>
+void StripGemm(const float* a, const float* panel, int k, bool add, float* acc, int pitch) {
   using Vector = typename Vectors::Vector;
   constexpr int kLanes = sizeof(Vector) / sizeof(float), kVectors = Vectors::kPanel / kLanes;
   Vector totals[kStripRows * kVectors] = {};
   for (int r = 0; r < kStripRows; ++r) {
-    for (int c = 0; c < Vectors::kPanel; c += 16) __builtin_prefetch(sums + r * pitch + c, 1);
+    for (int c = 0; c < Vectors::kPanel; c += 16) __builtin_prefetch(acc + r * pitch + c, 1);
   }
-  for (int d = 0; d < depth; ++d) {
+  for (int d = 0; d < k; ++d) {
 #pragma GCC unroll 24
     for (int i = 0; i < kStripRows * kVectors; ++i) {
       Vector b;
       std::memcpy(&b, panel + d * Vectors::kPanel + i % kVectors * kLanes, sizeof(b));
-      Vectors::AddProduct(totals[i], a[i / kVectors * kRowStep + d * kDepthStep], b);
+      Vectors::AddProduct(totals[i], a[i / kVectors * kRowStep + d * kStepK], b);
     }
   }
 #pragma GCC unroll 24
   for (int i = 0; i < kStripRows * kVectors; ++i) {
-    float* place = sums + i / kVectors * pitch + i % kVectors * kLanes;
+    float* place = acc + i / kVectors * pitch + i % kVectors * kLanes;
     Vector sum = {};
     if (add) std::memcpy(&sum, place, sizeof(sum));
     sum += totals[i];

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "kernels/cpu/loops.h"
+#include "kernels/funcs/activation.h"
 #include "kernels/funcs/group_quant.h"
-#include "kernels/funcs/swiglu.h"
 
 namespace pmo {
 namespace {
@@ -45,15 +45,14 @@ void LoadRun(const QuantSource& source, int32_t row, int32_t block, Run& run) {
     case SourceKind::kFloat16:
       load(Float16{}, [](Float16 value, int) { return Widen(value); });
       break;
-    case SourceKind::kCodes:
-      load(Float8E4M3{}, [=](Float8E4M3 code, int) { return DecodeFloat8(code) * scale; });
+    case SourceKind::kFp8:
+      load(Float8E4M3{}, [=](Float8E4M3 fp8, int) { return DecodeFloat8(fp8) * scale; });
       break;
-    case SourceKind::kRoundedCodes:
-      load(Float8E4M3{}, [=](Float8E4M3 code, int) {
-        return Widen(Narrow<BFloat16>(DecodeFloat8(code) * scale));
-      });
+    case SourceKind::kRoundedFp8:
+      load(Float8E4M3{},
+           [=](Float8E4M3 fp8, int) { return Widen(Narrow<BFloat16>(DecodeFloat8(fp8) * scale)); });
       break;
-    case SourceKind::kSwiGlu:
+    case SourceKind::kActivation:
       load(BFloat16{}, [=](BFloat16 gate, int i) {
         return WeightedSwiGlu(Widen(gate), Widen(up[first + i]), prob);
       });
@@ -62,19 +61,21 @@ void LoadRun(const QuantSource& source, int32_t row, int32_t block, Run& run) {
 }
 
 // Magnitudes order as their bits do, and an integer maximum vectorises.
-float LargestIn(const Run& run) {
-  int32_t largest = 0;
+float Amax(const Run& run) {
+  int32_t amax = 0;
   for (const float value : run) {
-    largest = Max(largest, value != value ? 0 : BitCast<int32_t>(value) & INT32_MAX);
+    amax = Max(amax, value != value ? 0 : BitCast<int32_t>(value) & INT32_MAX);
   }
-  return BitCast<float>(largest);
+  return BitCast<float>(amax);
 }
 
-void Encode(const ScaleRule& rule, const Run& run, float multiplier, uint8_t* codes) {
+void Encode(const ScaleRule& rule, const Run& run, float multiplier, uint8_t* fp8_data) {
   if (rule.e5m2) {
-    for (int i = 0; i < kQuantBlock; ++i) codes[i] = EncodeFloat8<Float8E5M2>(run[i] * multiplier);
+    for (int i = 0; i < kQuantBlock; ++i)
+      fp8_data[i] = EncodeFloat8<Float8E5M2>(run[i] * multiplier);
   } else {
-    for (int i = 0; i < kQuantBlock; ++i) codes[i] = EncodeFloat8<Float8E4M3>(run[i] * multiplier);
+    for (int i = 0; i < kQuantBlock; ++i)
+      fp8_data[i] = EncodeFloat8<Float8E4M3>(run[i] * multiplier);
   }
 }
 
@@ -83,13 +84,13 @@ void StoreTile(const Quantiser& quantiser, const Run* tile, const QuantTarget& t
                int32_t first_row, int32_t block) {
   const int rows = CountFrom(first_row, target.rows);
   float in_tile = 0;
-  for (int r = 0; quantiser.tiles && r < rows; ++r) in_tile = Max(in_tile, LargestIn(tile[r]));
+  for (int r = 0; quantiser.tiles && r < rows; ++r) in_tile = Max(in_tile, Amax(tile[r]));
   for (int r = 0; r < rows; ++r) {
-    const BlockScale scale = quantiser.rule.For(quantiser.tiles ? in_tile : LargestIn(tile[r]));
-    uint8_t codes[kQuantBlock];
-    Encode(quantiser.rule, tile[r], scale.multiplier, codes);
-    std::copy_n(codes, CountFrom(block * kQuantBlock, target.width),
-                target.codes + int64_t{first_row + r} * target.width + block * kQuantBlock);
+    const BlockScale scale = quantiser.rule.For(quantiser.tiles ? in_tile : Amax(tile[r]));
+    uint8_t fp8_data[kQuantBlock];
+    Encode(quantiser.rule, tile[r], scale.multiplier, fp8_data);
+    std::copy_n(fp8_data, CountFrom(block * kQuantBlock, target.width),
+                target.fp8_data + int64_t{first_row + r} * target.width + block * kQuantBlock);
     target.StoreScale(first_row + r, block, scale.decode);
   }
 }
@@ -105,10 +106,10 @@ void Transpose(Run* tile) {
   }
 }
 
-void LoadBand(const GroupQuantiser& job, int32_t first_row, int32_t rows, int32_t block,
-              Run* tile) {
+void LoadRowBlock(const GroupQuantiser& args, int32_t first_row, int32_t rows, int32_t block,
+                  Run* tile) {
   for (int r = 0; r < rows; ++r)
-    LoadRun(job.quantiser.source, job.SourceRow(first_row + r), block, tile[r]);
+    LoadRun(args.quantiser.source, args.SourceRow(first_row + r), block, tile[r]);
   for (int r = rows; r < kQuantBlock; ++r) std::fill_n(tile[r], kQuantBlock, 0.f);
 }
 
@@ -138,8 +139,8 @@ void Quantise(const CpuContext&, const Quantiser& quantiser,
       for (int r = 0; r < rows; ++r) {
         LoadRun(source, piece.first_row + first_row + r, block, tile[r]);
       }
-      if (piece.straight.codes) StoreTile(quantiser, tile, piece.straight, first_row, block);
-      if (!piece.transposed.codes) return;
+      if (piece.straight.fp8_data) StoreTile(quantiser, tile, piece.straight, first_row, block);
+      if (!piece.transposed.fp8_data) return;
       for (int r = rows; r < kQuantBlock; ++r) std::fill_n(tile[r], kQuantBlock, 0.f);
       Transpose(tile);
       StoreTile(quantiser, tile, piece.transposed, block * kQuantBlock, first_row / kQuantBlock);
@@ -147,40 +148,41 @@ void Quantise(const CpuContext&, const Quantiser& quantiser,
   }
 }
 
-void FindGroupMaxima(const CpuContext& ctx, const GroupQuantiser& job) {
-  const QuantSource& source = job.quantiser.source;
-  const int64_t tiles = int64_t{job.band_count} * source.blocks();
+void FindGroupAmax(const CpuContext& ctx, const GroupQuantiser& args) {
+  const QuantSource& source = args.quantiser.source;
+  const int64_t tiles = int64_t{args.row_block_count} * source.blocks();
   float* in_tiles = ctx.Scratch<float>(tiles);
   bool* changed = ctx.Scratch<bool>(tiles);
   ForEachTask(tiles, kQuantBlock * kQuantBlock, [&](int64_t task) {
-    const Band& band = job.bands[task / source.blocks()];
+    const RowBlock& row_block = args.row_blocks[task / source.blocks()];
     Run tile[kQuantBlock];
-    LoadBand(job, band.first_row, band.rows, task % source.blocks(), tile);
+    LoadRowBlock(args, row_block.first_row, row_block.rows, task % source.blocks(), tile);
     in_tiles[task] = 0;
-    for (const Run& run : tile) in_tiles[task] = Max(in_tiles[task], LargestIn(run));
-    changed[task] = job.digests && RecordDigest(tile, job.digests + task);
+    for (const Run& run : tile) in_tiles[task] = Max(in_tiles[task], Amax(run));
+    changed[task] = args.digests && RecordDigest(tile, args.digests + task);
   });
   const KeepSubnormals keep_subnormals;
   for (int64_t task = 0; task < tiles; ++task) {
-    const int32_t group = job.bands[task / source.blocks()].group;
-    if (group < job.groups.count) job.maxima[group] = Max(job.maxima[group], in_tiles[task]);
-    if (changed[task]) job.changed[group] = 1;
+    const int32_t group = args.row_blocks[task / source.blocks()].group;
+    if (group < args.groups.count) args.amax[group] = Max(args.amax[group], in_tiles[task]);
+    if (changed[task]) args.changed[group] = 1;
   }
 }
 
-void QuantiseGroups(const CpuContext&, const GroupQuantiser& job) {
-  const QuantSource& source = job.quantiser.source;
-  ForEachTask(int64_t{job.band_count} * source.blocks(), kQuantBlock * kQuantBlock,
+void QuantiseGroups(const CpuContext&, const GroupQuantiser& args) {
+  const QuantSource& source = args.quantiser.source;
+  ForEachTask(int64_t{args.row_block_count} * source.blocks(), kQuantBlock * kQuantBlock,
               [&](int64_t task) {
                 const int32_t index = task / source.blocks(), block = task % source.blocks();
-                const Band& band = job.bands[index];
-                if (job.KeepsCodesOf(band)) return;
-                const GroupQuantiser::Part part = job.PartOf(band, index);
+                const RowBlock& row_block = args.row_blocks[index];
+                if (args.Skips(row_block)) return;
+                const GroupQuantiser::Part part = args.PartOf(row_block, index);
                 Run tile[kQuantBlock];
-                LoadBand(job, band.first_row, part.rows_to_read, block, tile);
-                if (job.digests && !job.maxima && !RecordDigest(tile, job.digests + task)) return;
-                if (part.straight.codes) StoreTile(part.quantiser, tile, part.straight, 0, block);
-                if (!part.transposed.codes) return;
+                LoadRowBlock(args, row_block.first_row, part.rows_to_read, block, tile);
+                if (args.digests && !args.amax && !RecordDigest(tile, args.digests + task)) return;
+                if (part.straight.fp8_data)
+                  StoreTile(part.quantiser, tile, part.straight, 0, block);
+                if (!part.transposed.fp8_data) return;
                 Transpose(tile);
                 StoreTile(part.quantiser, tile, part.transposed, block * kQuantBlock, part.block_t);
               });
@@ -198,23 +200,23 @@ void Dequantise(const CpuContext&, const QuantSource& source, int32_t rows, BFlo
   });
 }
 
-void QuantiseAndScatterRows(const CpuContext& ctx, const Quantiser& quantiser,
-                            const RowScatter& scatter) {
-  const RowMap& map = scatter.map;
+void QuantiseAndPermuteRows(const CpuContext& ctx, const Quantiser& quantiser,
+                            const RowPermute& permute) {
+  const RowMap& map = permute.map;
   const int32_t blocks = quantiser.source.blocks();
-  const auto codes_of = [&](int32_t row) {
-    return static_cast<uint8_t*>(scatter.destination) + row * scatter.row_bytes;
+  const auto fp8_data_of = [&](int32_t row) {
+    return static_cast<uint8_t*>(permute.destination) + row * permute.row_bytes;
   };
   const auto scales_of = [&](int32_t row) {
-    return scatter.notes.row_scales.words + int64_t{row} * blocks;
+    return permute.metadata.row_scales.words + int64_t{row} * blocks;
   };
-  ForEachTask(map.pairs.tokens, map.pairs.k * scatter.row_bytes, [&](int64_t token) {
+  ForEachTask(map.pairs.tokens, map.pairs.k * permute.row_bytes, [&](int64_t token) {
     int32_t first = kNoRow;  // the other rows are copies of it
     for (int32_t slot = 0; slot < map.pairs.k; ++slot) {
       const int32_t row = map.Row(token, slot);
       if (row == kNoRow) continue;
       if (first != kNoRow) {
-        std::copy_n(codes_of(first), scatter.row_bytes, codes_of(row));
+        std::copy_n(fp8_data_of(first), permute.row_bytes, fp8_data_of(row));
         std::copy_n(scales_of(first), blocks, scales_of(row));
         continue;
       }
@@ -222,15 +224,15 @@ void QuantiseAndScatterRows(const CpuContext& ctx, const Quantiser& quantiser,
       for (int32_t block = 0; block < blocks; ++block) {
         Run run;
         LoadRun(quantiser.source, token, block, run);
-        const BlockScale scale = quantiser.rule.For(LargestIn(run));
-        Encode(quantiser.rule, run, scale.multiplier, codes_of(row) + block * kQuantBlock);
+        const BlockScale scale = quantiser.rule.For(Amax(run));
+        Encode(quantiser.rule, run, scale.multiplier, fp8_data_of(row) + block * kQuantBlock);
         scales_of(row)[block] = BitCast<uint32_t>(scale.decode);
       }
     }
   });
-  RowScatter only_gaps = scatter;
+  RowPermute only_gaps = permute;
   only_gaps.map.pairs = {};
-  ScatterRows(ctx, only_gaps);
+  PermuteRows(ctx, only_gaps);
 }
 
 }  // namespace pmo

@@ -1,7 +1,7 @@
 // The load-balancing loss and its gradient; ops.yaml gives the formula.
 #pragma once
 
-#include "kernels/funcs/numbers.h"
+#include "kernels/funcs/typed_ptr.h"
 
 namespace pmo {
 
@@ -47,7 +47,7 @@ struct AuxLoss {
 template <typename T>
 struct AuxLossGrad {
   const T* length;  // null means 1
-  Numbers ce;
+  TypedPtr ce;
   const T* loss_grad;
   Acc<T> gain;
   int64_t tokens;

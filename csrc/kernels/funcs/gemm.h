@@ -1,7 +1,7 @@
-// The grouped matrix product: out[r, c] = bias[c] + sum over d of a[r, d] * b[c, d].
+// The grouped GEMM: out[r, c] = bias[c] + sum over d of a[r, d] * b[c, d].
 //
-//   groups cut the rows   each group has its own b and bias, and the tail's rows are 0
-//   groups cut the depth  each group has its own out, which is 0 if the group is empty
+//   groups split M  each group has its own b and bias, and the tail's rows are 0
+//   groups split K  each group has its own out, which is 0 if the group is empty
 //
 // The first is a layer's forward pass and its input gradient, and the second its weight gradient.
 // Sums are float32 and are rounded once, after any addition to `out`.
@@ -12,7 +12,7 @@
 
 namespace pmo {
 
-// The scale of an operand's codes, by group, outer index and block of 128 along the depth.
+// The scale of an operand's FP8 data, by group, outer index and block of 128 along K.
 struct GemmScales {
   const float* data = nullptr;
   int32_t group_stride = 0;
@@ -39,8 +39,8 @@ struct GemmScales {
   }
 };
 
-// `count` matrices of [outer, depth], or of [depth, outer] if transposed. Float8 is never
-// transposed, and `a` is transposed only if the groups cut the depth.
+// `count` matrices of [outer, K], or of [K, outer] if transposed. FP8 is never
+// transposed, and `a` is transposed only if the groups split K.
 struct GemmOperand {
   const void* data;
   DType dtype;
@@ -51,7 +51,7 @@ struct GemmOperand {
   int64_t pitch;  // from one line to the next, in elements
   GemmScales scales = {};
   // If set, line i is line sources[i] of the data. Only for one aligned 16-bit operand of a
-  // product, on a GPU with warpgroups, where the groups cut the depth or in MultiplyIntoSwiGlu.
+  // GEMM, on sm_90, where the groups split K or in GemmWithActivation.
   const int64_t* sources = nullptr;
   static constexpr int64_t kMostGathered = int64_t{8} << 32;  // elements of such data
 
@@ -71,7 +71,7 @@ struct GemmOperand {
     return (reinterpret_cast<uintptr_t>(data) | pitch * SizeOf(dtype)) % 16 == 0;
   }
   PMO_HOST_DEVICE int32_t outer() const { return transposed ? width : lines; }
-  PMO_HOST_DEVICE int32_t depth() const { return transposed ? lines : width; }
+  PMO_HOST_DEVICE int32_t k() const { return transposed ? lines : width; }
 };
 
 // A rectangle of the output that lies within one group.
@@ -80,45 +80,46 @@ struct alignas(16) GemmTile {
   int32_t first_row;
   int32_t rows;
   int32_t first_column;
-  int32_t first_depth;
-  int32_t depth;    // 0 in the tail
+  int32_t first_k;
+  int32_t k;        // 0 in the tail
   int32_t out_row;  // counted through all of the output's matrices
   int32_t has_bias;
 };
 
 struct Gemm {
-  bool cuts_depth;
+  bool groups_split_k;
   Groups groups;
   GemmOperand a;
   GemmOperand b;
-  Numbers out;
+  TypedPtr out;
   bool accumulate = false;
-  Numbers bias = {};                         // of a's dtype, or float32 with float8
+  TypedPtr bias = {};                        // of a's dtype, or float32 with FP8
   const int32_t* matrix_of_group = nullptr;  // if set; a group with no such matrix is like the tail
 
   PMO_HOST_DEVICE int32_t rows() const { return a.outer(); }
   PMO_HOST_DEVICE int32_t columns() const { return b.outer(); }
-  int64_t out_rows() const { return int64_t{rows()} * (cuts_depth ? groups.count : 1); }
+  int64_t out_rows() const { return int64_t{rows()} * (groups_split_k ? groups.count : 1); }
 
   // How many rows a group has to write, if it spans `size`. Group `groups.count` is the tail.
   PMO_HOST_DEVICE int32_t RowsToWrite(int32_t group, int32_t size) const {
     const bool tail = group == groups.count;
-    if (!cuts_depth) return tail && accumulate ? 0 : size;
+    if (!groups_split_k) return tail && accumulate ? 0 : size;
     return tail || (accumulate && size == 0) ? 0 : rows();
   }
 
   // `top` counts within the rows to write of a group that spans [start, start + size).
   PMO_HOST_DEVICE GemmTile TileOf(int32_t group, int32_t start, int32_t size, int32_t top,
                                   int32_t height, int32_t column) const {
-    if (cuts_depth) return {group, top, height, column, start, size, group * rows() + top, false};
+    if (groups_split_k)
+      return {group, top, height, column, start, size, group * rows() + top, false};
     const int32_t matrix = matrix_of_group && group < groups.count ? matrix_of_group[group] : group;
     const bool used = group < groups.count && matrix >= 0 && matrix < b.count;
-    return {used ? matrix : 0,    start + top, height,      column, 0,
-            used ? a.depth() : 0, start + top, used && bias};
+    return {used ? matrix : 0, start + top, height,      column, 0,
+            used ? a.k() : 0,  start + top, used && bias};
   }
 };
 
-void Multiply(const CpuContext& ctx, const Gemm& gemm);
-void Multiply(const GpuContext& ctx, const Gemm& gemm);
+void GroupedGemm(const CpuContext& ctx, const Gemm& gemm);
+void GroupedGemm(const GpuContext& ctx, const Gemm& gemm);
 
 }  // namespace pmo

@@ -1,26 +1,26 @@
-// Quantising groups of rows whose sizes are in the device's memory, for a grouped product.
+// Quantising groups of rows whose sizes are in the device's memory, for a grouped GEMM.
 //
-// Each group is cut into bands of up to 128 rows, so no block holds rows of two groups. Transposed,
-// band b is columns [128 b, 128 b + 128), with zeros after its rows.
+// Each group is cut into row blocks of up to 128 rows, so no block holds rows of two groups.
+// Transposed, row block b is columns [128 b, 128 b + 128), with zeros after its rows.
 #pragma once
 
+#include "kernels/funcs/for_each.h"
 #include "kernels/funcs/groups.h"
-#include "kernels/funcs/jobs.h"
 #include "kernels/funcs/quant.h"
 
 namespace pmo {
 
-// The tail has bands too, whose values count as 0. Any bands after those have no rows.
-struct alignas(16) Band {
+// The tail has row blocks too, whose values count as 0. Any row blocks after those have no rows.
+struct alignas(16) RowBlock {
   int32_t group;
   int32_t first_row;
   int32_t rows;
-  int32_t in_group;  // how many bands of the group come before
+  int32_t in_group;  // how many row blocks of the group come before
 };
 
-struct ListBands {
+struct ListRowBlocks {
   Groups groups;
-  Band* bands;
+  RowBlock* row_blocks;
 
   PMO_ELEMENT void operator()(int64_t index) const {
     int32_t group = 0, start = 0, place = index, size = 0;
@@ -32,19 +32,19 @@ struct ListBands {
       start += size;
     }
     const int32_t top = Min<int32_t>(place * kQuantBlock, size);
-    bands[index] = {group, start + top, Min<int32_t>(size - top, kQuantBlock), place};
+    row_blocks[index] = {group, start + top, Min<int32_t>(size - top, kQuantBlock), place};
   }
 };
 
-// From each group's largest magnitude to its scale.
+// From each group's amax to its scale.
 struct StoreGroupScales {
-  const float* maxima;
+  const float* amax;
   ScaleRule rule;
   float* scales;
   float* scales_t;
 
   PMO_ELEMENT void operator()(int64_t group) const {
-    const float scale = rule.For(maxima[group]).decode;
+    const float scale = rule.For(amax[group]).decode;
     if (scales) scales[group] = scale;
     if (scales_t) scales_t[group] = scale;
   }
@@ -64,37 +64,37 @@ PMO_HOST_DEVICE uint64_t DigestOfPair(float first, float second, int row, int co
 struct GroupQuantiser {
   Quantiser quantiser;  // with `tiles`, the groups are weights, and each has its own transpose
   Groups groups;
-  const Band* bands;
-  int32_t band_count;
-  float* maxima;      // if set, a group has one scale, and the targets' scales are not written
-  uint64_t* digests;  // if set, a tile whose digest is the same as last time keeps its codes
+  const RowBlock* row_blocks;
+  int32_t row_block_count;
+  float* amax;        // if set, a group has one scale, and the targets' scales are not written
+  uint64_t* digests;  // if set, a tile whose digest is the same as last time keeps its FP8 data
   float* changed;     // with both of those, 1 for a group in which any tile's digest has changed
-  uint8_t* codes;
+  uint8_t* fp8_data;
   float* scales;
-  uint8_t* codes_t;
+  uint8_t* fp8_data_t;
   float* scales_t;
   const int64_t* source_rows = nullptr;  // if set, the row of the source that each row stands for
-  bool skips_tail = false;               // whose codes no product reads
+  bool skips_tail = false;               // whose FP8 data no GEMM reads
 
   // An empty tensor is not wanted.
   void WriteTo(const Tensor& straight, const Tensor& straight_scales, const Tensor& transposed,
                const Tensor& transposed_scales) {
-    codes = NumbersOf(straight).As<uint8_t>();
-    scales = NumbersOf(straight_scales).As<float>();
-    codes_t = NumbersOf(transposed).As<uint8_t>();
-    scales_t = NumbersOf(transposed_scales).As<float>();
+    fp8_data = TypedPtrOf(straight).As<uint8_t>();
+    scales = TypedPtrOf(straight_scales).As<float>();
+    fp8_data_t = TypedPtrOf(transposed).As<uint8_t>();
+    scales_t = TypedPtrOf(transposed_scales).As<float>();
   }
 
-  PMO_HOST_DEVICE bool KeepsCodesOf(const Band& band) const {
-    if (band.group == groups.count) return skips_tail;
-    return digests && maxima && !changed[band.group];
+  PMO_HOST_DEVICE bool Skips(const RowBlock& row_block) const {
+    if (row_block.group == groups.count) return skips_tail;
+    return digests && amax && !changed[row_block.group];
   }
   PMO_HOST_DEVICE int32_t SourceRow(int32_t row) const {
     return source_rows ? source_rows[row] : row;
   }
 
-  // What one band reads and writes. Its rows are rows 0, 1, ... of `straight`, and block `block_t`
-  // of `transposed`.
+  // What one row block reads and writes. Its rows are rows 0, 1, ... of `straight`, and block
+  // `block_t` of `transposed`.
   struct Part {
     Quantiser quantiser;
     int32_t rows_to_read;
@@ -103,58 +103,59 @@ struct GroupQuantiser {
     int32_t block_t;
   };
 
-  PMO_HOST_DEVICE Part PartOf(const Band& band, int32_t index) const {
+  PMO_HOST_DEVICE Part PartOf(const RowBlock& row_block, int32_t index) const {
     const int32_t columns = quantiser.source.columns, blocks = quantiser.source.blocks();
-    const bool tiles = quantiser.tiles, used = band.group < groups.count;
-    const int32_t width_t = tiles ? groups.each : band_count * kQuantBlock,
-                  bands_each = CeilDiv(groups.each, kQuantBlock);
-    const int64_t matrix = tiles ? band.group : 0;
+    const bool tiles = quantiser.tiles, used = row_block.group < groups.count;
+    const int32_t width_t = tiles ? groups.each : row_block_count * kQuantBlock,
+                  row_blocks_each = CeilDiv(groups.each, kQuantBlock);
+    const int64_t matrix = tiles ? row_block.group : 0;
     const auto target = [&](uint8_t* first, int64_t offset, int32_t rows, int32_t width,
                             const ScaleMatrix& matrix) {
       const bool aligned = (reinterpret_cast<uintptr_t>(first) | width) % 8 == 0;
       return QuantTarget{
           first ? first + offset : nullptr, first ? rows : 0, width, matrix, rows, tiles, aligned};
     };
-    Part part{quantiser, used ? band.rows : 0,
-              target(codes, int64_t{band.first_row} * columns, band.rows, columns,
-                     tiles ? ScaleMatrix{scales + index * blocks, blocks, 1}
-                           : ScaleMatrix{scales + band.first_row, 1, groups.rows}),
-              target(codes_t, matrix * columns * width_t, columns, width_t,
-                     tiles ? ScaleMatrix{scales_t + matrix * blocks * bands_each, bands_each, 1}
-                           : ScaleMatrix{scales_t, 1, columns}),
-              tiles ? band.in_group : index};
-    if (maxima) {
+    Part part{
+        quantiser, used ? row_block.rows : 0,
+        target(fp8_data, int64_t{row_block.first_row} * columns, row_block.rows, columns,
+               tiles ? ScaleMatrix{scales + index * blocks, blocks, 1}
+                     : ScaleMatrix{scales + row_block.first_row, 1, groups.rows}),
+        target(fp8_data_t, matrix * columns * width_t, columns, width_t,
+               tiles ? ScaleMatrix{scales_t + matrix * blocks * row_blocks_each, row_blocks_each, 1}
+                     : ScaleMatrix{scales_t, 1, columns}),
+        tiles ? row_block.in_group : index};
+    if (amax) {
       // As a floor, the group's maximum stands for every block's.
-      part.quantiser.rule.epsilon = used ? maxima[band.group] : 0;
+      part.quantiser.rule.epsilon = used ? amax[row_block.group] : 0;
       part.straight.scales.memory = part.transposed.scales.memory = nullptr;
     }
     return part;
   }
 
-  // Whether these are activations of the block recipe, in e4m3, whose rows of codes are aligned.
+  // Whether these are activations of the block recipe, in e4m3, whose rows of FP8 data are aligned.
   bool IsUsual() const {
     const auto addresses =
-        reinterpret_cast<uintptr_t>(codes) | reinterpret_cast<uintptr_t>(codes_t);
-    return !quantiser.tiles && !maxima && !digests && quantiser.rule.power_of_two &&
+        reinterpret_cast<uintptr_t>(fp8_data) | reinterpret_cast<uintptr_t>(fp8_data_t);
+    return !quantiser.tiles && !amax && !digests && quantiser.rule.power_of_two &&
            !quantiser.rule.e5m2 && (addresses | quantiser.source.columns) % 8 == 0;
   }
-  // PartOf for such a job, in a form from which the compiler can drop the other cases.
-  PMO_HOST_DEVICE Part UsualPartOf(const Band& band, int32_t index) const {
+  // PartOf when IsUsual(), in a form from which the compiler can drop the other cases.
+  PMO_HOST_DEVICE Part UsualPartOf(const RowBlock& row_block, int32_t index) const {
     GroupQuantiser usual = *this;
     usual.quantiser.rule = {/*power_of_two=*/true};
     usual.quantiser.tiles = false;
-    usual.maxima = nullptr;
-    Part part = usual.PartOf(band, index);
+    usual.amax = nullptr;
+    Part part = usual.PartOf(row_block, index);
     part.straight.aligned = part.transposed.aligned = true;
     return part;
   }
 };
 
-// Raises `maxima`, which start at 0, to each group's largest magnitude, and sets `changed`.
-void FindGroupMaxima(const CpuContext& ctx, const GroupQuantiser& job);
-void FindGroupMaxima(const GpuContext& ctx, const GroupQuantiser& job);
+// Writes each group's amax into the zeroed `amax`, and sets `changed`.
+void FindGroupAmax(const CpuContext& ctx, const GroupQuantiser& args);
+void FindGroupAmax(const GpuContext& ctx, const GroupQuantiser& args);
 
-void QuantiseGroups(const CpuContext& ctx, const GroupQuantiser& job);
-void QuantiseGroups(const GpuContext& ctx, const GroupQuantiser& job);
+void QuantiseGroups(const CpuContext& ctx, const GroupQuantiser& args);
+void QuantiseGroups(const GpuContext& ctx, const GroupQuantiser& args);
 
 }  // namespace pmo

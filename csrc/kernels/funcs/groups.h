@@ -3,14 +3,14 @@
 
 #include "infermeta/group_checks.h"
 #include "kernels/funcs/fill.h"
-#include "kernels/funcs/numbers.h"
+#include "kernels/funcs/typed_ptr.h"
 
 namespace pmo {
 
 // The rows that follow the last group are the tail. A negative size counts as 0, and the groups end
 // where the rows do, so no size leads outside a tensor.
 struct Groups {
-  Numbers sizes;  // if null, each group has `each` rows
+  TypedPtr sizes;  // if null, each group has `each` rows
   int32_t count = 0;
   int32_t rows = 0;
   int32_t each = 0;
@@ -35,11 +35,11 @@ struct Groups {
 template <typename Context>
 Groups GroupsOf(const Context& ctx, const Tensor& tensor, const std::vector<int64_t>& list,
                 int64_t rows, int32_t alignment = 1) {
-  Groups groups{NumbersOf(tensor),
+  Groups groups{TypedPtrOf(tensor),
                 static_cast<int32_t>(tensor.present ? tensor.dim(0) : list.size()),
                 static_cast<int32_t>(rows), 0, alignment};
   if (!tensor.present) {
-    groups.sizes = NumbersAt(Upload(ctx, std::vector<int32_t>(list.begin(), list.end())));
+    groups.sizes = TypedPtrAt(Upload(ctx, std::vector<int32_t>(list.begin(), list.end())));
   } else if constexpr (Context::kOnHost) {
     std::vector<int64_t> sizes(groups.count);
     for (int32_t i = 0; i < groups.count; ++i) sizes[i] = groups.sizes.LoadInteger(i);

@@ -1,6 +1,6 @@
 // The block quantiser. Every quantising op is a choice of three things:
 //
-//   source  values as stored, dequantised codes, or a SwiGLU
+//   source  values as stored, dequantised FP8 data, or a SwiGLU
 //   block   a run of 128 along a row of the output, or a tile of 128 x 128
 //   target  the values' own orientation, their transpose, or both
 //
@@ -12,7 +12,7 @@
 
 #include "core/quant_block.h"
 #include "kernels/funcs/float8.h"
-#include "kernels/funcs/row_scatter.h"
+#include "kernels/funcs/permute.h"
 
 namespace pmo {
 
@@ -27,10 +27,10 @@ struct ScaleRule {
   bool e5m2 = false;        // only with a SwiGLU, or in groups
   float cap = 0x1.fep127f;  // stands for a multiplier that overflows
 
-  // `largest` is the block's largest magnitude, NaNs aside.
-  PMO_HOST_DEVICE BlockScale For(float largest) const {
-    const float range = e5m2 ? kLargestCode<Float8E5M2> : kLargestCode<Float8E4M3>;
-    const float floored = Max(largest, epsilon);
+  // `amax` ignores NaNs.
+  PMO_HOST_DEVICE BlockScale For(float amax) const {
+    const float range = e5m2 ? kFp8Max<Float8E5M2> : kFp8Max<Float8E4M3>;
+    const float floored = Max(amax, epsilon);
     float multiplier = range / (floored == 0 ? range : floored);
     if (multiplier > FLT_MAX) multiplier = cap;
     if (power_of_two) multiplier = BitCast<float>(BitCast<uint32_t>(multiplier) & 0xff800000);
@@ -71,9 +71,9 @@ struct ScaleMatrix {
 enum class SourceKind {
   kBFloat16,
   kFloat16,
-  kCodes,         // e4m3 times its scale
-  kRoundedCodes,  // the same, rounded to bfloat16
-  kSwiGlu,        // of bfloat16
+  kFp8,         // e4m3 times its scale
+  kRoundedFp8,  // the same, rounded to bfloat16
+  kActivation,  // of bfloat16
 };
 
 // Rows of values. Their memory is an input of the op: a GPU reads it while earlier kernels run.
@@ -92,16 +92,16 @@ struct QuantSource {
         x.dtype == DType::kFloat16 ? SourceKind::kFloat16 : SourceKind::kBFloat16;
     return {kind, x.memory, static_cast<int32_t>(x.dim(-1)), x.dim(-1)};
   }
-  static QuantSource Codes(const Tensor& codes, const Tensor& scales, SourceKind kind) {
-    QuantSource source = Plain(codes);
+  static QuantSource Fp8Data(const Tensor& fp8_data, const Tensor& scales, SourceKind kind) {
+    QuantSource source = Plain(fp8_data);
     source.kind = kind;
     source.scales = ScaleMatrix::Of(scales);
     return source;
   }
   // Without `up`, it is the second half of each row of x.
-  static QuantSource SwiGlu(const Tensor& x, const Tensor& up, const Tensor& probs) {
+  static QuantSource Activated(const Tensor& x, const Tensor& up, const Tensor& probs) {
     QuantSource source = Plain(x);
-    source.kind = SourceKind::kSwiGlu;
+    source.kind = SourceKind::kActivation;
     if (!up.present) source.columns /= 2;
     source.up = up.present ? up.data<BFloat16>() : x.data<BFloat16>() + source.columns;
     source.probs = probs.data<float>();
@@ -113,10 +113,10 @@ struct QuantSource {
   }
 };
 
-// Codes of [rows, width] and their scales. Columns past the values, and scales past the rows and
+// FP8 data of [rows, width] and their scales. Columns past the values, and scales past the rows and
 // blocks, are written as 0.
 struct QuantTarget {
-  uint8_t* codes = nullptr;  // null if not wanted
+  uint8_t* fp8_data = nullptr;  // null if not wanted
   int32_t rows = 0;
   int32_t width = 0;
   ScaleMatrix scales;
@@ -124,17 +124,17 @@ struct QuantTarget {
   bool scale_per_tile = false;  // and not for each of a tile's rows
   bool aligned = false;         // every row starts on a multiple of 8 bytes
 
-  static QuantTarget Of(const Tensor& codes, const Tensor& scales, bool block_major,
+  static QuantTarget Of(const Tensor& fp8_data, const Tensor& scales, bool block_major,
                         bool tiles = false) {
-    if (codes.numel() == 0) return {};
+    if (fp8_data.numel() == 0) return {};
     const ScaleMatrix matrix = ScaleMatrix::Of(scales, block_major);
-    return {static_cast<uint8_t*>(codes.memory),
-            static_cast<int32_t>(codes.dim(0)),
-            static_cast<int32_t>(codes.dim(1)),
+    return {static_cast<uint8_t*>(fp8_data.memory),
+            static_cast<int32_t>(fp8_data.dim(0)),
+            static_cast<int32_t>(fp8_data.dim(1)),
             matrix,
             static_cast<int32_t>(scales.dim(block_major ? 1 : 0)),
             tiles && !matrix.packed,
-            (reinterpret_cast<uintptr_t>(codes.memory) | codes.dim(1)) % 8 == 0};
+            (reinterpret_cast<uintptr_t>(fp8_data.memory) | fp8_data.dim(1)) % 8 == 0};
   }
 
   // The last row and the last block also write the padding that follows them.
@@ -177,15 +177,15 @@ void Quantise(const CpuContext& ctx, const Quantiser& quantiser,
 void Quantise(const GpuContext& ctx, const Quantiser& quantiser,
               const std::vector<QuantPiece>& pieces);
 
-// out = the values of a source of kRoundedCodes.
+// out = the values of a source of kRoundedFp8.
 void Dequantise(const CpuContext& ctx, const QuantSource& source, int32_t rows, BFloat16* out);
 void Dequantise(const GpuContext& ctx, const QuantSource& source, int32_t rows, BFloat16* out);
 
-// ScatterRows of the codes and row-major scales of bfloat16 tokens, each quantised once. Their
-// width is a multiple of 128, and the destination is aligned. The scales are the only notes.
-void QuantiseAndScatterRows(const CpuContext& ctx, const Quantiser& quantiser,
-                            const RowScatter& scatter);
-void QuantiseAndScatterRows(const GpuContext& ctx, const Quantiser& quantiser,
-                            const RowScatter& scatter);
+// PermuteRows of the FP8 data and row-major scales of bfloat16 tokens, each quantised once. Their
+// width is a multiple of 128, and the destination is aligned. The scales are the only metadata.
+void QuantiseAndPermuteRows(const CpuContext& ctx, const Quantiser& quantiser,
+                            const RowPermute& permute);
+void QuantiseAndPermuteRows(const GpuContext& ctx, const Quantiser& quantiser,
+                            const RowPermute& permute);
 
 }  // namespace pmo

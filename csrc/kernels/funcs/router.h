@@ -22,7 +22,7 @@ inline constexpr int kShares = 8;
 // The logits and the bias are inputs of the op: on a GPU they are read while an earlier kernel
 // runs.
 struct Router {
-  Numbers logits;  // [tokens, experts]
+  TypedPtr logits;  // [tokens, experts]
   PairCount pairs;
   int32_t experts;
   const float* bias = nullptr;  // [experts]; added for ranking only
@@ -34,9 +34,9 @@ struct Router {
   // The outputs below may be null.
   int64_t* counts = nullptr;  // [sequences, experts], of equally many tokens each
   int32_t sequences = 1;
-  Numbers weights_by_expert = {};  // [tokens, experts]; 0 if not chosen
-  bool* chosen = nullptr;          // [tokens, experts]
-  float* scores = nullptr;         // [tokens, experts], if they are normalised over all
+  TypedPtr weights_by_expert = {};  // [tokens, experts]; 0 if not chosen
+  bool* chosen = nullptr;           // [tokens, experts]
+  float* scores = nullptr;          // [tokens, experts], if they are normalised over all
 
   // A softmax over the chosen experts alone takes no bias. One over all keeps the logits' order,
   // which is exact even where the scores underflow.
@@ -63,7 +63,7 @@ struct TokenScale {
 
   PMO_ELEMENT float Score(ScoreFunction function, float z) const {
     if (function == ScoreFunction::kIdentity) return z;
-    return backend::Product(RawScore(function, z, shift), gain);
+    return backend::MulNoFma(RawScore(function, z, shift), gain);
   }
 };
 

@@ -1,8 +1,8 @@
 // Row maps that do not come from counting experts.
 #pragma once
 
-#include "kernels/funcs/numbers.h"
 #include "kernels/funcs/row_map.h"
+#include "kernels/funcs/typed_ptr.h"
 
 namespace pmo {
 
@@ -25,8 +25,8 @@ void SortPairs(const GpuContext& ctx, const PairSort& sort);
 // Cuts the tokens into runs of the given sizes, and puts run order[j] j-th. Later tokens stay where
 // they are. Bad sizes or a bad order raise on the CPU; a GPU then leaves every token where it is.
 struct ChunkOrder {
-  Numbers sizes;  // integers
-  Numbers order;
+  TypedPtr sizes;  // integers
+  TypedPtr order;
   int32_t chunks;
   int32_t tokens;
   int32_t* rows;  // [tokens]

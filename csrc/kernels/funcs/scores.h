@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "core/score_function.h"
-#include "kernels/funcs/numbers.h"
+#include "kernels/funcs/typed_ptr.h"
 
 namespace pmo {
 
@@ -36,7 +36,7 @@ PMO_ELEMENT float BoundedExp(float x) {
   series = fmaf(series, r, 1.f / 6);
   series = fmaf(series, r, 0.5f);
   series = fmaf(fmaf(series, r, 1.f), r, 1.f);
-  return backend::Product(series, BitCast<float>(BitCast<uint32_t>(rounded) << 23));
+  return backend::MulNoFma(series, BitCast<float>(BitCast<uint32_t>(rounded) << 23));
 }
 
 // Within 2 ulp. It is 0 below -87.7 and infinite above 88.4.
@@ -50,7 +50,7 @@ PMO_ELEMENT float Log1p(float u) {
   const float sum = 1 + u;
   const int32_t n = (BitCast<int32_t>(sum) - kRootHalfBits) >> 23;
   const float m = BitCast<float>(BitCast<int32_t>(sum) - (n << 23));
-  const float t = (m - 1) / (m + 1), square = backend::Product(t, t);
+  const float t = (m - 1) / (m + 1), square = backend::MulNoFma(t, t);
   float series = 2.f / 9;
   series = fmaf(series, square, 2.f / 7);
   series = fmaf(series, square, 2.f / 5);

@@ -39,7 +39,7 @@ void CalAuxLossGradKernel(const Context& ctx, const Tensor& seqlen_float, const 
                           const Tensor& l_aux_loss_grad, int64_t num_experts, bool use_group,
                           int64_t moe_k, Tensor* gate_prob_grad) {
   ComputeAuxLossGrad(
-      ctx, AuxLossGrad<T>{seqlen_float.data<T>(), NumbersOf(ce), l_aux_loss_grad.data<T>(),
+      ctx, AuxLossGrad<T>{seqlen_float.data<T>(), TypedPtrOf(ce), l_aux_loss_grad.data<T>(),
                           AuxLossGain<T>(num_experts, use_group, moe_k), gate_prob_grad->dim(0),
                           static_cast<int32_t>(gate_prob_grad->dim(1)), gate_prob_grad->data<T>()});
 }

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "kernels/funcs/row_sum.h"
+#include "kernels/funcs/unpermute.h"
 
 namespace pmo {
 
@@ -11,7 +11,7 @@ namespace pmo {
 inline RowTerms CombineTerms(const MetaTensor& x, const Tensor& weights,
                              const Tensor& scatter_index,
                              std::optional<float> epsilon = std::nullopt) {
-  RowTerms terms{RowMap::ByToken(scatter_index, x.dim(0)), NumbersOf(weights)};
+  RowTerms terms{RowMap::ByToken(scatter_index, x.dim(0)), TypedPtrOf(weights)};
   terms.zero_drops = true;
   terms.switches = epsilon.has_value();
   terms.off_up_to = epsilon.value_or(0);
@@ -21,42 +21,44 @@ inline RowTerms CombineTerms(const MetaTensor& x, const Tensor& weights,
 template <typename T, typename Context>
 void MoeCombineKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
                       const Tensor& scatter_index, Tensor* y) {
-  SumRows(ctx, RowSum<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(), x.dim(1),
-                         y->data<T>()});
+  UnpermuteRows(ctx, RowUnpermute<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(),
+                                     x.dim(1), y->data<T>()});
 }
 
 template <typename T, typename Context>
 void MoeCombineNoWeightKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weight,
                               const Tensor& scatter_index, float epsilon, Tensor* y) {
-  SumRows(ctx, RowSum<T>{CombineTerms(x, combine_weight, scatter_index, epsilon), x.data<T>(),
-                         x.dim(1), y->data<T>()});
+  UnpermuteRows(ctx, RowUnpermute<T>{CombineTerms(x, combine_weight, scatter_index, epsilon),
+                                     x.data<T>(), x.dim(1), y->data<T>()});
 }
 
 template <typename T, typename Context>
 void MoeCombineBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
                               const Tensor& scatter_index, const Tensor& y_grad, Tensor* x_grad,
                               Tensor* combine_weights_grad) {
-  SumRowsGrad(ctx, RowSumGrad<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(),
-                                 y_grad.data<T>(), x.dim(1), x_grad->data<T>(),
-                                 NumbersOf(*combine_weights_grad)});
+  UnpermuteRowsGrad(ctx, RowUnpermuteGrad<T>{CombineTerms(x, combine_weights, scatter_index),
+                                             x.data<T>(), y_grad.data<T>(), x.dim(1),
+                                             x_grad->data<T>(), TypedPtrOf(*combine_weights_grad)});
 }
 
 template <typename T, typename Context>
 void MoeCombineGradKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
                           const Tensor& scatter_index, const Tensor& y_grad, Tensor* x_grad,
                           Tensor* weight_terms) {
-  SumRowsGrad(ctx, RowSumGrad<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(),
-                                 y_grad.data<T>(), x.dim(1), x_grad->data<T>(),
-                                 /*weights_grad=*/{}, weight_terms->data<T>()});
+  UnpermuteRowsGrad(
+      ctx, RowUnpermuteGrad<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(),
+                               y_grad.data<T>(), x.dim(1), x_grad->data<T>(),
+                               /*weights_grad=*/{}, weight_terms->data<T>()});
 }
 
 template <typename T, typename Context>
 void MoeCombineNoWeightGradKernel(const Context& ctx, const Tensor& combine_weight,
                                   const Tensor& scatter_index, const Tensor& y_grad, float epsilon,
                                   Tensor* x_grad) {
-  SumRowsGrad(ctx,
-              RowSumGrad<T>{CombineTerms(*x_grad, combine_weight, scatter_index, epsilon),
-                            /*rows=*/nullptr, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
+  UnpermuteRowsGrad(
+      ctx,
+      RowUnpermuteGrad<T>{CombineTerms(*x_grad, combine_weight, scatter_index, epsilon),
+                          /*rows=*/nullptr, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
 }
 
 }  // namespace pmo

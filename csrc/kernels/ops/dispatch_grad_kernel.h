@@ -1,7 +1,7 @@
 // Gradients of the dispatch ops: an unweighted per-token sum, and the weights' way back.
 #pragma once
 
-#include "kernels/funcs/row_sum.h"
+#include "kernels/funcs/unpermute.h"
 #include "kernels/funcs/weight_grad.h"
 #include "kernels/ops/dispatch_kernel.h"
 
@@ -24,9 +24,9 @@ void DispatchGrad(const Context& ctx, RowTerms terms, const Tensor& weights,
     terms.map = RowMap::ByChoice(PairsOf(weights), scatter_index.data<int32_t>(),
                                  y_grad.shape.Product(y_grad.rank() - 1));
     terms.map.interleave = interleave;
-    terms.weights = NumbersOf(weights);
+    terms.weights = TypedPtrOf(weights);
     terms.zero_drops = terms.switches = true;
-    SumRows(ctx, RowSum<T>{terms, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
+    UnpermuteRows(ctx, RowUnpermute<T>{terms, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
   } else {
     FillZero(ctx, x_grad);
   }

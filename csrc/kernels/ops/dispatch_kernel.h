@@ -1,9 +1,9 @@
-// The dispatch ops: choose experts, plan rows, scatter.
+// The dispatch ops: choose experts, plan rows, permute.
 #pragma once
 
 #include "kernels/funcs/fill.h"
+#include "kernels/funcs/permute.h"
 #include "kernels/funcs/router.h"
-#include "kernels/funcs/row_scatter.h"
 
 namespace pmo {
 
@@ -38,7 +38,7 @@ RowPlan ChooseExperts(const Context& ctx, const Tensor& gate_logits, const Tenso
   plan.weights = plan.kept_weights = combine_weights->data<float>();
   plan.running_counts = expert_offset->data<int64_t>();
 
-  Router router{NumbersOf(gate_logits), pairs, experts, corr_bias.data<float>()};
+  Router router{TypedPtrOf(gate_logits), pairs, experts, corr_bias.data<float>()};
   router.expert_id = expert_id->data<int32_t>();
   router.weights = combine_weights->data<float>();
   RouteTokens(ctx, router);
@@ -53,7 +53,7 @@ void MoeGateDispatchKernel(const Context& ctx, const Tensor& x, const Tensor& ga
   const RowLayout layout = GateLayout(gate_logits, capacity, use_pad);
   const RowPlan plan = ChooseExperts(ctx, gate_logits, corr_bias, layout, combine_weights,
                                      scatter_index, expert_offset, expert_id);
-  PlanAndScatterRows(ctx, plan, ScatterByPlan(plan, x, y));
+  PlanAndPermuteRows(ctx, plan, PermuteByPlan(plan, x, y));
 }
 
 template <typename T, typename Context>
@@ -65,7 +65,7 @@ void MoeGateDispatchPermuteKernel(const Context& ctx, const Tensor& x, const Ten
   layout.interleave = InterleaveRanks(gate_logits.dim(1), capacity, world_size);
   const RowPlan plan = ChooseExperts(ctx, gate_logits, corr_bias, layout, combine_weights,
                                      scatter_index, expert_offset, expert_id);
-  PlanAndScatterRows(ctx, plan, ScatterByPlan(plan, x, y));
+  PlanAndPermuteRows(ctx, plan, PermuteByPlan(plan, x, y));
 }
 
 // Two plans: the first queues by choice and decides who is kept, the second orders those by token.
@@ -117,9 +117,9 @@ void MoeGateDispatchPartialKernel(const Context& ctx, const Tensor& x,
       return FillZero(ctx, scatter_index_rev);
     }
   }
-  RowScatter scatter = ScatterByPlan(plan, x, y);
-  scatter.notes.row_token = scatter_index_rev->data<int32_t>();
-  ScatterRows(ctx, scatter);
+  RowPermute permute = PermuteByPlan(plan, x, y);
+  permute.metadata.row_token = scatter_index_rev->data<int32_t>();
+  PermuteRows(ctx, permute);
 }
 
 }  // namespace pmo

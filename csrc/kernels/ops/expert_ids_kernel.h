@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/funcs/expert_ids.h"
-#include "kernels/funcs/map_jobs.h"
+#include "kernels/funcs/map_functors.h"
 #include "kernels/funcs/row_plan.h"
 #include "kernels/funcs/value_checks.h"
 

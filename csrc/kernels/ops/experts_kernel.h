@@ -12,24 +12,23 @@
 
 #include "core/borrowed_memory.h"
 #include "kernels/funcs/value_checks.h"
-#include "kernels/ops/expert_products_float8.h"
-#include "kernels/ops/expert_products_fused.h"
+#include "kernels/ops/expert_gemms_fp8.h"
+#include "kernels/ops/expert_gemms_fused.h"
 
 namespace pmo {
 
-// Calls visit(products), in float8 if the weights have codes.
+// Calls visit(gemms), in FP8 if the weights have FP8 data.
 template <typename T, typename Context, typename Visitor>
-void VisitProducts(const Context& ctx, const RoutedRows<Context>& rows, const ExpertWeight& up,
-                   const ExpertWeight& down, std::initializer_list<const Tensor*> activations,
-                   const Visitor& visit) {
+void VisitGemms(const Context& ctx, const RoutedRows<Context>& rows, const ExpertWeight& up,
+                const ExpertWeight& down, std::initializer_list<const Tensor*> activations,
+                const Visitor& visit) {
   if constexpr (sizeof(T) == 2) {
-    if (up.codes.present) return visit(Float8Products<Context>(ctx, rows));
+    if (up.fp8_data.present) return visit(Fp8Gemms<Context>(ctx, rows));
     if constexpr (!Context::kOnHost) {
-      if (FusedProducts<T>::Suit(ctx, up, down, activations))
-        return visit(FusedProducts<T>(ctx, rows));
+      if (FusedGemms<T>::Suit(ctx, up, down, activations)) return visit(FusedGemms<T>(ctx, rows));
     }
   }
-  visit(PlainProducts<T, Context>(ctx, rows));
+  visit(PlainGemms<T, Context>(ctx, rows));
 }
 
 template <typename Context>
@@ -59,11 +58,11 @@ void MoeExpertsKernel(const Context& ctx, const Tensor& x, const Tensor& expert_
   if (num_rows == 0) return FillZero(ctx, y);
   const RoutedRows rows(ctx, *pair_rows, *counts, weights, num_rows);
   const ExpertWeight up{w1, w1_codes_t, w1_scales_t}, down{w2, w2_codes_t, w2_scales_t};
-  const Tensor outside = ScratchTensor(ctx, {num_rows, x.dim(1)}, x.dtype);
-  VisitProducts<T>(ctx, rows, up, down, {&x, hidden}, [&](auto products) {
-    products.MultiplyByWeight(products.Activate(x, up, *hidden, outside), down, false, outside);
+  const Tensor expert_out = ScratchTensor(ctx, {num_rows, x.dim(1)}, x.dtype);
+  VisitGemms<T>(ctx, rows, up, down, {&x, hidden}, [&](auto gemms) {
+    gemms.WeightGemm(gemms.Activate(x, up, *hidden, expert_out), down, false, expert_out);
   });
-  rows.template Collect<T>(outside, y);
+  rows.template Unpermute<T>(expert_out, y);
 }
 
 // An empty gradient is not wanted.
@@ -72,34 +71,33 @@ struct ExpertGradients {
   bool adds_to_w1 = false, adds_to_w2 = false;
 };
 
-template <typename T, typename Context, typename Products>
-void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Products& products,
+template <typename T, typename Context, typename Gemms>
+void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemms& gemms,
                        const Tensor& x, const ExpertWeight& up, const ExpertWeight& down,
                        const Tensor& hidden, const Tensor& y_grad, ExpertGradients grads) {
   const bool x_trains = grads.x.numel() > 0, w1_trains = grads.w1.numel() > 0,
              w2_trains = grads.w2.numel() > 0;
   const int64_t num_rows = hidden.dim(0);
-  // w1's gradient is written last, so until then it can hold what its own product does not read.
+  // w1's gradient is written last, so until then it can hold what its own GEMM does not read.
   BorrowedMemory early(ctx, grads.adds_to_w1 ? Tensor{} : grads.w1);
-  // Holds the rows of x's gradient, and any that Spread has to store.
+  // Holds the rows of x's gradient, and any that Permute has to store.
   const Shape wide = {num_rows, x.dim(1)};
-  const Tensor outside =
-      Products::kSumsRowsInBuffer ? ScratchTensor(ctx, wide, x.dtype) : early.Take(wide, x.dtype);
-  const Tensor inside = early.Take({num_rows, hidden.dim(1) / 2}, hidden.dtype);
+  const Tensor expert_out =
+      Gemms::kWgradUsesBuffer ? ScratchTensor(ctx, wide, x.dtype) : early.Take(wide, x.dtype);
+  const Tensor activated = early.Take({num_rows, hidden.dim(1) / 2}, hidden.dtype);
   const Tensor weights_grad = ScratchTensor(ctx, {num_rows}, DType::kFloat32);
 
-  const auto out_grad = products.Spread(y_grad, outside, {true, w2_trains});
-  const auto [up_grad, activated] = products.Backpropagate(
-      out_grad, down, hidden, inside, weights_grad, {x_trains, w1_trains}, {false, w2_trains});
-  rows.CollectValues(weights_grad, grads.weights);
-  if (w2_trains) products.AddUpRows(activated, out_grad, grads.w2, grads.adds_to_w2);
+  const auto out_grad = gemms.Permute(y_grad, expert_out, {true, w2_trains});
+  const auto [up_grad, w2_input] = gemms.Backpropagate(
+      out_grad, down, hidden, activated, weights_grad, {x_trains, w1_trains}, {false, w2_trains});
+  rows.UnpermuteValues(weights_grad, grads.weights);
+  if (w2_trains) gemms.Wgrad(w2_input, out_grad, grads.w2, grads.adds_to_w2);
   if (x_trains) {
-    products.MultiplyByWeight(up_grad, up, true, outside);
-    rows.template Collect<T>(outside, &grads.x);
+    gemms.WeightGemm(up_grad, up, true, expert_out);
+    rows.template Unpermute<T>(expert_out, &grads.x);
   }
   if (w1_trains) {
-    products.AddUpRows(products.Spread(x, outside, {false, true}), up_grad, grads.w1,
-                       grads.adds_to_w1);
+    gemms.Wgrad(gemms.Permute(x, expert_out, {false, true}), up_grad, grads.w1, grads.adds_to_w1);
   }
 }
 
@@ -116,8 +114,8 @@ void BackpropagateExperts(const Context& ctx, const Tensor& x, const Tensor& wei
     return;
   }
   const RoutedRows rows(ctx, pair_rows, counts, weights, hidden.dim(0));
-  VisitProducts<T>(ctx, rows, up, down, {&x, &hidden, &y_grad}, [&](auto products) {
-    BackpropagateRows<T>(ctx, rows, products, x, up, down, hidden, y_grad, grads);
+  VisitGemms<T>(ctx, rows, up, down, {&x, &hidden, &y_grad}, [&](auto gemms) {
+    BackpropagateRows<T>(ctx, rows, gemms, x, up, down, hidden, y_grad, grads);
   });
 }
 

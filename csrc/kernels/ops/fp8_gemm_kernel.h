@@ -1,14 +1,15 @@
-// The products of float8 codes with scales.
+// The GEMMs of FP8 values with scales.
 #pragma once
 
 #include "kernels/funcs/gemm.h"
-#include "kernels/funcs/gemm_jobs.h"
+#include "kernels/funcs/gemm_functors.h"
 
 namespace pmo {
 
 // A scale's rank tells its kind.
-inline GemmOperand ScaledCodes(const Tensor& codes, const Tensor& scales, bool block_major = true) {
-  return GemmOperand::Of(codes, false,
+inline GemmOperand ScaledFp8(const Tensor& fp8_data, const Tensor& scales,
+                             bool block_major = true) {
+  return GemmOperand::Of(fp8_data, false,
                          scales.rank() == 1   ? GemmScales::ByGroup(scales)
                          : scales.rank() == 2 ? GemmScales::ByRun(scales, block_major)
                                               : GemmScales::ByTile(scales));
@@ -20,9 +21,9 @@ void Fp8GroupedLinearIntoKernel(const Context& ctx, const Tensor& a, const Tenso
                                 const Tensor& group_sizes, const Tensor& out,
                                 const std::vector<int64_t>& listed_sizes, bool a_scale_transposed,
                                 bool accumulate) {
-  Multiply(ctx, {false, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(0)),
-                 ScaledCodes(a, a_scale, a_scale_transposed), ScaledCodes(b, b_scale),
-                 NumbersOf(out), accumulate, NumbersOf(bias)});
+  GroupedGemm(ctx, {false, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(0)),
+                    ScaledFp8(a, a_scale, a_scale_transposed), ScaledFp8(b, b_scale),
+                    TypedPtrOf(out), accumulate, TypedPtrOf(bias)});
 }
 
 template <typename T, typename Context>
@@ -39,8 +40,8 @@ void Fp8GroupedWgradIntoKernel(const Context& ctx, const Tensor& a, const Tensor
                                const Tensor& b, const Tensor& b_scale, const Tensor& group_sizes,
                                const Tensor& out, const std::vector<int64_t>& listed_sizes,
                                bool accumulate) {
-  Multiply(ctx, {true, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(1), kQuantBlock),
-                 ScaledCodes(a, a_scale), ScaledCodes(b, b_scale), NumbersOf(out), accumulate});
+  GroupedGemm(ctx, {true, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(1), kQuantBlock),
+                    ScaledFp8(a, a_scale), ScaledFp8(b, b_scale), TypedPtrOf(out), accumulate});
 }
 
 template <typename T, typename Context>
@@ -54,12 +55,12 @@ template <typename T, typename Context>
 void Fp8GemmIntoKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale, const Tensor& b,
                        const Tensor& b_scale, const Tensor& out, bool is_a_1d_scaled,
                        bool is_b_1d_scaled, bool accumulate) {
-  const auto operand = [](const Tensor& codes, const Tensor& scales, bool runs) {
-    return GemmOperand::Of(codes, false,
+  const auto operand = [](const Tensor& fp8_data, const Tensor& scales, bool runs) {
+    return GemmOperand::Of(fp8_data, false,
                            runs ? GemmScales::ByRun(scales, true) : GemmScales::ByTile(scales));
   };
-  Multiply(ctx, {false, Groups::Even(1, a.dim(0)), operand(a, a_scale, is_a_1d_scaled),
-                 operand(b, b_scale, is_b_1d_scaled), NumbersOf(out), accumulate});
+  GroupedGemm(ctx, {false, Groups::Even(1, a.dim(0)), operand(a, a_scale, is_a_1d_scaled),
+                    operand(b, b_scale, is_b_1d_scaled), TypedPtrOf(out), accumulate});
 }
 
 template <typename T, typename Context>
@@ -91,15 +92,15 @@ void Fp8LabelledGemmKernel(const Context& ctx, const Tensor& a, const Tensor& a_
   const int32_t* labels = m_indices.data<int32_t>();
   int32_t* sizes = ctx.template Scratch<int32_t>(2 * blocks);
   ForEachAsTeam(ctx, blocks, 1, GroupLabelledRows{labels, rows, sizes, sizes + blocks});
-  Multiply(ctx, {false,
-                 {NumbersAt(sizes), blocks, rows},
-                 ScaledCodes(a, a_scale),
-                 ScaledCodes(b, b_scale),
-                 NumbersOf(out),
-                 false,
-                 {},
-                 sizes + blocks});
-  ForEachAsTeam(ctx, rows, 1, ClearStrayRows{labels, NumbersOf(out), columns});
+  GroupedGemm(ctx, {false,
+                    {TypedPtrAt(sizes), blocks, rows},
+                    ScaledFp8(a, a_scale),
+                    ScaledFp8(b, b_scale),
+                    TypedPtrOf(out),
+                    false,
+                    {},
+                    sizes + blocks});
+  ForEachAsTeam(ctx, rows, 1, ClearStrayRows{labels, TypedPtrOf(out), columns});
 }
 
 }  // namespace pmo

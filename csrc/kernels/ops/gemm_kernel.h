@@ -1,37 +1,37 @@
-// The grouped products of float32 and 16-bit values, and their gradients.
+// The grouped GEMMs of float32 and 16-bit values, and their gradients.
 #pragma once
 
 #include "kernels/funcs/gemm.h"
-#include "kernels/funcs/gemm_jobs.h"
+#include "kernels/funcs/gemm_functors.h"
 
 namespace pmo {
 
 // out[rows of e] = x[rows of e] * weight[e], or its transpose. An empty `out` is not wanted.
 template <typename Context>
-void MultiplyRows(const Context& ctx, const Groups& groups, const Tensor& x, const Tensor& weight,
-                  bool trans_weight, const Tensor& out, const Tensor& bias = {},
-                  bool accumulate = false) {
+void RowGemm(const Context& ctx, const Groups& groups, const Tensor& x, const Tensor& weight,
+             bool trans_weight, const Tensor& out, const Tensor& bias = {},
+             bool accumulate = false) {
   if (out.numel() == 0) return;
-  Multiply(ctx, {false, groups, GemmOperand::Of(x, false), GemmOperand::Of(weight, !trans_weight),
-                 NumbersOf(out), accumulate, NumbersOf(bias)});
+  GroupedGemm(ctx,
+              {false, groups, GemmOperand::Of(x, false), GemmOperand::Of(weight, !trans_weight),
+               TypedPtrOf(out), accumulate, TypedPtrOf(bias)});
 }
 
 // out[e] = a[rows of e]^T * b[rows of e]
 template <typename Context>
-void MultiplyAlongRows(const Context& ctx, const Groups& groups, const Tensor& a, const Tensor& b,
-                       const Tensor& out, bool accumulate = false) {
+void WgradGemm(const Context& ctx, const Groups& groups, const Tensor& a, const Tensor& b,
+               const Tensor& out, bool accumulate = false) {
   if (out.numel() == 0) return;
-  Multiply(ctx, {true, groups, GemmOperand::Of(a, true), GemmOperand::Of(b, true), NumbersOf(out),
-                 accumulate});
+  GroupedGemm(ctx, {true, groups, GemmOperand::Of(a, true), GemmOperand::Of(b, true),
+                    TypedPtrOf(out), accumulate});
 }
 
 template <typename Context>
-void MultiplyRowsGrad(const Context& ctx, const Groups& groups, const Tensor& x,
-                      const Tensor& weight, bool trans_weight, const Tensor& out_grad,
-                      const Tensor& x_grad, const Tensor& weight_grad) {
-  MultiplyRows(ctx, groups, out_grad, weight, !trans_weight, x_grad);
-  MultiplyAlongRows(ctx, groups, trans_weight ? out_grad : x, trans_weight ? x : out_grad,
-                    weight_grad);
+void RowGemmGrad(const Context& ctx, const Groups& groups, const Tensor& x, const Tensor& weight,
+                 bool trans_weight, const Tensor& out_grad, const Tensor& x_grad,
+                 const Tensor& weight_grad) {
+  RowGemm(ctx, groups, out_grad, weight, !trans_weight, x_grad);
+  WgradGemm(ctx, groups, trans_weight ? out_grad : x, trans_weight ? x : out_grad, weight_grad);
 }
 
 template <typename T, typename Context>
@@ -39,8 +39,8 @@ void GroupedLinearIntoKernel(const Context& ctx, const Tensor& x, const Tensor& 
                              const Tensor& bias, const Tensor& group_sizes, const Tensor& out,
                              const std::vector<int64_t>& listed_sizes, bool trans_weight,
                              bool accumulate) {
-  MultiplyRows(ctx, GroupsOf(ctx, group_sizes, listed_sizes, x.dim(0)), x, weight, trans_weight,
-               out, bias, accumulate);
+  RowGemm(ctx, GroupsOf(ctx, group_sizes, listed_sizes, x.dim(0)), x, weight, trans_weight, out,
+          bias, accumulate);
 }
 
 template <typename T, typename Context>
@@ -63,8 +63,8 @@ void GroupedMatmulBackwardKernel(const Context& ctx, const Tensor& x, const Tens
                                  const Tensor& group_sizes, const Tensor& out_grad,
                                  const std::vector<int64_t>& listed_sizes, bool trans_weight,
                                  Tensor* x_grad, Tensor* weight_grad) {
-  MultiplyRowsGrad(ctx, GroupsOf(ctx, group_sizes, listed_sizes, x.dim(0)), x, weight, trans_weight,
-                   out_grad, *x_grad, *weight_grad);
+  RowGemmGrad(ctx, GroupsOf(ctx, group_sizes, listed_sizes, x.dim(0)), x, weight, trans_weight,
+              out_grad, *x_grad, *weight_grad);
 }
 
 // The bias is a weight whose input is always 1.
@@ -74,17 +74,17 @@ void GroupedLinearBackwardKernel(const Context& ctx, const Tensor& x, const Tens
                                  const std::vector<int64_t>& listed_sizes, bool trans_weight,
                                  Tensor* x_grad, Tensor* weight_grad, Tensor* bias_grad) {
   const Groups groups = GroupsOf(ctx, group_sizes, listed_sizes, x.dim(0));
-  MultiplyRowsGrad(ctx, groups, x, weight, trans_weight, out_grad, *x_grad, *weight_grad);
+  RowGemmGrad(ctx, groups, x, weight, trans_weight, out_grad, *x_grad, *weight_grad);
   const Tensor ones = ScratchTensor(ctx, {x.dim(0), 1}, x.dtype);
-  ForEach(ctx, ones.numel(), FillOnes{NumbersOf(ones)});
-  MultiplyAlongRows(ctx, groups, ones, out_grad, *bias_grad);
+  ForEach(ctx, ones.numel(), FillOnes{TypedPtrOf(ones)});
+  WgradGemm(ctx, groups, ones, out_grad, *bias_grad);
 }
 
 template <typename T, typename Context>
 void GroupedWgradIntoKernel(const Context& ctx, const Tensor& a, const Tensor& b,
                             const Tensor& group_sizes, const Tensor& out,
                             const std::vector<int64_t>& listed_sizes, bool accumulate) {
-  MultiplyAlongRows(ctx, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(0)), a, b, out, accumulate);
+  WgradGemm(ctx, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(0)), a, b, out, accumulate);
 }
 
 template <typename T, typename Context>
@@ -108,9 +108,9 @@ void BatchedGemmBackwardKernel(const Context& ctx, const Tensor& lhs, const Tens
                                bool trans_lhs, bool trans_rhs, Tensor* lhs_grad, Tensor* rhs_grad) {
   const Groups groups = GroupsOf(ctx, {}, batch_sizes, lhs.dim(0));
   if (!trans_lhs)
-    return MultiplyRowsGrad(ctx, groups, lhs, rhs, trans_rhs, out_grad, *lhs_grad, *rhs_grad);
-  MultiplyRows(ctx, groups, rhs, out_grad, true, *lhs_grad);
-  MultiplyRows(ctx, groups, lhs, out_grad, false, *rhs_grad);
+    return RowGemmGrad(ctx, groups, lhs, rhs, trans_rhs, out_grad, *lhs_grad, *rhs_grad);
+  RowGemm(ctx, groups, rhs, out_grad, true, *lhs_grad);
+  RowGemm(ctx, groups, lhs, out_grad, false, *rhs_grad);
 }
 
 }  // namespace pmo

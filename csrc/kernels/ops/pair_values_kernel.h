@@ -11,7 +11,7 @@ void ProbsTopkGuidedUnzipKernel(const Context& ctx, const Tensor& probs, const T
   const MappedPairs pairs =
       CheckedRoutedPairs<Context>(rowmap, route, row_probs->dim(0), /*distinct=*/true);
   FillZero(ctx, row_probs);
-  ForEach(ctx, pairs.total(), PushValues{pairs, NumbersOf(probs), NumbersOf(*row_probs)});
+  ForEach(ctx, pairs.total(), PushValues{pairs, TypedPtrOf(probs), TypedPtrOf(*row_probs)});
 }
 
 template <typename T, typename Context>
@@ -27,7 +27,7 @@ void TokensZipProbKernel(const Context& ctx, const TensorList& row_probs, const 
   ForEach(
       ctx, pairs.total(),
       PullValues{
-          pairs, NumbersOf(*probs), {}, Upload(ctx, pieces), static_cast<int32_t>(pieces.size())});
+          pairs, TypedPtrOf(*probs), {}, Upload(ctx, pieces), static_cast<int32_t>(pieces.size())});
 }
 
 template <typename T, typename Context>

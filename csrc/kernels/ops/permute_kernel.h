@@ -1,7 +1,7 @@
-// The dispatcher's ways to expand tokens into rows: plan, then scatter.
+// The dispatcher's ways to expand tokens into rows: plan, then permute.
 #pragma once
 
-#include "kernels/funcs/row_scatter.h"
+#include "kernels/funcs/permute.h"
 #include "kernels/funcs/value_checks.h"
 
 namespace pmo {
@@ -34,13 +34,13 @@ inline int64_t AlignedRows(const std::vector<int64_t>& counts, size_t experts, i
 }
 
 inline void CarryRouting(const int32_t* expert_id, const Tensor& probs, Tensor* rowmap,
-                         Tensor* row_probs, Tensor* row_expert, RowNotes* notes) {
-  notes->expert_id = expert_id;
-  notes->probs = NumbersOf(probs);
-  notes->row_probs = NumbersOf(*row_probs);
-  notes->row_expert = NumbersOf(*row_expert).As<int32_t>();
-  notes->rows_by_expert = rowmap->data<int32_t>();
-  notes->experts = static_cast<int32_t>(rowmap->dim(1));
+                         Tensor* row_probs, Tensor* row_expert, PermuteMetadata* metadata) {
+  metadata->expert_id = expert_id;
+  metadata->probs = TypedPtrOf(probs);
+  metadata->row_probs = TypedPtrOf(*row_probs);
+  metadata->row_expert = TypedPtrOf(*row_expert).As<int32_t>();
+  metadata->rows_by_expert = rowmap->data<int32_t>();
+  metadata->experts = static_cast<int32_t>(rowmap->dim(1));
 }
 
 // Outputs that were not asked for are empty. `declared` is null if the device is to count.
@@ -62,11 +62,11 @@ void PermuteStably(const Context& ctx, const Tensor& x, const Tensor& scale, con
   plan.skips_repeats = true;
   PlanAlignedRows(ctx, plan, declared, alignment);
 
-  RowScatter scatter = ScatterByPlan(plan, x, rows);
-  if (rows->dim(0) == 0) scatter.row_bytes = 0;
-  CarryScales(scale, row_scales, /*transposed=*/false, &scatter);
-  CarryRouting(plan.expert_id, probs, rowmap, row_probs, row_expert, &scatter.notes);
-  ScatterRows(ctx, scatter);
+  RowPermute permute = PermuteByPlan(plan, x, rows);
+  if (rows->dim(0) == 0) permute.row_bytes = 0;
+  CarryScales(scale, row_scales, /*transposed=*/false, &permute);
+  CarryRouting(plan.expert_id, probs, rowmap, row_probs, row_expert, &permute.metadata);
+  PermuteRows(ctx, permute);
 }
 
 template <typename T, typename Context>
@@ -108,9 +108,9 @@ void TokensUnzipKernel(const Context& ctx, const Tensor& x, const Tensor& route_
             "total_unzipped_tokens_num must be at least the ", plan.running_counts[1],
             " rows that the tokens need, but received ", rows->dim(0));
   }
-  RowScatter scatter = ScatterByPlan(plan, x, rows);
-  CarryRouting(split.expert_id, probs, rowmap, row_probs, row_expert, &scatter.notes);
-  ScatterRows(ctx, scatter);
+  RowPermute permute = PermuteByPlan(plan, x, rows);
+  CarryRouting(split.expert_id, probs, rowmap, row_probs, row_expert, &permute.metadata);
+  PermuteRows(ctx, permute);
 }
 
 template <typename T, typename Context>
@@ -118,7 +118,7 @@ void TokensGuidedUnzipKernel(const Context& ctx, const Tensor& x, const Tensor& 
                              Tensor* rows) {
   const RowMap map = RowMap::ByToken(rowmap, rows->dim(0));
   if constexpr (Context::kOnHost) CheckMap(rowmap.name, map, /*distinct=*/true);
-  ScatterRows(ctx, ScatterByMap(ctx, map, x, rows));
+  PermuteRows(ctx, PermuteByMap(ctx, map, x, rows));
 }
 
 template <typename T, typename Context>
@@ -135,9 +135,9 @@ void TokensUnzipGatherKernel(const Context& ctx, const Tensor& x, const Tensor& 
   if (map.num_rows == 0) return;
   FillMinusOne(ctx, row_token);
   ForEach(ctx, map.pairs.total(), ListTokens{map, row_token->data<int64_t>()});
-  RowScatter scatter = ScatterByMap(ctx, map, x, rows);
-  CarryScales(scale, row_scales, /*transposed=*/false, &scatter);
-  ScatterRows(ctx, scatter);
+  RowPermute permute = PermuteByMap(ctx, map, x, rows);
+  CarryScales(scale, row_scales, /*transposed=*/false, &permute);
+  PermuteRows(ctx, permute);
 }
 
 template <typename T, typename Context>
@@ -158,8 +158,8 @@ void RegroupTokensKernel(const Context& ctx, const Tensor& x, const Tensor& dout
                          {0, route.experts, static_cast<int32_t>(capacity), /*padded=*/true});
   plan.expert_id = route.ids;
   PlanRows(ctx, plan);
-  ScatterRows(ctx, ScatterByPlan(plan, x, x_grouped));
-  ScatterRows(ctx, ScatterByPlan(plan, dout, dout_grouped));
+  PermuteRows(ctx, PermuteByPlan(plan, x, x_grouped));
+  PermuteRows(ctx, PermuteByPlan(plan, dout, dout_grouped));
 }
 
 }  // namespace pmo

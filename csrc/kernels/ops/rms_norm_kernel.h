@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "kernels/funcs/row_norm.h"
+#include "kernels/funcs/rms_norm.h"
 
 namespace pmo {
 

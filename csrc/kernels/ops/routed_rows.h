@@ -3,8 +3,8 @@
 #pragma once
 
 #include "kernels/funcs/groups.h"
-#include "kernels/funcs/row_scatter.h"
-#include "kernels/funcs/row_sum.h"
+#include "kernels/funcs/permute.h"
+#include "kernels/funcs/unpermute.h"
 
 namespace pmo {
 
@@ -19,18 +19,18 @@ class RoutedRows {
         weights_(ScratchTensor(ctx, {rows}, DType::kFloat32)) {
     ClearWords(ctx, weights_.memory, rows * sizeof(float));
     ForEach(ctx, map_.pairs.total(),
-            PushValues{{map_}, NumbersOf(pair_weights), NumbersOf(weights_)});
+            PushValues{{map_}, TypedPtrOf(pair_weights), TypedPtrOf(weights_)});
   }
 
   const Groups& groups() const { return groups_; }
   const Tensor& weights() const { return weights_; }
 
   // Copies each token to its rows, and with it any block-major scales.
-  void Spread(const Tensor& tokens, Tensor* rows, const Tensor& scales = {},
-              Tensor* row_scales = nullptr) const {
-    RowScatter scatter = ScatterByFullMap(map_, tokens, rows);
-    CarryScales(scales, row_scales, /*transposed=*/true, &scatter);
-    ScatterRows(ctx_, scatter);
+  void Permute(const Tensor& tokens, Tensor* rows, const Tensor& scales = {},
+               Tensor* row_scales = nullptr) const {
+    RowPermute permute = PermuteByFullMap(map_, tokens, rows);
+    CarryScales(scales, row_scales, /*transposed=*/true, &permute);
+    PermuteRows(ctx_, permute);
   }
 
   // Each row's token, or 0.
@@ -42,13 +42,13 @@ class RoutedRows {
   }
 
   template <typename T>
-  void Collect(const Tensor& rows, Tensor* tokens) const {
+  void Unpermute(const Tensor& rows, Tensor* tokens) const {
     ctx_.Fence();
-    SumRows(ctx_, RowSum<T>{{map_}, rows.data<T>(), rows.dim(1), tokens->data<T>()});
+    UnpermuteRows(ctx_, RowUnpermute<T>{{map_}, rows.data<T>(), rows.dim(1), tokens->data<T>()});
   }
 
-  void CollectValues(const Tensor& by_row, const Tensor& by_pair) const {
-    ForEach(ctx_, map_.pairs.total(), PullValues{{map_}, NumbersOf(by_pair), NumbersOf(by_row)});
+  void UnpermuteValues(const Tensor& by_row, const Tensor& by_pair) const {
+    ForEach(ctx_, map_.pairs.total(), PullValues{{map_}, TypedPtrOf(by_pair), TypedPtrOf(by_row)});
   }
 
  private:

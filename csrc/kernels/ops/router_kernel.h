@@ -5,7 +5,7 @@
 
 #include "kernels/funcs/aux_loss.h"
 #include "kernels/funcs/fill.h"
-#include "kernels/funcs/router_jobs.h"
+#include "kernels/funcs/router_functors.h"
 
 namespace pmo {
 
@@ -19,7 +19,7 @@ inline PairCount RoutedPairsOf(const MetaTensor& logits, int64_t k) {
 template <typename Context>
 Router NewRouter(const Context& ctx, const Tensor& logits, int64_t k, const Scoring& scoring,
                  Tensor* ids = nullptr, Tensor* weights = nullptr) {
-  Router router{NumbersOf(logits), RoutedPairsOf(logits, k), static_cast<int32_t>(logits.dim(-1))};
+  Router router{TypedPtrOf(logits), RoutedPairsOf(logits, k), static_cast<int32_t>(logits.dim(-1))};
   router.scoring = scoring;
   router.expert_id =
       ids ? ids->data<int32_t>() : ctx.template Scratch<int32_t>(router.pairs.total());
@@ -31,12 +31,12 @@ Router NewRouter(const Context& ctx, const Tensor& logits, int64_t k, const Scor
 // Without `ids`, every expert's score has a gradient.
 inline RouterGrad NewRouterGrad(const Tensor& logits, const Scoring& scoring, const Tensor* ids,
                                 Tensor* logits_grad) {
-  return {NumbersOf(logits),
+  return {TypedPtrOf(logits),
           static_cast<int32_t>(logits.dim(-1)),
           scoring,
           ids ? ids->data<int32_t>() : nullptr,
           static_cast<int32_t>((ids ? *ids : logits).dim(-1)),
-          NumbersOf(*logits_grad)};
+          TypedPtrOf(*logits_grad)};
 }
 
 template <typename Context>
@@ -86,7 +86,7 @@ void MoeRouteBackwardKernel(const Context& ctx, const Tensor& logits, const Tens
                             Tensor* logits_grad) {
   RouterGrad grad = NewRouterGrad(
       logits, RouteScoring(score_function, normalize, norm_min, scaling_factor), &ids, logits_grad);
-  grad.weights_grad = NumbersOf(weights_grad);
+  grad.weights_grad = TypedPtrOf(weights_grad);
   RunRouterGrad(ctx, logits, grad);
 }
 
@@ -144,7 +144,7 @@ void MoeUpdateBiasKernel(const Context& ctx, const Tensor& bias, const Tensor& l
                          Tensor* out) {
   const auto experts = static_cast<int32_t>(bias.dim(0));
   ForEachAsTeam(ctx, 1, experts,
-                StepBias{bias.data<float>(), NumbersOf(load), experts, rate, out->data<float>()});
+                StepBias{bias.data<float>(), TypedPtrOf(load), experts, rate, out->data<float>()});
 }
 
 }  // namespace pmo

@@ -1,4 +1,4 @@
-// Transformer Engine's permutation: the same plan, scatter and sum, with its two kinds of map.
+// Transformer Engine's permutation: the same plan, permute and sum, with its two kinds of map.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +26,7 @@ RowMap CheckedTeMap(const Tensor& row_id_map, const Tensor& pad_offsets, int64_t
   return map;
 }
 
-// The gradient of the probabilities that travelled with a scatter. An absent one counts as zeros.
+// The gradient of the probabilities that travelled with a permute. An absent one counts as zeros.
 template <typename Context>
 void PullProbsGrad(const Context& ctx, RowMap map, const Tensor& row_probs_grad,
                    Tensor* probs_grad) {
@@ -34,7 +34,7 @@ void PullProbsGrad(const Context& ctx, RowMap map, const Tensor& row_probs_grad,
   if (!row_probs_grad.present || probs_grad->numel() == 0) return;
   map.num_rows = static_cast<int32_t>(row_probs_grad.dim(0));
   ForEach(ctx, map.pairs.total(),
-          PullValues{{map}, NumbersOf(*probs_grad), NumbersOf(row_probs_grad)});
+          PullValues{{map}, TypedPtrOf(*probs_grad), TypedPtrOf(row_probs_grad)});
 }
 
 template <typename T, typename Context>
@@ -43,8 +43,8 @@ void TePermuteByIndexKernel(const Context& ctx, const Tensor& x, const Tensor& i
   const RowMap map = TeMap(*row_id_map, {}, x.dim(0), rows->dim(0));
   SortPairs(ctx, {map.pairs, ids.data<int32_t>(), map.num_rows, row_id_map->data<int32_t>()});
   const bool has_spare_rows = map.num_rows > map.pairs.total();
-  ScatterRows(ctx,
-              has_spare_rows ? ScatterByMap(ctx, map, x, rows) : ScatterByFullMap(map, x, rows));
+  PermuteRows(ctx,
+              has_spare_rows ? PermuteByMap(ctx, map, x, rows) : PermuteByFullMap(map, x, rows));
 }
 
 template <typename T, typename Context>
@@ -86,18 +86,18 @@ void TePermuteByMaskKernel(const Context& ctx, const Tensor& x, const Tensor& ma
   }
   PlanAlignedRows(ctx, plan, pads ? &declared : nullptr, pads ? alignment : 1);
 
-  RowScatter scatter = ScatterByPlan(plan, x, rows);
-  CarryScales(scale_inv, row_scales, /*transposed=*/true, &scatter);
-  scatter.notes.probs = NumbersOf(probs);
-  scatter.notes.row_probs = NumbersOf(*row_probs);
-  scatter.notes.listed_rows = row_id_map->data<int32_t>();
-  if (pads) scatter.notes.pad_offsets = pad_offsets->data<int64_t>();
-  ScatterRows(ctx, scatter);
+  RowPermute permute = PermuteByPlan(plan, x, rows);
+  CarryScales(scale_inv, row_scales, /*transposed=*/true, &permute);
+  permute.metadata.probs = TypedPtrOf(probs);
+  permute.metadata.row_probs = TypedPtrOf(*row_probs);
+  permute.metadata.listed_rows = row_id_map->data<int32_t>();
+  if (pads) permute.metadata.pad_offsets = pad_offsets->data<int64_t>();
+  PermuteRows(ctx, permute);
 
   // Transformer Engine writes a row whose probability is 0 as zeros.
-  RowScatter blank = ScatterByFullMap({}, x, rows);
-  blank.marks = scatter.notes.row_probs;
-  if (blank.marks) ScatterRows(ctx, blank);
+  RowPermute blank = PermuteByFullMap({}, x, rows);
+  blank.marks = permute.metadata.row_probs;
+  if (blank.marks) PermuteRows(ctx, blank);
 }
 
 template <typename T, typename Context>
@@ -124,7 +124,8 @@ void TeUnpermuteWeightedKernel(const Context& ctx, const Tensor& rows, const Ten
                                const Tensor& probs, const Tensor& pad_offsets, Tensor* out) {
   const RowMap map =
       CheckedTeMap<Context>(row_id_map, pad_offsets, out->dim(0), rows.dim(0), /*distinct=*/false);
-  SumRows(ctx, RowSum<T>{{map, NumbersOf(probs)}, rows.data<T>(), rows.dim(1), out->data<T>()});
+  UnpermuteRows(
+      ctx, RowUnpermute<T>{{map, TypedPtrOf(probs)}, rows.data<T>(), rows.dim(1), out->data<T>()});
 }
 
 template <typename T, typename Context>
@@ -133,9 +134,9 @@ void TePermuteByMapKernel(const Context& ctx, const Tensor& x, const Tensor& row
                           Tensor* row_scales) {
   const RowMap map =
       CheckedTeMap<Context>(row_id_map, pad_offsets, x.dim(0), rows->dim(0), /*distinct=*/true);
-  RowScatter scatter = ScatterByMap(ctx, map, x, rows);
-  CarryScales(scale_inv, row_scales, /*transposed=*/true, &scatter);
-  ScatterRows(ctx, scatter);
+  RowPermute permute = PermuteByMap(ctx, map, x, rows);
+  CarryScales(scale_inv, row_scales, /*transposed=*/true, &permute);
+  PermuteRows(ctx, permute);
 }
 
 template <typename T, typename Context>
@@ -151,7 +152,7 @@ void TeUnpermuteWeightedBackwardKernel(const Context& ctx, const Tensor& rows,
                                        const Tensor& pad_offsets, const Tensor& out_grad,
                                        Tensor* rows_grad, Tensor* probs_grad) {
   const RowMap map = TeMap(row_id_map, pad_offsets, out_grad.dim(0), rows.dim(0));
-  WeightedSumGrad<T>(ctx, {map, NumbersOf(probs)}, rows, out_grad, rows_grad, probs_grad);
+  WeightedSumGrad<T>(ctx, {map, TypedPtrOf(probs)}, rows, out_grad, rows_grad, probs_grad);
 }
 
 template <typename T, typename Context>
@@ -159,13 +160,13 @@ void TeSortChunksKernel(const Context& ctx, const Tensor& x, const Tensor& split
                         const Tensor& sorted_index, const Tensor& probs, Tensor* rows,
                         Tensor* row_probs, Tensor* row_id_map) {
   const RowMap map = TeMap(*row_id_map, {}, x.dim(0), x.dim(0));
-  OrderChunks(ctx, {NumbersOf(split_sizes), NumbersOf(sorted_index),
+  OrderChunks(ctx, {TypedPtrOf(split_sizes), TypedPtrOf(sorted_index),
                     static_cast<int32_t>(split_sizes.dim(0)), map.pairs.tokens,
                     row_id_map->data<int32_t>()});
-  RowScatter scatter = ScatterByFullMap(map, x, rows);
-  scatter.notes.probs = NumbersOf(probs);
-  scatter.notes.row_probs = NumbersOf(*row_probs);
-  ScatterRows(ctx, scatter);
+  RowPermute permute = PermuteByFullMap(map, x, rows);
+  permute.metadata.probs = TypedPtrOf(probs);
+  permute.metadata.row_probs = TypedPtrOf(*row_probs);
+  PermuteRows(ctx, permute);
 }
 
 template <typename T, typename Context>

@@ -42,7 +42,7 @@ void TeTopkKernel(const Context& ctx, const Tensor& logits, const Tensor& bias, 
     router.groups = {static_cast<int32_t>(*num_groups), static_cast<int32_t>(*group_topk),
                      static_cast<int32_t>(k / *group_topk)};
   }
-  router.weights_by_expert = NumbersOf(*probs);
+  router.weights_by_expert = TypedPtrOf(*probs);
   RouteToMap(ctx, router, map);
 }
 
@@ -53,7 +53,7 @@ void TeTopkBackwardKernel(const Context& ctx, const Tensor& logits, const Tensor
   RouterGrad grad =
       NewRouterGrad(logits, TeScoring(score_function, ids.dim(-1), use_pre_softmax, scaling_factor),
                     &ids, logits_grad);
-  grad.weights_grad = NumbersOf(probs_grad);
+  grad.weights_grad = TypedPtrOf(probs_grad);
   grad.by_expert = true;
   RunRouterGrad(ctx, logits, grad);
 }
@@ -70,7 +70,7 @@ template <typename T, typename Context>
 void TeAuxScoresBackwardKernel(const Context& ctx, const Tensor& logits, const Tensor& scores_grad,
                                const std::string& score_function, Tensor* logits_grad) {
   RouterGrad grad = NewRouterGrad(logits, ShareScoring(score_function), nullptr, logits_grad);
-  grad.weights_grad = NumbersOf(scores_grad);
+  grad.weights_grad = TypedPtrOf(scores_grad);
   RunRouterGrad(ctx, logits, grad);
 }
 
@@ -80,8 +80,8 @@ void TeAuxLossKernel(const Context& ctx, const Tensor& probs, const Tensor& coun
                      float coeff, Tensor* loss, Tensor* slopes) {
   ForEach(
       ctx, slopes->numel(),
-      ScaleCounts{NumbersOf(counts), double{coeff} * num_experts / k, static_cast<double>(tokens),
-                  NumbersOf(device_tokens), slopes->data<float>()});
+      ScaleCounts{TypedPtrOf(counts), double{coeff} * num_experts / k, static_cast<double>(tokens),
+                  TypedPtrOf(device_tokens), slopes->data<float>()});
   ComputeAuxLoss(ctx, PlainAuxLoss(probs.data<T>(), probs.dim(0), probs.dim(1),
                                    slopes->data<float>(), 1, loss));
 }
@@ -90,7 +90,7 @@ template <typename T, typename Context>
 void TeAuxLossBackwardKernel(const Context& ctx, const Tensor& slopes, const Tensor& loss_grad,
                              Tensor* probs_grad) {
   ComputeAuxLossGrad(
-      ctx, AuxLossGrad<T>{nullptr, NumbersOf(slopes), loss_grad.data<T>(), 1, probs_grad->dim(0),
+      ctx, AuxLossGrad<T>{nullptr, TypedPtrOf(slopes), loss_grad.data<T>(), 1, probs_grad->dim(0),
                           static_cast<int32_t>(probs_grad->dim(1)), probs_grad->data<T>()});
 }
 

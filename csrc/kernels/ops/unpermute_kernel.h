@@ -1,18 +1,19 @@
 // The dispatcher's ways to collapse rows into tokens, and the gradients of both directions.
 #pragma once
 
-#include "kernels/funcs/row_scatter.h"
-#include "kernels/funcs/row_sum.h"
+#include "kernels/funcs/permute.h"
+#include "kernels/funcs/unpermute.h"
 #include "kernels/funcs/value_checks.h"
 
 namespace pmo {
 
-// The gradient of a scatter. Absent and float8 gradients count as zeros.
+// The gradient of a permute. Absent and FP8 gradients count as zeros.
 template <typename T, typename Context>
 void SumCopies(const Context& ctx, const RowMap& map, const Tensor& rows, Tensor* out) {
   if constexpr (sizeof(T) > 1) {
     if (rows.present) {
-      return SumRows(ctx, RowSum<T>{{map}, rows.data<T>(), out->dim(1), out->data<T>()});
+      return UnpermuteRows(ctx,
+                           RowUnpermute<T>{{map}, rows.data<T>(), out->dim(1), out->data<T>()});
     }
   }
   FillZero(ctx, out);
@@ -24,8 +25,8 @@ void WeightedSumGrad(const Context& ctx, const RowTerms& terms, const Tensor& ro
                      const Tensor& out_grad, Tensor* rows_grad, Tensor* weights_grad) {
   FillZero(ctx, weights_grad);
   if (!out_grad.present || !terms.weights) return FillZero(ctx, rows_grad);
-  SumRowsGrad(ctx, RowSumGrad<T>{terms, rows.data<T>(), out_grad.data<T>(), rows.dim(1),
-                                 rows_grad->data<T>(), NumbersOf(*weights_grad)});
+  UnpermuteRowsGrad(ctx, RowUnpermuteGrad<T>{terms, rows.data<T>(), out_grad.data<T>(), rows.dim(1),
+                                             rows_grad->data<T>(), TypedPtrOf(*weights_grad)});
 }
 
 inline MappedPairs RoutedPairs(const Tensor& rowmap, const Tensor& route, int64_t rows) {
@@ -44,7 +45,7 @@ MappedPairs CheckedRoutedPairs(const Tensor& rowmap, const Tensor& route, int64_
 }
 
 inline RowTerms WeightedByRow(const RowMap& map, const Tensor& row_probs) {
-  return {map, NumbersOf(row_probs), /*weights_by_row=*/true};
+  return {map, TypedPtrOf(row_probs), /*weights_by_row=*/true};
 }
 
 template <typename T, typename Context>
@@ -54,18 +55,19 @@ void MoePermuteBackwardKernel(const Context& ctx, const Tensor& route, const Ten
   SumCopies<T>(ctx, RowMap::ByToken(rowmap, rows_grad.dim(0)), rows_grad, x_grad);
   if (!row_probs_grad.present) return FillZero(ctx, probs_grad);
   const MappedPairs pairs = RoutedPairs(rowmap, route, row_probs_grad.dim(0));
-  ForEach(ctx, pairs.total(), PullValues{pairs, NumbersOf(*probs_grad), NumbersOf(row_probs_grad)},
-          Start::kAtOnce);
+  ForEach(ctx, pairs.total(),
+          PullValues{pairs, TypedPtrOf(*probs_grad), TypedPtrOf(row_probs_grad)}, Start::kAtOnce);
 }
 
 template <typename T, typename Context>
-void Unpermute(const Context& ctx, const Tensor& rows, const Tensor& rowmap, const Tensor& route,
-               const Tensor& row_probs, bool weighted, Tensor* tokens, Tensor* probs) {
+void UnpermuteWithProbs(const Context& ctx, const Tensor& rows, const Tensor& rowmap,
+                        const Tensor& route, const Tensor& row_probs, bool weighted, Tensor* tokens,
+                        Tensor* probs) {
   const MappedPairs pairs =
       CheckedRoutedPairs<Context>(rowmap, route, rows.dim(0), /*distinct=*/false);
   const RowTerms terms = weighted ? WeightedByRow(pairs.map, row_probs) : RowTerms{pairs.map};
-  SumRows(ctx, RowSum<T>{terms, rows.data<T>(), rows.dim(1), tokens->data<T>()});
-  ForEach(ctx, pairs.total(), PullValues{pairs, NumbersOf(*probs), NumbersOf(row_probs)},
+  UnpermuteRows(ctx, RowUnpermute<T>{terms, rows.data<T>(), rows.dim(1), tokens->data<T>()});
+  ForEach(ctx, pairs.total(), PullValues{pairs, TypedPtrOf(*probs), TypedPtrOf(row_probs)},
           Start::kAtOnce);
 }
 
@@ -73,14 +75,14 @@ template <typename T, typename Context>
 void MoeUnpermuteKernel(const Context& ctx, const Tensor& rows, const Tensor& rowmap,
                         const Tensor& route, const Tensor& row_probs, Tensor* tokens,
                         Tensor* probs) {
-  Unpermute<T>(ctx, rows, rowmap, route, row_probs, /*weighted=*/false, tokens, probs);
+  UnpermuteWithProbs<T>(ctx, rows, rowmap, route, row_probs, /*weighted=*/false, tokens, probs);
 }
 
 template <typename T, typename Context>
 void MoeUnpermuteWeightedKernel(const Context& ctx, const Tensor& rows, const Tensor& rowmap,
                                 const Tensor& route, const Tensor& row_probs, Tensor* tokens,
                                 Tensor* probs) {
-  Unpermute<T>(ctx, rows, rowmap, route, row_probs, /*weighted=*/true, tokens, probs);
+  UnpermuteWithProbs<T>(ctx, rows, rowmap, route, row_probs, /*weighted=*/true, tokens, probs);
 }
 
 template <typename T, typename Context>
@@ -88,8 +90,8 @@ void TokensWeightedZipKernel(const Context& ctx, const Tensor& rows, const Tenso
                              const Tensor& rowmap, Tensor* tokens) {
   const RowMap map = RowMap::ByToken(rowmap, rows.dim(0));
   if constexpr (Context::kOnHost) CheckMap(rowmap.name, map, /*distinct=*/false);
-  SumRows(ctx,
-          RowSum<T>{WeightedByRow(map, row_probs), rows.data<T>(), rows.dim(1), tokens->data<T>()});
+  UnpermuteRows(ctx, RowUnpermute<T>{WeightedByRow(map, row_probs), rows.data<T>(), rows.dim(1),
+                                     tokens->data<T>()});
 }
 
 template <typename Context>
@@ -97,7 +99,7 @@ void AddProbsGrad(const Context& ctx, const MappedPairs& pairs, const Tensor& pr
                   Tensor* row_probs_grad) {
   if (!probs_grad.present) return;
   ForEach(ctx, pairs.total(),
-          PushValues{pairs, NumbersOf(probs_grad), NumbersOf(*row_probs_grad), /*adds=*/true});
+          PushValues{pairs, TypedPtrOf(probs_grad), TypedPtrOf(*row_probs_grad), /*adds=*/true});
 }
 
 template <typename T, typename Context>
@@ -109,7 +111,7 @@ void MoeUnpermuteBackwardKernel(const Context& ctx, const Tensor& rowmap, const 
   FillZero(ctx, row_probs_grad);
   AddProbsGrad(ctx, pairs, probs_grad, row_probs_grad);
   if (!tokens_grad.present) return FillZero(ctx, rows_grad);
-  ScatterRows(ctx, ScatterByMap(ctx, pairs.map, tokens_grad, rows_grad));
+  PermuteRows(ctx, PermuteByMap(ctx, pairs.map, tokens_grad, rows_grad));
 }
 
 template <typename T, typename Context>

@@ -9,7 +9,7 @@ PMO_DEVICE int Lane() { return threadIdx.x % kWarpSize; }
 PMO_DEVICE LaneMask LowerLanes() { return (LaneMask{1} << Lane()) - 1; }
 PMO_DEVICE int Warp() { return threadIdx.x / kWarpSize; }
 // The same, in a form that tells the compiler that branches on it keep the warp together.
-PMO_DEVICE int UniformWarp() { return FromLane(Warp(), 0); }
+PMO_DEVICE int UniformWarp() { return Shfl(Warp(), 0); }
 PMO_DEVICE int WarpsPerBlock() { return blockDim.x / kWarpSize; }
 PMO_DEVICE int64_t GlobalThread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 PMO_DEVICE int64_t GlobalWarp() { return int64_t{blockIdx.x} * WarpsPerBlock() + Warp(); }
@@ -18,7 +18,7 @@ template <typename Real>
 PMO_DEVICE Real WarpSum(Real value) {
 #pragma unroll
   for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-    value += FromPartnerLane(value, distance);
+    value += ShflXor(value, distance);
   }
   return value;
 }
@@ -40,16 +40,16 @@ struct Team {
   PMO_DEVICE static int rank() { return Lane(); }
   PMO_DEVICE static int size() { return kWarpSize; }
   PMO_DEVICE static void Sync() { SyncWarp(); }
-  PMO_DEVICE static LaneMask Where(bool holds) { return LanesWhere(holds); }
-  PMO_DEVICE static int Count(LaneMask members) { return CountLanes(members); }
-  PMO_DEVICE static int CountBelow(LaneMask members) { return CountLanes(members & LowerLanes()); }
+  PMO_DEVICE static LaneMask Where(bool holds) { return Ballot(holds); }
+  PMO_DEVICE static int Count(LaneMask members) { return Popcount(members); }
+  PMO_DEVICE static int CountBelow(LaneMask members) { return Popcount(members & LowerLanes()); }
   PMO_DEVICE static int32_t FromFirst(LaneMask members, int32_t value) {
-    return FromLane(value, FirstLane(members));
+    return Shfl(value, FirstLane(members));
   }
   PMO_DEVICE static float Max(float value) {
 #pragma unroll
     for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-      value = fmaxf(value, FromPartnerLane(value, distance));
+      value = fmaxf(value, ShflXor(value, distance));
     }
     return value;
   }

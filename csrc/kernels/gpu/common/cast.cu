@@ -15,7 +15,7 @@ constexpr int kPacks = 4;
 template <typename From, typename To, int N>
 __global__ void __launch_bounds__(kThreads, 1)
     CastKernel(const From* source, int64_t packs, To* destination) {
-  LetNextKernelStart();
+  PdlLaunchDependents();
   const int64_t first = int64_t{blockIdx.x} * kPacks * kThreads + threadIdx.x;
   Pack<From, N> data[kPacks] = {};
 #pragma unroll
@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       Pack<To, N>::Of([&](int i) { return values[i]; }).Store(destination, first + p * kThreads);
     }
   }
-  if (blockIdx.x == gridDim.x - 1) WaitForPreviousKernel();
+  if (blockIdx.x == gridDim.x - 1) PdlWait();
 }
 
 }  // namespace

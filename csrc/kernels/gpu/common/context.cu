@@ -11,15 +11,15 @@ namespace {
 using namespace gpu;
 
 __global__ void ClearKernel(uint32_t* words, int64_t count) {
-  LetNextKernelStart();
-  WaitForPreviousKernel();
+  PdlLaunchDependents();
+  PdlWait();
   if (GlobalThread() < count) words[GlobalThread()] = 0;
 }
 
 __global__ void StoreArgumentKernel(const __grid_constant__ HostWords words) {
-  LetNextKernelStart();
+  PdlLaunchDependents();
   words.Store();
-  WaitForPreviousKernel();
+  PdlWait();
 }
 
 }  // namespace
@@ -43,9 +43,9 @@ GpuContext::GpuContext(Allocator& allocator, void* stream, int act_as)
   Check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
   capability_ = Min(10 * major + minor, act_as ? act_as : INT32_MAX);
   // A newer GPU may be running code compiled from sm_80's PTX, so ask the code, not the device.
-  cudaFuncAttributes code;
-  Check(cudaFuncGetAttributes(&code, ClearKernel));
-  hopper_ = code.ptxVersion >= 90 && capability_ >= 90;
+  cudaFuncAttributes attributes;
+  Check(cudaFuncGetAttributes(&attributes, ClearKernel));
+  hopper_ = attributes.ptxVersion >= 90 && capability_ >= 90;
 }
 
 int64_t GpuContext::Read(const int64_t* value) const {

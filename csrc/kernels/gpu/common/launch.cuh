@@ -37,10 +37,10 @@ inline Divisor PiecesPerToken(int32_t tokens, int64_t pieces) {
   return Divisor(tokens == 0 ? 1 : pieces);
 }
 
-// On Hopper, each kernel of an op but the first may start while the one before still runs, once
-// that has called LetNextKernelStart. This hides launch gaps, and lets rows load during routing.
-// So every kernel must call WaitForPreviousKernel in at least one block, and in each thread before
-// it touches what an earlier kernel of the op writes.
+// From sm_90 on, with programmatic dependent launch, each kernel of an op but the first may start
+// while the one before still runs, once that has called PdlLaunchDependents. This hides launch
+// gaps, and lets rows load during routing. So every kernel must call PdlWait in at least one block,
+// and in each thread before it touches what an earlier kernel of the op writes.
 template <typename... Parameters, typename... Arguments>
 void Launch(const GpuContext& ctx, void (*kernel)(Parameters...), const LaunchShape& shape,
             const Arguments&... arguments) {

@@ -34,7 +34,7 @@ struct ClaimLists {
       return lowest;
     }
     for (int64_t first = after + 1;; first += kWarpSize) {
-      const LaneMask found = LanesWhere(items.Target(first + Lane()) == row);
+      const LaneMask found = Ballot(items.Target(first + Lane()) == row);
       if (found) return first + FirstLane(found);
     }
   }
@@ -42,9 +42,9 @@ struct ClaimLists {
 
 template <typename Items>
 __global__ void ClaimKernel(const Items items, const ClaimLists lists) {
-  LetNextKernelStart();
+  PdlLaunchDependents();
   const int32_t row = items.Target(GlobalThread());
-  WaitForPreviousKernel();
+  PdlWait();
   if (row < 0) return;
   atomicAdd(&lists.of_row[row].count, 1);
   lists.next[GlobalThread()] = atomicExch(&lists.of_row[row].head, GlobalThread() + 1);

@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
     IndexedAddKernel(const IndexedAdd<Total, T> add, Total* const* pieces, const ClaimLists lists) {
   using Totals = Pack<Total, N>;
   const int32_t target = add.Target(blockIdx.x);
-  WaitForPreviousKernel();
+  PdlWait();
   if (target < 0) return;
   const Claims claims = lists.of_row[target];
   if (claims.head != blockIdx.x + 1) return;

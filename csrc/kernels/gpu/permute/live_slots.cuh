@@ -33,12 +33,12 @@ PMO_DEVICE int32_t FindLiveSlots(const RowMap& map, int32_t token, int32_t skip,
     for (int i = 0; i < kInFlight; ++i) {
       if (start + i * kWarpSize >= slots) break;
       const bool named = first + i * kWarpSize < slots && map.InRange(entry[i]);
-      const LaneMask live = LanesWhere(named);
-      const uint32_t place = total + CountLanes(live & LowerLanes()) - skip;
+      const LaneMask live = Ballot(named);
+      const uint32_t place = total + Popcount(live & LowerLanes()) - skip;
       if (named && place < kWarpSize) {
         list[place] = {static_cast<int32_t>(first + i * kWarpSize), entry[i]};
       }
-      total += CountLanes(live);
+      total += Popcount(live);
     }
   }
   SyncWarp();

@@ -2,7 +2,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "kernels/funcs/row_order.h"
-#include "kernels/gpu/common/jobs.cuh"
+#include "kernels/gpu/common/for_each.cuh"
 
 namespace pmo {
 namespace {
@@ -34,8 +34,8 @@ __global__ void __launch_bounds__(kThreads)
     MoveChunksKernel(const ChunkOrder order, ChunkMove* moves) {
   using Scan = cub::BlockScan<int64_t, kThreads>;
   __shared__ typename Scan::TempStorage scan_storage;
-  WaitForPreviousKernel();
-  LetNextKernelStart();
+  PdlWait();
+  PdlLaunchDependents();
   bool bad = false;
   // Calls use(i, running total of the sizes of chunk_at(0), ..., chunk_at(i)).
   const auto scan = [&](const auto& chunk_at, const auto& use) {

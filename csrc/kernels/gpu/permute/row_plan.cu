@@ -1,8 +1,8 @@
 // Count and scan. The pairs, in queueing order, are cut into chunks of one block each.
 //
-//   RankKernel   gives each pair its place within its chunk's share of the queue, and fills a
-//                [chunks, experts] table of counts
-//   PlaceKernel  sums the table to learn what precedes its chunk, and writes the plan
+//   RankPairsKernel   gives each pair its place within its chunk's share of the queue, and fills
+//                     a [chunks, experts] table of counts
+//   PlacePairsKernel  sums the table to learn what precedes its chunk, and writes the plan
 //
 // The table is small enough for every block to sum it alone, which saves a launch. Experts are
 // taken a window at a time, one per thread, so that shared memory does not limit their number.
@@ -97,9 +97,9 @@ PMO_DEVICE void WalkColumn(const RowPlan& plan, const Chunks& chunks, int32_t co
 __global__ void __launch_bounds__(kThreads)
     CountColumnsKernel(const RowPlan plan, const Chunks chunks,
                        const __grid_constant__ HostWords declared) {
-  LetNextKernelStart();
+  PdlLaunchDependents();
   if (blockIdx.x == gridDim.x - 1) declared.Store();
-  WaitForPreviousKernel();
+  PdlWait();
   for (int64_t expert = threadIdx.x; expert < plan.experts; expert += kThreads) {
     int32_t count = 0;
     WalkColumn(plan, chunks, expert, [&](int32_t, bool queued) { count += queued; });
@@ -107,12 +107,13 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-__global__ void __launch_bounds__(kThreads) RankKernel(const RowPlan plan, const Chunks chunks,
-                                                       const __grid_constant__ HostWords declared) {
+__global__ void __launch_bounds__(kThreads)
+    RankPairsKernel(const RowPlan plan, const Chunks chunks,
+                    const __grid_constant__ HostWords declared) {
   __shared__ int32_t seen[kWarps][kWindow];
-  LetNextKernelStart();
+  PdlLaunchDependents();
   if (blockIdx.x == gridDim.x - 1) declared.Store();
-  WaitForPreviousKernel();
+  PdlWait();
   for (int64_t window = 0; window < plan.experts; window += kWindow) {
     const int width = Min<int64_t>(plan.experts - window, kWindow);
     int32_t count = 0;  // of this thread's expert
@@ -127,12 +128,12 @@ __global__ void __launch_bounds__(kThreads) RankKernel(const RowPlan plan, const
 #pragma unroll
       for (int i = 0; i < kPairsPerThread; ++i) {
         const int32_t e = tile.InWindow(i, window);
-        const LaneMask same = LanesWithSame(e);
+        const LaneMask same = MatchAny(e);
         SyncWarp();
         const int32_t before = e < 0 ? 0 : warp_seen[e];
-        rank[i] = before + CountLanes(same & LowerLanes());
+        rank[i] = before + Popcount(same & LowerLanes());
         SyncWarp();
-        if (e >= 0 && Lane() == FirstLane(same)) warp_seen[e] = before + CountLanes(same);
+        if (e >= 0 && Lane() == FirstLane(same)) warp_seen[e] = before + Popcount(same);
       }
       __syncthreads();
       if (threadIdx.x < width) {
@@ -183,13 +184,13 @@ PMO_DEVICE void SumColumns(const int32_t* table, int32_t experts, int width, int
 
 template <bool kWalksColumns>
 __global__ void __launch_bounds__(kThreads, 2)
-    PlaceKernel(const RowPlan plan, const Chunks chunks) {
+    PlacePairsKernel(const RowPlan plan, const Chunks chunks) {
   using Scan = cub::BlockScan<int32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename Scan::TempStorage scan_storage;
   __shared__ int32_t totals[kWindow], earlier[kWindow];
   __shared__ ExpertRows places[kWindow];
-  LetNextKernelStart();
-  WaitForPreviousKernel();
+  PdlLaunchDependents();
+  PdlWait();
   int32_t in_earlier_windows = 0;
   for (int64_t window = 0; window < plan.experts; window += kWindow) {
     const int width = Min<int64_t>(plan.experts - window, kWindow);
@@ -264,10 +265,10 @@ void PlanRows(const GpuContext& ctx, const RowPlan& given) {
   const int64_t units_per_chunk = CeilDiv(units, most_chunks);
   const int64_t count = CeilDiv(units, units_per_chunk);
   const Chunks chunks{ctx.Scratch<int32_t>(count * plan.experts), units_per_chunk * unit};
-  Launch(ctx, walks_columns ? CountColumnsKernel : RankKernel, {count, kThreads}, plan, chunks,
+  Launch(ctx, walks_columns ? CountColumnsKernel : RankPairsKernel, {count, kThreads}, plan, chunks,
          declared);
-  Launch(ctx, walks_columns ? PlaceKernel<true> : PlaceKernel<false>, {count, kThreads}, plan,
-         chunks);
+  Launch(ctx, walks_columns ? PlacePairsKernel<true> : PlacePairsKernel<false>, {count, kThreads},
+         plan, chunks);
 }
 
 }  // namespace pmo

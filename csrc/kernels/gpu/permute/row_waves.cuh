@@ -1,4 +1,4 @@
-// Launches the scatter kernels whose blocks are one warp, with one piece of a row in shared memory.
+// Launches the permute kernels whose blocks are one warp, with one piece of a row in shared memory.
 //
 // DRAM loses about a tenth of its speed turning between reads and writes. So each launch is one
 // wave of blocks that fills shared memory: all of them read, and then all of them write.
@@ -26,11 +26,11 @@ struct Wave {
 
 // Waves pay off only where writes outweigh reads, and short rows would leave too few bytes in
 // flight.
-inline bool SuitsWaves(const GpuContext& ctx, const RowScatter& scatter) {
+inline bool SuitsWaves(const GpuContext& ctx, const RowPermute& permute) {
   constexpr int kMinRowBytes = 4096;
-  const int64_t tokens = scatter.map.pairs.tokens;
-  return ctx.hopper() && tokens > 0 && scatter.num_rows >= 2 * tokens &&
-         scatter.row_bytes >= kMinRowBytes;
+  const int64_t tokens = permute.map.pairs.tokens;
+  return ctx.hopper() && tokens > 0 && permute.num_rows >= 2 * tokens &&
+         permute.row_bytes >= kMinRowBytes;
 }
 
 struct WaveShape {
@@ -49,23 +49,23 @@ WaveShape EvenWaves(const GpuContext& ctx, Kernel kernel, int32_t tasks, int pie
   if (waves == 1 || per_sm == resident) return {per_sm * sms, piece_bytes};
   // A wave that left room would crowd onto the multiprocessors that finish the last one first, so
   // its blocks ask for enough shared memory to leave none.
-  cudaFuncAttributes code;
-  Check(cudaFuncGetAttributes(&code, kernel));
+  cudaFuncAttributes attributes;
+  Check(cudaFuncGetAttributes(&attributes, kernel));
   const int share =
       (ctx.max_shared_bytes() + kReservedPerBlock) / per_sm / kPieceAlignment * kPieceAlignment;
-  const int fixed = kReservedPerBlock + RoundUp(code.sharedSizeBytes, kPieceAlignment);
+  const int fixed = kReservedPerBlock + RoundUp(attributes.sharedSizeBytes, kPieceAlignment);
   return {per_sm * sms, Max(piece_bytes, share - fixed)};
 }
 
-// The kernel takes the scatter, a Wave and the arguments. Rows are not empty.
+// The kernel takes the permute, a Wave and the arguments. Rows are not empty.
 template <typename Kernel, typename... Arguments>
-void LaunchPieces(const GpuContext& ctx, Kernel kernel, const RowScatter& scatter, bool in_waves,
+void LaunchPieces(const GpuContext& ctx, Kernel kernel, const RowPermute& permute, bool in_waves,
                   const Arguments&... arguments) {
-  const int64_t even_share = CeilDiv(scatter.row_bytes, CeilDiv(scatter.row_bytes, kMaxPieceBytes));
+  const int64_t even_share = CeilDiv(permute.row_bytes, CeilDiv(permute.row_bytes, kMaxPieceBytes));
   const int piece_bytes = RoundUp(even_share, kPieceAlignment);
   const Divisor pieces =
-      PiecesPerToken(scatter.map.pairs.tokens, CeilDiv(scatter.row_bytes, piece_bytes));
-  const int32_t tasks = scatter.map.pairs.tokens * pieces.value();
+      PiecesPerToken(permute.map.pairs.tokens, CeilDiv(permute.row_bytes, piece_bytes));
+  const int32_t tasks = permute.map.pairs.tokens * pieces.value();
   const WaveShape shape =
       in_waves ? EvenWaves(ctx, kernel, tasks, piece_bytes) : WaveShape{tasks, piece_bytes};
   int32_t first = 0;
@@ -73,8 +73,8 @@ void LaunchPieces(const GpuContext& ctx, Kernel kernel, const RowScatter& scatte
     const int32_t in_wave = Min(shape.tasks, tasks - first);
     // Only the last wave has places to spare.
     const int zero_blocks =
-        first + in_wave == tasks && HasRowsToZero(scatter) ? ctx.multiprocessors() : 0;
-    Launch(ctx, kernel, {zero_blocks + in_wave, kWarpSize, shape.shared_bytes}, scatter,
+        first + in_wave == tasks && HasRowsToZero(permute) ? ctx.multiprocessors() : 0;
+    Launch(ctx, kernel, {zero_blocks + in_wave, kWarpSize, shape.shared_bytes}, permute,
            Wave{pieces, piece_bytes, first, zero_blocks}, arguments...);
     first += in_wave;
   } while (first < tasks);

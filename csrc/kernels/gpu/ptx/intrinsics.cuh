@@ -24,16 +24,16 @@ using LaneMask = uint32_t;
 inline constexpr LaneMask kAllLanes = ~LaneMask{0};
 
 template <typename T>
-PMO_DEVICE T FromLane(T value, int lane) {
+PMO_DEVICE T Shfl(T value, int lane) {
   return __shfl_sync(kAllLanes, value, lane);
 }
 template <typename T>
-PMO_DEVICE T FromPartnerLane(T value, int lane_xor) {
+PMO_DEVICE T ShflXor(T value, int lane_xor) {
   return __shfl_xor_sync(kAllLanes, value, lane_xor);
 }
-PMO_DEVICE LaneMask LanesWhere(bool holds) { return __ballot_sync(kAllLanes, holds); }
-PMO_DEVICE LaneMask LanesWithSame(int32_t value) { return __match_any_sync(kAllLanes, value); }
-PMO_DEVICE int CountLanes(LaneMask lanes) { return __popc(lanes); }
+PMO_DEVICE LaneMask Ballot(bool holds) { return __ballot_sync(kAllLanes, holds); }
+PMO_DEVICE LaneMask MatchAny(int32_t value) { return __match_any_sync(kAllLanes, value); }
+PMO_DEVICE int Popcount(LaneMask lanes) { return __popc(lanes); }
 PMO_DEVICE int FirstLane(LaneMask lanes) { return __ffs(lanes) - 1; }
 PMO_DEVICE int LeadingZeros(uint32_t bits) { return __clz(bits); }
 PMO_DEVICE int32_t WarpSum(int32_t value) { return __reduce_add_sync(kAllLanes, value); }
@@ -73,7 +73,7 @@ PMO_DEVICE float QuickSigmoid(float value) {
   return sigmoid;
 }
 // Never fused into a later addition.
-PMO_DEVICE float Product(float a, float b) { return __fmul_rn(a, b); }
+PMO_DEVICE float MulNoFma(float a, float b) { return __fmul_rn(a, b); }
 
 // Two 16-bit values in one register.
 template <typename T>
@@ -115,11 +115,11 @@ PMO_DEVICE uint32_t LargerTwo(uint32_t a, uint32_t b) {
 #endif
 }
 
-template <typename Code>
+template <typename Fp8>
 PMO_DEVICE uint32_t EncodeFour(float a, float b, float c, float d) {
 #if __CUDA_ARCH__ >= 900
   uint16_t low, high;
-  if constexpr (std::is_same_v<Code, Float8E5M2>) {
+  if constexpr (std::is_same_v<Fp8, Float8E5M2>) {
     asm("cvt.rn.satfinite.e5m2x2.f32 %0, %3, %2; cvt.rn.satfinite.e5m2x2.f32 %1, %5, %4;"
         : "=h"(low), "=h"(high)
         : "f"(a), "f"(b), "f"(c), "f"(d));
@@ -128,24 +128,24 @@ PMO_DEVICE uint32_t EncodeFour(float a, float b, float c, float d) {
         : "=h"(low), "=h"(high)
         : "f"(a), "f"(b), "f"(c), "f"(d));
   }
-  uint32_t codes;
-  asm("mov.b32 %0, {%1, %2};" : "=r"(codes) : "h"(low), "h"(high));
-  return codes;
+  uint32_t fp8_data;
+  asm("mov.b32 %0, {%1, %2};" : "=r"(fp8_data) : "h"(low), "h"(high));
+  return fp8_data;
 #else
-  return BitCast<uint32_t>(uchar4{EncodeFloat8<Code>(a), EncodeFloat8<Code>(b),
-                                  EncodeFloat8<Code>(c), EncodeFloat8<Code>(d)});
+  return BitCast<uint32_t>(uchar4{EncodeFloat8<Fp8>(a), EncodeFloat8<Fp8>(b), EncodeFloat8<Fp8>(c),
+                                  EncodeFloat8<Fp8>(d)});
 #endif
 }
 
-// Two e4m3 codes.
-PMO_DEVICE float2 DecodeTwo(uint16_t codes) {
+// Two e4m3 values.
+PMO_DEVICE float2 DecodeTwo(uint16_t fp8_data) {
 #if __CUDA_ARCH__ >= 900
-  uint32_t halves;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(codes));
-  return WidenTwo<Float16>(halves);
+  uint32_t fp16_pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(fp16_pair) : "h"(fp8_data));
+  return WidenTwo<Float16>(fp16_pair);
 #else
-  return {DecodeFloat8({static_cast<uint8_t>(codes)}),
-          DecodeFloat8({static_cast<uint8_t>(codes >> 8)})};
+  return {DecodeFloat8({static_cast<uint8_t>(fp8_data)}),
+          DecodeFloat8({static_cast<uint8_t>(fp8_data >> 8)})};
 #endif
 }
 
@@ -216,7 +216,7 @@ PMO_DEVICE uint32_t SharedAddress(const void* pointer) {
 // Starts a copy from global to shared memory that needs no registers. kReused keeps the source in
 // L1, which spares L2 when every warp reads the same lines.
 template <bool kReused = false, typename Word>
-PMO_DEVICE void StartCopy(Word* shared, const Word* source) {
+PMO_DEVICE void CpAsync(Word* shared, const Word* source) {
   if constexpr (sizeof(Word) == 16 && !kReused) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(SharedAddress(shared)),
                  "l"(source)
@@ -227,22 +227,22 @@ PMO_DEVICE void StartCopy(Word* shared, const Word* source) {
                  : "memory");
   }
 }
-PMO_DEVICE void EndCopyGroup() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+PMO_DEVICE void CpAsyncCommit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 // Waits until at most kPending of this thread's latest groups are unfinished.
 template <int kPending>
-PMO_DEVICE void WaitForCopies() {
+PMO_DEVICE void CpAsyncWait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 // ---- Overlap between the kernels of one op; see Launch. Nothing before Hopper.
 
-PMO_DEVICE void LetNextKernelStart() { PMO_HOPPER_ASM("griddepcontrol.launch_dependents;"); }
-PMO_DEVICE void WaitForPreviousKernel() { PMO_HOPPER_ASM("griddepcontrol.wait;" :: : "memory"); }
+PMO_DEVICE void PdlLaunchDependents() { PMO_HOPPER_ASM("griddepcontrol.launch_dependents;"); }
+PMO_DEVICE void PdlWait() { PMO_HOPPER_ASM("griddepcontrol.wait;" :: : "memory"); }
 
 // ---- Bulk copies. Hopper only; addresses and sizes are multiples of 16.
 
 // One thread starts the block's only load; any thread may then wait for it, after a barrier.
-PMO_DEVICE void StartBulkLoad(void* shared, const void* source, uint32_t bytes, uint64_t* arrival) {
+PMO_DEVICE void BulkLoad(void* shared, const void* source, uint32_t bytes, uint64_t* arrival) {
   PMO_HOPPER_ASM(
       "mbarrier.init.shared::cta.b64 [%3], 1;"
       "fence.proxy.async.shared::cta;"
@@ -258,10 +258,10 @@ PMO_DEVICE void WaitForBulkLoad(uint64_t* arrival) {
       "  @!done bra AGAIN; }" ::"r"(SharedAddress(arrival)) : "memory");
 }
 // Each thread that wrote the shared memory calls this, before a barrier.
-PMO_DEVICE void ShareWithBulkStores() {
+PMO_DEVICE void FenceProxyAsync() {
   PMO_HOPPER_ASM("fence.proxy.async.shared::cta;" :: : "memory");
 }
-PMO_DEVICE void StartBulkStore(void* destination, const void* shared, uint32_t bytes) {
+PMO_DEVICE void BulkStore(void* destination, const void* shared, uint32_t bytes) {
   PMO_HOPPER_ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" : : "l"(destination),
                  "r"(SharedAddress(shared)), "r"(bytes) : "memory");
 }

@@ -3,7 +3,7 @@
 // A run needs nothing from outside its half of a warp, so there is no shared memory and no barrier.
 // Memory bound: each lane has kRuns loads in flight.
 #include "kernels/gpu/common/launch.cuh"
-#include "kernels/gpu/quant/quant_runs.cuh"
+#include "kernels/gpu/quant/quant_1x128.cuh"
 
 namespace pmo {
 namespace {
@@ -26,11 +26,11 @@ class RunGrid {
 
   LaunchShape shape() const { return {CeilDiv(warps_, kThreads / kWarpSize), kThreads}; }
 
-  PMO_DEVICE OctetPlace operator()(int i) const {
+  PMO_DEVICE Vec8Place operator()(int i) const {
     const uint32_t warp = GlobalWarp(), run = 2 * i + HalfOfWarp();
     const auto [major, block] = blocks_.Divide(kDown ? warp : warp * 2 * kRuns + run);
     const int32_t row = kDown ? major * 2 * kRuns + run : major;
-    const int32_t column = block * kQuantBlock + LaneInRun() * kOctet;
+    const int32_t column = block * kQuantBlock + LaneInRun() * kVec8;
     return {row, column, row < rows_ ? columns_ - column : 0};
   }
 
@@ -47,27 +47,27 @@ __global__ void __launch_bounds__(kThreads, 1)
     QuantRowsKernel(const Quantiser quantiser, QuantTarget target,
                     const RunGrid<kRuns, kDown> grid) {
   target.aligned |= Loader::kAligned;  // drops the other path from this kernel
-  const auto octets = LoadOctets<Loader, kRuns>(quantiser.source, grid);
-  const float scale = QuantiseRuns<Loader>(octets, quantiser.rule, [&](int i, uint2 codes) {
-    CodeColumn(target, grid(i).row, grid(i).column).Store(0, codes);
+  const auto vec8s = LoadVec8s<Loader, kRuns>(quantiser.source, grid);
+  const float scale = QuantiseRuns<Loader>(vec8s, quantiser.rule, [&](int i, uint2 fp8_data) {
+    Fp8Column(target, grid(i).row, grid(i).column).Store(0, fp8_data);
   });
-  const OctetPlace mine = grid(LaneInRun() % kRuns);
+  const Vec8Place mine = grid(LaneInRun() % kRuns);
   if (LaneInRun() < kRuns && mine.row < target.rows)
     target.StoreScale(mine.row, mine.block(), scale);
-  if (blockIdx.x == gridDim.x - 1) WaitForPreviousKernel();
+  if (blockIdx.x == gridDim.x - 1) PdlWait();
 }
 
 template <typename Loader, int kRuns>
 __global__ void __launch_bounds__(kThreads)
     DequantKernel(const QuantSource source, BFloat16* out, const RunGrid<kRuns, false> grid) {
-  const auto octets = LoadOctets<Loader, kRuns>(source, grid);
+  const auto vec8s = LoadVec8s<Loader, kRuns>(source, grid);
 #pragma unroll
   for (int i = 0; i < kRuns; ++i) {
-    const OctetPlace place = grid(i);
-    StoreOctet<Loader::kAligned>(
-        octets[i].bits, out + int64_t{place.row} * source.columns + place.column, place.count);
+    const Vec8Place place = grid(i);
+    StoreVec8<Loader::kAligned>(
+        vec8s[i].bits, out + int64_t{place.row} * source.columns + place.column, place.count);
   }
-  if (blockIdx.x == gridDim.x - 1) WaitForPreviousKernel();
+  if (blockIdx.x == gridDim.x - 1) PdlWait();
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ void gpu::QuantiseRows(const GpuContext& ctx, const Quantiser& quantiser, const 
   const QuantSource& source = quantiser.source;
   const auto launch = [&](auto loader) {
     using Loader = decltype(loader);
-    // A wide octet comes from two loads, and takes twice the registers.
+    // A wide Vec8 comes from two loads, and takes twice the registers.
     constexpr int kRuns = kIsWide<Loader> ? 2 : 4;
     const auto launch_with = [&](auto down) {
       constexpr bool kDown = decltype(down)::value;
@@ -87,15 +87,15 @@ void gpu::QuantiseRows(const GpuContext& ctx, const Quantiser& quantiser, const 
     piece.straight.scales.word_stride > 1 ? launch_with(std::true_type{})
                                           : launch_with(std::false_type{});
   };
-  VisitLoader<SourceKind::kBFloat16, SourceKind::kFloat16, SourceKind::kSwiGlu>(
+  VisitLoader<SourceKind::kBFloat16, SourceKind::kFloat16, SourceKind::kActivation>(
       source.kind, SuitsVectors(source, source.data) && piece.straight.aligned, launch);
 }
 
 void Dequantise(const GpuContext& ctx, const QuantSource& source, int32_t rows, BFloat16* out) {
   constexpr int kRuns = 4;
   const RunGrid<kRuns, false> grid(source, rows);
-  const bool vectors = SuitsVectors(source, source.data) && HoldsOctets(out, 0);
-  VisitLoader<SourceKind::kRoundedCodes>(source.kind, vectors, [&](auto loader) {
+  const bool vectors = SuitsVectors(source, source.data) && HoldsVec8s(out, 0);
+  VisitLoader<SourceKind::kRoundedFp8>(source.kind, vectors, [&](auto loader) {
     Launch(ctx, DequantKernel<decltype(loader), kRuns>, grid.shape(), source, out, grid);
   });
 }

@@ -12,36 +12,36 @@ using namespace tile;
 struct Batch {
   static constexpr int kMost = 16;
   QuantPiece pieces[kMost];
-  int32_t ends[kMost];  // of their bands, the rows of tiles; INT32_MAX past the last piece
+  int32_t ends[kMost];  // of their row blocks, the rows of tiles; INT32_MAX past the last piece
   Divisor blocks{1};
 };
 
 template <typename Loader>
 __global__ void __launch_bounds__(kThreads, kIsWide<Loader> ? 2 : 4)
     QuantTilesKernel(const Quantiser quantiser, const __grid_constant__ Batch batch) {
-  LetNextKernelStart();
-  const int32_t band = batch.blocks.Divide(blockIdx.x).quotient;
+  PdlLaunchDependents();
+  const int32_t row_block = batch.blocks.Divide(blockIdx.x).quotient;
   const int32_t block = batch.blocks.Divide(blockIdx.x).remainder;
   int index = 0;
 #pragma unroll
   for (int step = Batch::kMost / 2; step > 0; step /= 2)
-    index += band >= batch.ends[index + step - 1] ? step : 0;
+    index += row_block >= batch.ends[index + step - 1] ? step : 0;
   const QuantPiece& piece = batch.pieces[index];
-  const int32_t top = (band - (index ? batch.ends[index - 1] : 0)) * kQuantBlock,
+  const int32_t top = (row_block - (index ? batch.ends[index - 1] : 0)) * kQuantBlock,
                 left = block * kQuantBlock;
-  const int32_t row = top + Down() * kOctet, column = left + Across() * kOctet;
+  const int32_t row = top + Down() * kVec8, column = left + Across() * kVec8;
 
   QuantSource source = quantiser.source;
   source.data = piece.data;
-  const auto octets = LoadOctets<Loader, kOctet>(source, [&](int r) {
+  const auto vec8s = LoadVec8s<Loader, kVec8>(source, [&](int r) {
     const int32_t in_source = piece.first_row + row + r;
-    return OctetPlace{Loader::kMayBeReordered ? source.order(in_source) : in_source, column,
-                      row + r < piece.rows ? source.columns - column : 0};
+    return Vec8Place{Loader::kMayBeReordered ? source.order(in_source) : in_source, column,
+                     row + r < piece.rows ? source.columns - column : 0};
   });
 
-  QuantiseTile<Loader>(octets, quantiser, piece.straight, piece.transposed, top, block,
+  QuantiseTile<Loader>(vec8s, quantiser, piece.straight, piece.transposed, top, block,
                        top / kQuantBlock);
-  if (blockIdx.x == gridDim.x - 1) WaitForPreviousKernel();
+  if (blockIdx.x == gridDim.x - 1) PdlWait();
 }
 
 void LaunchBatch(const GpuContext& ctx, const Quantiser& quantiser, const QuantPiece* pieces,
@@ -50,28 +50,28 @@ void LaunchBatch(const GpuContext& ctx, const Quantiser& quantiser, const QuantP
   Batch batch{};
   batch.blocks = Divisor(source.blocks());
   std::fill_n(batch.ends, Batch::kMost, INT32_MAX);
-  int32_t bands = 0;
+  int32_t row_blocks = 0;
   bool vectors = true;
   for (int i = 0; i < count; ++i) {
     batch.pieces[i] = pieces[i];
     if (!pieces[i].data) batch.pieces[i].data = source.data;
-    batch.ends[i] = bands += CeilDiv(pieces[i].rows, kQuantBlock);
+    batch.ends[i] = row_blocks += CeilDiv(pieces[i].rows, kQuantBlock);
     vectors &= SuitsVectors(source, batch.pieces[i].data);
   }
   const auto launch = [&](auto loader) {
-    Launch(ctx, QuantTilesKernel<decltype(loader)>, {int64_t{bands} * source.blocks(), kThreads},
-           quantiser, batch);
+    Launch(ctx, QuantTilesKernel<decltype(loader)>,
+           {int64_t{row_blocks} * source.blocks(), kThreads}, quantiser, batch);
   };
-  VisitLoader<SourceKind::kBFloat16, SourceKind::kFloat16, SourceKind::kCodes,
-              SourceKind::kRoundedCodes, SourceKind::kSwiGlu>(source.kind, vectors, launch);
+  VisitLoader<SourceKind::kBFloat16, SourceKind::kFloat16, SourceKind::kFp8,
+              SourceKind::kRoundedFp8, SourceKind::kActivation>(source.kind, vectors, launch);
 }
 
 }  // namespace
 
 void Quantise(const GpuContext& ctx, const Quantiser& quantiser,
               const std::vector<QuantPiece>& pieces) {
-  if (!quantiser.tiles && pieces.size() == 1 && pieces[0].straight.codes &&
-      !pieces[0].transposed.codes) {
+  if (!quantiser.tiles && pieces.size() == 1 && pieces[0].straight.fp8_data &&
+      !pieces[0].transposed.fp8_data) {
     return QuantiseRows(ctx, quantiser, pieces[0]);
   }
   for (size_t first = 0; first < pieces.size(); first += Batch::kMost) {

@@ -38,7 +38,7 @@ struct TableWalk {
 // Integer sums are exact, so atomics keep the result repeatable.
 __global__ void SumCountsKernel(const int64_t* counts, int64_t rows, int32_t experts,
                                 const TableWalk walk, int64_t* totals) {
-  WaitForPreviousKernel();
+  PdlWait();
   for (int64_t e = walk.FirstColumn(); e < experts; e += walk.ColumnStep()) {
     unsigned long long sum = 0;
     for (int64_t row = walk.FirstRow(); row < rows; row += walk.RowStep())
@@ -53,8 +53,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   using P = Pack<T, N>;
   __shared__ Acc<T> slots[kWarpSize];
   // In this order, the next kernel can read the counts without waiting for this one.
-  WaitForPreviousKernel();
-  LetNextKernelStart();
+  PdlWait();
+  PdlLaunchDependents();
   Acc<T> total = 0;
   for (int64_t column = walk.FirstColumn(); column < aux.experts / N; column += walk.ColumnStep()) {
     Count counts[N];
@@ -103,7 +103,7 @@ __global__ void FinishKernel(const AuxLoss<T, Count> aux, const Acc<T>* partials
   }
   if (Warp() != 0) return;
   if (Lane() == 0 && aux.length) *aux.length = Narrow<T>(scales.length);
-  WaitForPreviousKernel();
+  PdlWait();
   Real total = 0;
 #pragma unroll 1
   for (int first = Lane(); first < count; first += 4 * kWarpSize) {
@@ -117,7 +117,7 @@ __global__ void FinishKernel(const AuxLoss<T, Count> aux, const Acc<T>* partials
 
 template <typename T, int N>
 __global__ void AuxLossGradKernel(const AuxLossGrad<T> grad, const TableWalk walk) {
-  WaitForPreviousKernel();
+  PdlWait();
   const Acc<T> factor =
       Widen(*grad.loss_grad) * grad.gain / (grad.length ? Widen(*grad.length) : 1);
   for (int64_t column = walk.FirstColumn(); column < grad.experts / N;

@@ -14,7 +14,7 @@ constexpr int kRowsPerThread = 4;
 
 template <typename T>
 __global__ void ExpandKernel(const ModalityExpansion<T> expansion) {
-  WaitForPreviousKernel();
+  PdlWait();
   if (GlobalThread() < expansion.pairs.total())
     expansion.out[GlobalThread()] = expansion.Expand(GlobalThread());
 }
@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kThreads) RowOwnersKernel(const RowOwners owne
   using Scan = cub::BlockScan<int64_t, kThreads>;
   __shared__ typename Scan::TempStorage scan_storage;
   __shared__ int64_t ends[kThreads];
-  WaitForPreviousKernel();
+  PdlWait();
   const int64_t first_row = int64_t{blockIdx.x} * kThreads * kRowsPerThread + threadIdx.x;
   int64_t owner[kRowsPerThread] = {}, window_start = 0;
   for (int64_t window = 0; window < owners.experts; window += kThreads) {

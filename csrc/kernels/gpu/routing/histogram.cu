@@ -33,7 +33,7 @@ __global__ void SharedBinsKernel(const Histogram<T, Count> histogram) {
     if (bin >= 0 && i * kThreads + threadIdx.x < size) atomicAdd(counts + bin, 1);
   }
   __syncthreads();
-  WaitForPreviousKernel();
+  PdlWait();
 #pragma unroll 1
   for (int bin = threadIdx.x; bin < histogram.bins; bin += kThreads) {
     if (counts[bin] != 0) AddCount(histogram.counts + bin, counts[bin]);
@@ -42,7 +42,7 @@ __global__ void SharedBinsKernel(const Histogram<T, Count> histogram) {
 
 template <typename T, typename Count>
 __global__ void GlobalBinsKernel(const Histogram<T, Count> histogram) {
-  WaitForPreviousKernel();
+  PdlWait();
   if (GlobalThread() >= histogram.size) return;
   const int32_t bin = histogram.BinOf(histogram.values[GlobalThread()]);
   if (bin >= 0) AddCount(histogram.counts + bin, 1);

@@ -115,7 +115,7 @@ PMO_DEVICE bool IsShareKept(const ExpertGroups& groups, const EightKeys& best) {
   int ahead = 0;
 #pragma unroll
   for (int distance = 1; distance < kShares; ++distance) {
-    const uint32_t other = FromPartnerLane(key, distance);
+    const uint32_t other = ShflXor(key, distance);
     ahead += other > key || (other == key && (Lane() ^ distance) < Lane());
   }
   return ahead < groups.kept;
@@ -152,7 +152,7 @@ PMO_DEVICE Winner MergeLists(EightKeys list, int count) {
 #pragma unroll 1
   for (int round = 0; round < count; ++round) {
     const uint32_t key = OverShares(list[0], [](uint32_t a, uint32_t b) { return Max(a, b); });
-    const int share = FirstLane(LanesWhere(list[0] == key) >> FirstLaneOfToken());
+    const int share = FirstLane(Ballot(list[0] == key) >> FirstLaneOfToken());
     if (ShareOfLane() == round) mine = {key, share};
     if (ShareOfLane() == share) {
 #pragma unroll
@@ -166,10 +166,10 @@ PMO_DEVICE Winner MergeLists(EightKeys list, int count) {
 // take their places in order.
 template <int kShare>
 PMO_DEVICE int32_t FindInShare(const Winner& winner, const uint32_t* keys, int32_t padded) {
-  const uint32_t key_before = FromLane(winner.key, Lane() - 1);
-  const int share_before = FromLane(winner.share, Lane() - 1);
+  const uint32_t key_before = Shfl(winner.key, Lane() - 1);
+  const int share_before = Shfl(winner.share, Lane() - 1);
   const LaneMask starts_run =
-      LanesWhere(ShareOfLane() == 0 || key_before != winner.key || share_before != winner.share);
+      Ballot(ShareOfLane() == 0 || key_before != winner.key || share_before != winner.share);
   int to_skip = LeadingZeros(starts_run << (kWarpSize - 1 - Lane()));
   int32_t found = 0;
   constexpr int kSpan = kShare > 0 ? kShare : kChunk;
@@ -273,7 +273,7 @@ PMO_DEVICE void RouteInWarp(const Router& router, const RouterLaunch& launch, in
     uint32_t* keys = token_words + winner.share * layout.stride;
     const int32_t offset = FindInShare<kShare>(winner, keys, layout.padded);
     if (kFunction == ScoreFunction::kSoftmax && !router.scoring.over_all && first == 0) {
-      scale.shift = ValueOfKey(FromLane(winner.key, FirstLaneOfToken()));
+      scale.shift = ValueOfKey(Shfl(winner.key, FirstLaneOfToken()));
     }
     if (repeats) SyncWarp();
     if (has_token && first + ShareOfLane() < k) {
@@ -304,7 +304,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, 1)
     RouterKernel(const Router router, const RouterLaunch launch) {
   extern __shared__ __align__(16) uint32_t shared[];
   constexpr bool kSpills = kShare == kSpilled;
-  LetNextKernelStart();
+  PdlLaunchDependents();
   const auto [sequence, block] = launch.blocks_per_sequence.Divide(blockIdx.x);
   const int64_t first = (int64_t{block} * WarpsPerBlock() + UniformWarp()) * kTokensPerWarp;
   const int32_t rows = Min<int64_t>(launch.sequence_length - first, kTokensPerWarp);
@@ -314,7 +314,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, 1)
   uint32_t* block_counts = shared + WarpsPerBlock() * warp_words;
   int64_t* counts = router.counts + int64_t{sequence} * router.experts;
   if (kSpills) {
-    WaitForPreviousKernel();
+    PdlWait();
   } else if (router.counts) {
 #pragma unroll 1
     for (int e = threadIdx.x; e < router.experts; e += blockDim.x) block_counts[e] = 0;
@@ -328,7 +328,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, 1)
                                              : AddCount(block_counts + expert, 1);
                                    });
   }
-  WaitForPreviousKernel();
+  PdlWait();
   if (kSpills || !router.counts) return;
   __syncthreads();
 #pragma unroll 1

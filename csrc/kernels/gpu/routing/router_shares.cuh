@@ -18,7 +18,7 @@ template <typename Value, typename Combine>
 PMO_DEVICE Value OverShares(Value value, const Combine& combine) {
 #pragma unroll
   for (int distance = 1; distance < kShares; distance *= 2) {
-    value = combine(value, FromPartnerLane(value, distance));
+    value = combine(value, ShflXor(value, distance));
   }
   return value;
 }
@@ -89,7 +89,7 @@ PMO_DEVICE void StageWidened(const T* source, int32_t count, const ShareLayout& 
 // float32. With `vectors`, shares are even multiples of 4, the table is aligned and the shares are
 // in shared memory.
 template <int kUnroll, bool kReused>
-PMO_DEVICE void StartStaging(const Numbers& table, int64_t first, int32_t rows, int32_t most_rows,
+PMO_DEVICE void StartStaging(const TypedPtr& table, int64_t first, int32_t rows, int32_t most_rows,
                              bool vectors, const ShareLayout& layout, uint32_t* shares) {
   const int32_t count = rows * layout.experts.value();
   if (vectors && table.dtype == DType::kFloat32) {
@@ -97,8 +97,8 @@ PMO_DEVICE void StartStaging(const Numbers& table, int64_t first, int32_t rows, 
     for (int32_t start = 0; start < most_rows * layout.experts.value(); start += 4 * kWarpSize) {
       const int32_t i = start + 4 * Lane();
       if (i >= count) continue;
-      StartCopy<kReused>(reinterpret_cast<uint4*>(shares + layout.PlaceOf(i)),
-                         reinterpret_cast<const uint4*>(table.As<float>() + first + i));
+      CpAsync<kReused>(reinterpret_cast<uint4*>(shares + layout.PlaceOf(i)),
+                       reinterpret_cast<const uint4*>(table.As<float>() + first + i));
     }
   } else if (vectors && table.dtype == DType::kBFloat16) {
     StageWidened(table.As<BFloat16>() + first, count, layout, shares);
@@ -115,8 +115,8 @@ PMO_DEVICE void StartStaging(const Numbers& table, int64_t first, int32_t rows, 
 }
 
 PMO_DEVICE void FinishStaging() {
-  EndCopyGroup();
-  WaitForCopies<0>();
+  CpAsyncCommit();
+  CpAsyncWait<0>();
   SyncWarp();
 }
 

@@ -13,8 +13,8 @@ constexpr int kWarps = 8;
 constexpr int kColumnsPerLane = 8;
 
 __global__ void WeightGradKernel(const WeightGrad grad) {
-  WaitForPreviousKernel();
-  LetNextKernelStart();
+  PdlWait();
+  PdlLaunchDependents();
   const int64_t token = GlobalWarp(), k = grad.pairs.k;
   const int64_t columns = token < grad.pairs.tokens ? grad.columns : 0;
   for (int64_t start = 0; start < columns; start += kColumnsPerLane * kWarpSize) {
@@ -28,9 +28,9 @@ __global__ void WeightGradKernel(const WeightGrad grad) {
         const int32_t column = grad.Column(pair, first + Lane());
         if (grad.IsLive(pair)) lane_column = column;
       }
-      for (LaneMask todo = LanesWhere(lane_column >= start); todo; todo &= todo - 1) {
-        const int32_t offset = FromLane(lane_column, FirstLane(todo)) - start - Lane();
-        const float value = FromLane(lane_value, FirstLane(todo));
+      for (LaneMask todo = Ballot(lane_column >= start); todo; todo &= todo - 1) {
+        const int32_t offset = Shfl(lane_column, FirstLane(todo)) - start - Lane();
+        const float value = Shfl(lane_value, FirstLane(todo));
 #pragma unroll
         for (int i = 0; i < kColumnsPerLane; ++i) {
           if (offset == i * kWarpSize) sums[i] += value;

@@ -1,7 +1,7 @@
-// Describes matrices to Hopper's copy engine. A box is 128 bytes wide, and swizzled.
+// TMA descriptors of matrices. A box is 128 bytes wide, and swizzled.
 #pragma once
 
-#include "kernels/gpu/ptx/intrinsics_matrix.cuh"
+#include "kernels/gpu/ptx/mma.cuh"
 
 namespace pmo::gpu {
 

@@ -1,0 +1,53 @@
+// The small work around GEMMs.
+#pragma once
+
+#include "core/quant_block.h"
+#include "kernels/funcs/for_each.h"
+
+namespace pmo {
+
+struct FillOnes {
+  TypedPtr values;
+
+  PMO_ELEMENT void operator()(int64_t i) const { values.Store(i, 1.f); }
+};
+
+// From a label for each row to a group for each block of 128 rows. A block's first row speaks for
+// it. The first block of a run of equal labels takes all of the run, so that tiles can span blocks.
+struct GroupLabelledRows {
+  const int32_t* labels;
+  int32_t rows;
+  int32_t* sizes;
+  int32_t* matrices;
+
+  template <typename Team>
+  PMO_ELEMENT void operator()(Team team, int64_t block) const {
+    const int32_t first = block * kQuantBlock, label = labels[first];
+    int32_t end = first;
+    for (bool goes_on = block == 0 || labels[first - kQuantBlock] != label; goes_on;) {
+      const int32_t row = end + team.rank() * kQuantBlock;
+      const uint32_t others = team.Where(row >= rows || labels[row] != label);
+      goes_on = others == 0;
+      end = goes_on ? end + team.size() * kQuantBlock : team.FromFirst(others, row);
+    }
+    if (team.rank() != 0) return;
+    sizes[block] = Min(end, rows) - first;
+    matrices[block] = label;
+  }
+};
+
+// Zeroes the rows whose label is not their block's.
+struct ClearStrayRows {
+  const int32_t* labels;
+  TypedPtr out;
+  int32_t columns;
+
+  template <typename Team>
+  PMO_ELEMENT void operator()(Team team, int64_t row) const {
+    if (labels[row] == labels[row / kQuantBlock * kQuantBlock]) return;
+    for (int32_t c = team.rank(); c < columns; c += team.size())
+      out.StoreBits(row * columns + c, 0);
+  }
+};
+
+}  // namespace pmo

@@ -1,0 +1,28 @@
+// The functors that op kernels run on a GPU.
+#include "kernels/funcs/gemm_functors.h"
+#include "kernels/funcs/group_quant.h"
+#include "kernels/funcs/map_functors.h"
+#include "kernels/funcs/router_functors.h"
+#include "kernels/gpu/common/for_each.cuh"
+
+namespace pmo {
+
+template void ForEach(const GpuContext&, int64_t, const PullValues&, Start);
+template void ForEach(const GpuContext&, int64_t, const PushValues&, Start);
+template void ForEach(const GpuContext&, int64_t, const MarkRows&, Start);
+template void ForEach(const GpuContext&, int64_t, const KeepPlacedIds&, Start);
+template void ForEach(const GpuContext&, int64_t, const ListTokens&, Start);
+template void ForEach(const GpuContext&, int64_t, const SplitLeadingSlots&, Start);
+template void ForEach(const GpuContext&, int64_t, const ToMultihot&, Start);
+template void ForEach(const GpuContext&, int64_t, const FromMultihot&, Start);
+template void ForEach(const GpuContext&, int64_t, const PackChoices&, Start);
+template void ForEach(const GpuContext&, int64_t, const ScaleCounts&, Start);
+template void ForEach(const GpuContext&, int64_t, const FillOnes&, Start);
+template void ForEach(const GpuContext&, int64_t, const ListRowBlocks&, Start);
+template void ForEach(const GpuContext&, int64_t, const StoreGroupScales&, Start);
+template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const RouterGrad&);
+template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const StepBias&);
+template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const GroupLabelledRows&);
+template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const ClearStrayRows&);
+
+}  // namespace pmo

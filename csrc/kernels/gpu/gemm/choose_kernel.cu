@@ -1,0 +1,88 @@
+// Chooses a GEMM kernel, and gives it operands that it can load 16 bytes at a time.
+#include "kernels/gpu/common/for_each.cuh"
+#include "kernels/gpu/common/pack.cuh"
+#include "kernels/gpu/gemm/tile_scheduler.cuh"
+
+namespace pmo {
+namespace {
+
+using namespace gpu;
+
+struct FindTail {
+  Groups groups;
+  int64_t* first_row;
+
+  PMO_DEVICE void operator()(Team team, int64_t) const {
+    int64_t rows = 0;
+    for (int64_t group = team.rank(); group < groups.count; group += team.size())
+      rows += groups.Size(group);
+    rows = team.Sum(rows);
+    if (team.rank() == 0) *first_row = rows;
+  }
+};
+
+// Copies lines to a longer pitch, with zeros after each. An index is one vector of the copy.
+template <typename Element>
+struct PadLines {
+  static constexpr int kCount = kVectorBytes / sizeof(Element);
+  const Element* source;
+  uint4* copy;
+  int32_t width;
+  int32_t vectors;  // in a line
+  // If set, the first line of the tail, which is not read: it may never have been written.
+  const int64_t* tail;
+
+  PMO_DEVICE void operator()(int64_t index) const {
+    const int64_t line = index / vectors;
+    const int32_t first = (index - line * vectors) * kCount;
+    const int32_t end = tail && line >= *tail ? 0 : width;
+    Array<Element, kCount> elements = {};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (first + i < end) elements[i] = source[line * width + first + i];
+    }
+    copy[index] = BitCast<uint4>(elements);
+  }
+};
+
+void Align(const GpuContext& ctx, const Gemm& gemm, GemmOperand* operand) {
+  if (operand->IsAligned()) return;
+  const bool lines_are_rows = gemm.groups_split_k ? operand->transposed : operand == &gemm.a;
+  int64_t* tail = lines_are_rows ? ctx.Scratch<int64_t>(1) : nullptr;
+  if (tail) ForEachAsTeam(ctx, 1, gemm.groups.count, FindTail{gemm.groups, tail});
+  const int64_t size = SizeOf(operand->dtype), line_bytes = operand->width * size;
+  const auto vectors = static_cast<int32_t>(CeilDiv(line_bytes, kVectorBytes));
+  const int64_t total = int64_t{operand->count} * operand->lines * vectors;
+  uint4* copy = ctx.Scratch<uint4>(total);
+  const auto pad = [&](auto element) {
+    using Element = decltype(element);
+    ForEach(ctx, total,
+            PadLines<Element>{static_cast<const Element*>(operand->data), copy, operand->width,
+                              vectors, tail});
+  };
+  size == 1 ? pad(uint8_t{}) : size == 2 ? pad(uint16_t{}) : pad(uint32_t{});
+  operand->data = copy;
+  operand->pitch = int64_t{vectors} * kVectorBytes / size;
+}
+
+}  // namespace
+
+void GroupedGemm(const GpuContext& ctx, const Gemm& given) {
+  constexpr int kFirstWithFloat8 = 89;
+  const bool fp8_data = IsFloat8(given.a.dtype);
+  if (fp8_data && ctx.capability() < kFirstWithFloat8) {
+    Fail(ErrorKind::kRuntime,
+         "a float8 product needs a GPU of compute capability 8.9 or later, but this one has ",
+         ctx.capability() / 10, ".", ctx.capability() % 10, ". Use bfloat16 or float16");
+  }
+  if (given.out_rows() == 0 || given.columns() == 0) return;
+  Gemm gemm = given;
+  Align(ctx, gemm, &gemm.a);
+  Align(ctx, gemm, &gemm.b);
+  if (!ctx.has_warpgroups() || gemm.a.dtype == DType::kFloat32) return Sm80Gemm(ctx, gemm);
+  if (fp8_data && gemm.b.scales.VariesWithinTiles()) return Sm90Fp8Gemm1d1d(ctx, gemm);
+  if (fp8_data) return Sm90Fp8Gemm1d2d(ctx, gemm);
+  gemm.groups_split_k ? Sm90Bf16WgradGemm(ctx, gemm) : Sm90Bf16Gemm(ctx, gemm);
+}
+
+}  // namespace pmo

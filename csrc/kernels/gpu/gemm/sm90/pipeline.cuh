@@ -1,0 +1,327 @@
+// The warp-specialised pipeline that all sm_90 GEMM kernels share.
+//
+// Blocks are persistent. The two blocks of a cluster take neighbouring columns, and each multicasts
+// half of the rows to both. All warpgroups but the last are consumers, and issue wgmma. The last is
+// the producer: one warp takes tiles from an atomic counter, which evens out tiles of unequal cost,
+// and one issues TMA loads. Its other two can load what TMA cannot (scales, gathered rows).
+//
+// A line is 128 bytes of one row in shared memory, the unit of the swizzle. A slab is 64 lines.
+#pragma once
+
+#include "kernels/gpu/common/launch.cuh"
+#include "kernels/gpu/common/pack.cuh"
+#include "kernels/gpu/gemm/sm90/tensor_map.cuh"
+#include "kernels/gpu/gemm/tile_scheduler.cuh"
+
+#if !PMO_WITH_WARPGROUPS
+#pragma nv_diag_suppress declared_but_not_referenced  // only sm_90a code reads the configs
+#endif
+
+namespace pmo::gpu::sm90 {
+
+inline constexpr int kClusterBlocks = 2;
+inline constexpr int kLineBytes = 128;  // a stage's share of K
+inline constexpr int kSlabLines = 64, kSlabBytes = kSlabLines * kLineBytes;
+
+// How the epilogue writes the output. Unaligned rows rule out TMA.
+enum class StoreMode { kTma16Bit, kTma32Bit, kScalar };
+
+// The operand, if any, whose rows are gathered with cp.async instead of TMA.
+enum class Gathered { kNeither, kA, kB };
+
+struct Parameters {
+  CUtensorMap a, b, out;
+  Gemm gemm;
+  StoreMode store_mode;
+  int32_t* tile_counter;
+};
+
+// A kernel derives its own config from this one.
+struct TileConfig {
+  static constexpr int kTileRows = 256, kTileColumns = 128, kWarpgroups = 2;
+  static constexpr int kStages = 4, kOutSlabs = 2;
+  static constexpr int kExtraProducerWarps = 0;  // or 2
+  static constexpr int kProducerRegisters = 40;  // for each producer thread
+  static constexpr int kArrivals = 0;            // on a stage's full barrier, besides TMA's
+  static constexpr bool kPrefetchesOutput = false;
+  struct Extra {};  // in each stage
+};
+
+template <typename Config>
+struct SharedMemory : Config {
+  static constexpr int kThreads = (Config::kWarpgroups + 1) * kWarpgroupSize;
+
+  struct Stage {
+    uint8_t a[Config::kTileRows * kLineBytes];
+    uint8_t b[Config::kTileColumns * kLineBytes];
+  };
+
+  Stage stages[Config::kStages];
+  uint8_t out[Config::kWarpgroups][Config::kOutSlabs * kSlabBytes];
+  typename Config::Extra extras[Config::kStages];
+  GemmTile tile;
+  uint64_t full[Config::kStages], empty[Config::kStages];
+  uint64_t tile_full, tile_empty, out_full, out_empty;
+};
+
+template <typename Kernel>
+using Scheduler = TileScheduler<Kernel::Shared::kTileRows,
+                                kClusterBlocks * Kernel::Shared::kTileColumns, Kernel::kRowUnit>;
+
+template <typename Kernel>
+void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gemm& gemm,
+            const Kernel& gemm_kernel) {
+  using Shared = typename Kernel::Shared;
+  const GemmOperand &a = gemm.a, &b = gemm.b;
+  const int out_bytes = SizeOf(gemm.out.dtype);
+  const bool aligned =
+      (reinterpret_cast<uintptr_t>(gemm.out.memory) | int64_t{gemm.columns()} * out_bytes) % 16 ==
+      0;
+  const StoreMode store_mode = !aligned || (gemm.accumulate && out_bytes == 2) ? StoreMode::kScalar
+                               : out_bytes == 2 ? StoreMode::kTma16Bit
+                                                : StoreMode::kTma32Bit;
+  const int b_lines = b.transposed ? kSlabLines : Shared::kTileColumns;
+  const Parameters parameters{
+      MapWindows(a.data, a.dtype, a.lines, a.width, a.pitch,
+                 a.transposed ? kSlabLines : Shared::kTileRows / kClusterBlocks),
+      a.transposed ? MapWindows(b.data, b.dtype, b.lines, b.width, b.pitch, b_lines)
+                   : MapMatrices(b.data, b.dtype, b.count, b.lines, b.width, b.pitch, b_lines),
+      store_mode == StoreMode::kScalar
+          ? CUtensorMap{}
+          : MapWindows(gemm.out.memory, gemm.out.dtype, gemm.out_rows(), gemm.columns(),
+                       gemm.columns(), kLineBytes / out_bytes),
+      gemm,
+      store_mode,
+      ctx.Scratch<int32_t>(1)};
+  const int64_t clusters =
+      Min<int64_t>(Scheduler<Kernel>::MostTiles(gemm), ctx.multiprocessors() / kClusterBlocks);
+  Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  FillBytes(ctx, parameters.tile_counter, sizeof(int32_t), 0);
+  gpu::Launch(ctx, kernel,
+              {clusters * kClusterBlocks, Shared::kThreads, sizeof(Shared), kClusterBlocks},
+              parameters, gemm_kernel);
+}
+
+#if PMO_WITH_WARPGROUPS
+
+PMO_DEVICE int Warpgroup() { return UniformWarp() / 4; }
+
+template <typename Shared>
+PMO_DEVICE Shared& SharedOfBlock() {
+  extern __shared__ __align__(1024) uint8_t memory[];
+  return *reinterpret_cast<Shared*>(memory);
+}
+
+// A warp's stage and phase in the circular buffer. Producers and consumers visit the same stages in
+// the same order.
+template <typename Shared>
+class PipelineState {
+ public:
+  using Stage = typename Shared::Stage;
+
+  PMO_DEVICE int index() const { return index_; }
+  PMO_DEVICE bool IsOddVisit() const { return (index_ + parity_ * Shared::kStages) % 2; }
+  PMO_DEVICE uint32_t a() const { return base_ + index_ * sizeof(Stage); }
+  PMO_DEVICE uint32_t b() const { return a() + offsetof(Stage, b); }
+  // The wgmma descriptor of the operand `bytes` into the stage, for one addition.
+  PMO_DEVICE uint64_t Descriptor(uint32_t bytes) const {
+    return WgmmaDescriptor(first_unit_ + index_ * (sizeof(Stage) / 16) + bytes / 16);
+  }
+  PMO_DEVICE auto& extra() const { return SharedAt<Shared>(base_)->extras[index_]; }
+  PMO_DEVICE uint32_t full() const { return base_ + offsetof(Shared, full) + 8 * index_; }
+
+  PMO_DEVICE void WaitFull() const { MbarrierWait(full(), parity_); }
+  PMO_DEVICE void WaitEmpty() const { MbarrierWait(Empty(index_), parity_ ^ 1); }
+  // Both blocks multicast into the stage, so arrive on both empty barriers.
+  PMO_DEVICE void Release(int index) const {
+    if (Lane() < kClusterBlocks) MbarrierArrive(MapToBlock(Lane(), Empty(index)));
+  }
+  PMO_DEVICE void Advance() {
+    index_ = index_ + 1 == Shared::kStages ? 0 : index_ + 1;
+    parity_ ^= index_ == 0;
+  }
+
+ private:
+  PMO_DEVICE uint32_t Empty(int index) const { return base_ + offsetof(Shared, empty) + 8 * index; }
+
+  // The shuffle stops the compiler from working this out again in every loop.
+  uint32_t base_ = Shfl(SharedAddress(&SharedOfBlock<Shared>()), 0);
+  uint32_t first_unit_ = Shfl(OperandUnit(base_), 0);
+  int index_ = 0;
+  uint32_t parity_ = 0;
+};
+
+template <typename Kernel>
+PMO_DEVICE void ScheduleTiles(const Parameters& p) {
+  using Shared = typename Kernel::Shared;
+  Shared& shared = SharedOfBlock<Shared>();
+  Scheduler<Kernel> scheduler(p.gemm);
+  for (uint32_t parity = 1;; parity ^= 1) {
+    MbarrierWait(SharedAddress(&shared.tile_empty), parity);
+    GemmTile tile = scheduler.Find(Shfl(Lane() == 0 ? atomicAdd(p.tile_counter, 1) : 0, 0));
+    if (Lane() < kClusterBlocks) {
+      tile.first_column += Lane() * Shared::kTileColumns;
+      const uint32_t sent = MapToBlock(Lane(), SharedAddress(&shared.tile_full));
+      const uint32_t slot = MapToBlock(Lane(), SharedAddress(&shared.tile));
+      const auto words = BitCast<Array<uint4, 2>>(tile);
+      MbarrierExpectTx(sent, sizeof(tile));
+      StAsync(slot, words[0], sent);
+      StAsync(slot + sizeof(uint4), words[1], sent);
+    }
+    if (tile.rows == 0) return;
+  }
+}
+
+// Calls body(tile, pipe) for each of the block's tiles, in a whole warp.
+template <typename Shared, typename Body>
+PMO_DEVICE void ForEachTile(const Body& body) {
+  Shared& shared = SharedOfBlock<Shared>();
+  PipelineState<Shared> pipe;
+  for (uint32_t parity = 0;; parity ^= 1) {
+    MbarrierWait(SharedAddress(&shared.tile_full), parity);
+    auto words = BitCast<Array<int32_t, 8>>(shared.tile);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) words[i] = Shfl(words[i], 0);  // now known to be uniform
+    const auto tile = BitCast<GemmTile>(words);
+    if (tile.rows == 0) return;
+    if (Lane() == 0) MbarrierArrive(MapToBlock(0, SharedAddress(&shared.tile_empty)));
+    body(tile, pipe);
+  }
+}
+
+// Starts loading the tile's share of one matrix of `b`. If that is transposed, the tile's second 64
+// columns start `gap` after its first.
+template <bool kTransposed, typename Shared>
+PMO_DEVICE void LoadWeight(const Parameters& p, const PipelineState<Shared>& pipe, int32_t matrix,
+                           int32_t column, int32_t k, int32_t gap = kSlabLines) {
+  if (!kTransposed) return TmaLoad(pipe.b(), p.b, {k, column, matrix, 0}, pipe.full());
+  TmaLoad(pipe.b(), p.b, {column, k, matrix, 0}, pipe.full());
+  TmaLoad(pipe.b() + kSlabBytes, p.b, {column + gap, k, matrix, 0}, pipe.full());
+}
+
+// Adding to the output has to read it, and all blocks would do so at once, with idle tensor cores.
+// So a tile's last stages each bring a few of its boxes into L2.
+template <typename Shared>
+class OutputPrefetch {
+ public:
+  PMO_DEVICE OutputPrefetch(const Parameters& p, int32_t stages)
+      : stages_left_(stages),
+        each_(p.gemm.accumulate && p.store_mode == StoreMode::kTma32Bit && stages > 0
+                  ? (kBoxes - 1) / Min(stages, kStages) + 1
+                  : 0) {}
+
+  PMO_DEVICE void TakeTurn(const Parameters& p, const GemmTile& tile) {
+    const int32_t first = --stages_left_ * each_;
+#pragma unroll 1
+    for (int32_t box = first; box < Min(first + each_, kBoxes); ++box) {
+      const int32_t top = box / kAcross * kBox, left = tile.first_column + box % kAcross * kBox;
+      if (top < tile.rows && ElectOne())
+        TmaPrefetch(p.out, WindowAt<kBox>(left, tile.out_row + top, tile.rows - top));
+    }
+  }
+
+ private:
+  static constexpr int kStages = 4;  // starting earlier gains less
+  static constexpr int kBox = kLineBytes / sizeof(float);
+  static constexpr int kAcross = Shared::kTileColumns / kBox;
+  static constexpr int kBoxes = Shared::kTileRows / kBox * kAcross;
+  int32_t stages_left_;
+  const int32_t each_;
+};
+
+template <typename T, bool kATransposed, bool kBTransposed, Gathered kGathered = Gathered::kNeither,
+          typename Shared>
+PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, PipelineState<Shared>& pipe) {
+  constexpr int kStep = kLineBytes / sizeof(T), kHalfRows = Shared::kTileRows / kClusterBlocks;
+  const int32_t top = RankInCluster() * kHalfRows, row = tile.first_row + top;
+  const int halves = kGathered == Gathered::kA ? 0 : tile.rows > kHalfRows ? 2 : 1;
+  const bool loads_a = halves > 0 && top < tile.rows, loads_b = kGathered != Gathered::kB;
+  const uint32_t bytes = (halves * kHalfRows + loads_b * Shared::kTileColumns) * kLineBytes;
+  const int32_t matrix = p.gemm.groups_split_k ? 0 : tile.matrix;
+  OutputPrefetch<Shared> prefetch(p, (tile.k + kStep - 1u) / kStep);
+  for (int32_t done = 0; done < tile.k; done += kStep, pipe.Advance()) {
+    pipe.WaitEmpty();
+    if (ElectOne()) {
+      const int32_t k = tile.first_k + done;
+      const uint32_t a = pipe.a() + top * kLineBytes, full = pipe.full();
+      MbarrierExpectTx(full, bytes);
+      if constexpr (kATransposed) {
+#pragma unroll
+        for (int slab = 0; slab < 2; ++slab) {
+          const auto window = [&](int32_t outer) {
+            return WindowAt<kSlabLines>(outer + slab * kStep, k, tile.k - done);
+          };
+          const uint32_t offset = slab * kSlabBytes;
+          if (loads_a) TmaLoadMulticast(a + offset, p.a, window(row), full);
+          if (loads_b) TmaLoad(pipe.b() + offset, p.b, window(tile.first_column), full);
+        }
+      } else {
+        const int4 window = WindowAt<kHalfRows>(k, row, tile.rows - top);
+        if (loads_a) TmaLoadMulticast(a, p.a, window, full);
+        LoadWeight<kBTransposed>(p, pipe, matrix, tile.first_column, k);
+      }
+    }
+    if constexpr (Shared::kPrefetchesOutput) prefetch.TakeTurn(p, tile);
+  }
+}
+
+// Runs a block. `Kernel` has Produce, Consume and, for the extra producer warps, ProduceExtra.
+template <typename Kernel>
+PMO_DEVICE void RunBlock(const Parameters& p, const Kernel& gemm_kernel) {
+  using Shared = typename Kernel::Shared;
+  Shared& shared = SharedOfBlock<Shared>();
+  constexpr int kConsumerWarps = 4 * Shared::kWarpgroups;
+  constexpr int kConsumerRegisters =
+      (512 - Shared::kProducerRegisters) / Shared::kWarpgroups / 8 * 8;
+  if (threadIdx.x == 0) {
+    for (int i = 0; i < Shared::kStages; ++i) {
+      MbarrierInit(SharedAddress(&shared.full[i]), 1 + Shared::kArrivals);
+      MbarrierInit(SharedAddress(&shared.empty[i]), kClusterBlocks * kConsumerWarps);
+    }
+    MbarrierInit(SharedAddress(&shared.tile_full), 1);
+    MbarrierInit(SharedAddress(&shared.tile_empty),
+                 kClusterBlocks * (kConsumerWarps + 1 + Shared::kExtraProducerWarps));
+    MbarrierInit(SharedAddress(&shared.out_full), kConsumerWarps);
+    MbarrierInit(SharedAddress(&shared.out_empty), kConsumerWarps);
+    FenceMbarrierInit();
+  }
+  __syncthreads();
+  SyncCluster();
+  PdlWait();
+  const int warp = UniformWarp();
+  if (warp < kConsumerWarps) {
+    SetMaxRegistersInc<kConsumerRegisters>();
+    gemm_kernel.Consume(p);
+    WaitForBulkStores();
+  } else {
+    SetMaxRegistersDec<Shared::kProducerRegisters>();
+    if (warp == kConsumerWarps) {
+      if (RankInCluster() == 0) ScheduleTiles<Kernel>(p);
+    } else if (warp == kConsumerWarps + 1) {
+      ForEachTile<Shared>(
+          [&](const GemmTile& tile, auto& pipe) { gemm_kernel.Produce(p, tile, pipe); });
+    } else if constexpr (Shared::kExtraProducerWarps > 0) {
+      ForEachTile<Shared>(
+          [&](const GemmTile& tile, auto& pipe) { gemm_kernel.ProduceExtra(p, tile, pipe); });
+    }
+  }
+  SyncCluster();  // the other block may still signal this one's barriers
+}
+
+#endif
+
+template <typename Kernel>
+__global__ void __launch_bounds__(Kernel::Shared::kThreads, 1)
+    Sm90GemmKernel(const __grid_constant__ Parameters p,
+                   const __grid_constant__ Kernel gemm_kernel) {
+#if PMO_WITH_WARPGROUPS
+  RunBlock(p, gemm_kernel);
+#endif
+}
+
+template <typename Kernel>
+void LaunchGemm(const GpuContext& ctx, const Gemm& gemm, const Kernel& gemm_kernel = {}) {
+  Launch(ctx, Sm90GemmKernel<Kernel>, gemm, gemm_kernel);
+}
+
+}  // namespace pmo::gpu::sm90

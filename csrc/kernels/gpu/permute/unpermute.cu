@@ -1,0 +1,160 @@
+// out[s] = sum over j of factor(s, j) * rows[row(s, j)]
+//
+// One warp gathers one piece of one token, so there are no atomics: the sum runs in slot order and
+// rounds once. Memory bound: each thread has kTerms * kPacks loads in flight before its first add.
+#include "kernels/funcs/unpermute.h"
+#include "kernels/gpu/common/launch.cuh"
+#include "kernels/gpu/common/pack.cuh"
+#include "kernels/gpu/permute/live_slots.cuh"
+
+namespace pmo {
+namespace {
+
+using namespace gpu;
+
+// One thread's columns of a sum: kPacks packs, a warp apart.
+template <typename T, int N, int kTerms, int kPacks>
+class Columns {
+ public:
+  using P = Pack<T, N>;
+
+  PMO_DEVICE Columns(const RowUnpermute<T>& sum, int64_t piece)
+      : sum_(sum),
+        first_(piece * kPacks * kWarpSize + Lane()),
+        packs_left_(Min<int64_t>(sum.width / N - first_, kPacks * kWarpSize)) {}
+
+  // Adds the terms that kTerms lanes hold, from `first_lane` on. lane_factor() is called once the
+  // rows are on their way.
+  template <typename LaneFactor>
+  PMO_DEVICE void Add(int first_lane, int32_t lane_row, const LaneFactor& lane_factor) {
+    P data[kTerms][kPacks] = {};
+#pragma unroll
+    for (int c = 0; c < kTerms; ++c) Load(Shfl(lane_row, first_lane + c), data[c]);
+    // Only -0 leaves every sum as it is.
+    const Acc<T> mine = lane_row == kNoRow ? -Acc<T>{0} : lane_factor();
+#pragma unroll
+    for (int c = 0; c < kTerms; ++c) {
+      const Acc<T> factor = Shfl(mine, first_lane + c);
+#pragma unroll
+      for (int p = 0; p < kPacks; ++p) {
+        const auto values = data[c][p].Widen();
+#pragma unroll
+        for (int i = 0; i < N; ++i) totals_[p][i] = fma(factor, values[i], totals_[p][i]);
+      }
+    }
+  }
+
+  PMO_DEVICE void StoreSum(int32_t token) const {
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) Store(token, p, P::Of([&](int i) { return totals_[p][i]; }));
+  }
+
+  PMO_DEVICE void Copy(int32_t row, int32_t token) const {
+    P data[kPacks] = {};
+    Load(row, data);
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) Store(token, p, data[p]);
+  }
+
+ private:
+  PMO_DEVICE bool Holds(int p) const { return p * kWarpSize < packs_left_; }
+
+  PMO_DEVICE void Load(int32_t row, P (&data)[kPacks]) const {
+    const auto* packs = P::At(sum_.rows + row * sum_.width, first_);
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p)
+      data[p] = {LoadIf(row != kNoRow && Holds(p), packs + p * kWarpSize)};
+  }
+
+  PMO_DEVICE void Store(int32_t token, int p, const P& pack) const {
+    if (Holds(p)) pack.Store(sum_.out + token * sum_.width, first_ + p * kWarpSize);
+  }
+
+  const RowUnpermute<T>& sum_;
+  int64_t first_;
+  int32_t packs_left_;
+  typename P::Values totals_[kPacks] = {};
+};
+
+// For zero_drops, where nearly every slot is live. The 1 in the launch bounds stops the compiler
+// from saving registers by serialising the loads.
+template <typename T, int N, int kTerms, int kPacks>
+__global__ void __launch_bounds__(kWarpSize, 1)
+    CombineKernel(const RowUnpermute<T> sum, const Divisor pieces) {
+  if (blockIdx.x == gridDim.x - 1) PdlWait();
+  const RowMap& map = sum.terms.map;
+  const auto [token, piece] = pieces.Divide(blockIdx.x);
+  Columns<T, N, kTerms, kPacks> columns(sum, piece);
+#pragma unroll 1
+  for (uint32_t first = 0; first < map.pairs.k; first += kTerms) {
+    int32_t row = kNoRow;
+    Acc<T> factor = 0;
+    if (Lane() < kTerms && first + Lane() < map.pairs.k) {
+      const int32_t entry = map.Entry(token, first + Lane());
+      factor = sum.terms.template Factor<Acc<T>>(token * map.pairs.k + first + Lane());
+      if (factor != 0 && map.InRange(entry)) row = map.interleave(entry);
+    }
+    columns.Add(0, row, [&] { return factor; });
+  }
+  columns.StoreSum(token);
+}
+
+// For any other map. The bounds keep enough warps resident to hide the search for live slots.
+template <typename T, int N, int kTerms, int kPacks>
+__global__ void __launch_bounds__(kWarpSize, kPacks > 2 ? 20 : 24)
+    UnpermuteKernel(const RowUnpermute<T> sum, const Divisor pieces) {
+  __shared__ int2 list[kWarpSize];
+  PdlLaunchDependents();
+  if (blockIdx.x == gridDim.x - 1) PdlWait();
+  const RowTerms& terms = sum.terms;
+  const int32_t token = pieces.Divide(blockIdx.x).quotient;
+  Columns<T, N, kTerms, kPacks> columns(sum, pieces.Divide(blockIdx.x).remainder);
+#pragma unroll 1
+  for (int32_t done = 0, total = 1; done < total; done += kWarpSize) {
+    LiveSlot mine;
+    total = FindLiveSlots(terms.map, token, done, list, &mine);
+    if (total == 1 && !terms.weights) return columns.Copy(Shfl(mine.row, 0), token);
+    Acc<T> factor = 0;
+#pragma unroll 1
+    for (int32_t first = 0; first < Min(total - done, kWarpSize); first += kTerms) {
+      columns.Add(first, mine.row, [&] {
+        if (first == 0)
+          factor = terms.template Factor<Acc<T>>(terms.WeightIndex(token, mine.slot, mine.row));
+        return factor;
+      });
+    }
+  }
+  columns.StoreSum(token);
+}
+
+template <int N, int kTerms, int kPacks, typename T>
+void LaunchUnpermute(const GpuContext& ctx, const RowUnpermute<T>& sum) {
+  const PairCount& pairs = sum.terms.map.pairs;
+  const int64_t pieces = CeilDiv(sum.width / N, kPacks * kWarpSize);
+  auto* kernel = CombineKernel<T, N, kTerms, kPacks>;
+  if constexpr (!std::is_same_v<T, double>) {  // only the gate dispatch ops take float64
+    if (!sum.terms.zero_drops) kernel = UnpermuteKernel<T, N, kTerms, kPacks>;
+  }
+  Launch(ctx, kernel, {pairs.tokens * pieces, kWarpSize}, sum,
+         PiecesPerToken(pairs.tokens, pieces));
+}
+
+}  // namespace
+
+template <typename T>
+void UnpermuteRows(const GpuContext& ctx, const RowUnpermute<T>& sum) {
+  const RowMap& map = sum.terms.map;
+  const bool few_terms =
+      map.pairs.k <= 2 || (!sum.terms.zero_drops && map.num_rows <= int64_t{2} * map.pairs.tokens);
+  const auto launch = [&](auto pack_size) {
+    constexpr int N = decltype(pack_size)::value;
+    if (few_terms || N == 1) return LaunchUnpermute<N, 2, 4>(ctx, sum);
+    if constexpr (N > 1) LaunchUnpermute<N, 4, 2>(ctx, sum);
+  };
+  VisitPackSize(sum.width, launch, sum.rows, sum.out);
+}
+
+#define INSTANTIATE(T) template void UnpermuteRows(const GpuContext&, const RowUnpermute<T>&);
+PMO_FOR_EACH_FLOAT(INSTANTIATE)
+
+}  // namespace pmo
