@@ -14,8 +14,7 @@ from setuptools.errors import CompileError
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
-from paddle_moe_ops._build import extension, sources  # noqa: E402
-from paddle_moe_ops._build.toolchain import BuildError  # noqa: E402
+from paddle_moe_ops._build import BuildError, compiler, extension, sources, toolchain  # noqa: E402
 
 
 class KernelDistribution(Distribution):
@@ -40,10 +39,11 @@ class BuildKernels(build_ext):
         folder = base / "paddle_moe_ops" / extension.LIBRARY_FOLDER
         try:
             target = extension.running_target()
-            library = folder / target.library_name
-            if not library.exists():
+            tools = toolchain.find(target.cuda)
+            library = folder / target.library_name(tools.gpu_code)
+            if not compiler.is_intact(library):
                 print(f"compiling the {target}", flush=True)
-                extension.build(target, ROOT / "build" / "objects", library)
+                extension.build(tools, ROOT / "build" / "objects", library)
         except BuildError as error:
             raise CompileError(str(error)) from None
         for outdated in set(folder.glob(f"paddle{target.paddle_version}-*.so")) - {library}:

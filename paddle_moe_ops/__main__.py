@@ -8,7 +8,7 @@ import os
 import re
 import sys
 
-from paddle_moe_ops._build.toolchain import BuildError
+from paddle_moe_ops._build import BuildError
 from paddle_moe_ops._dropin.run import run
 from paddle_moe_ops._runtime.loader import load_kernels
 
@@ -53,7 +53,7 @@ def _run(command: argparse.ArgumentParser, words: list[str], is_module: bool) ->
 def _main() -> int:
     parser = argparse.ArgumentParser(prog="python -m paddle_moe_ops")
     commands = parser.add_subparsers(dest="command", required=True)
-    checker = commands.add_parser("check", help="run every op and compare its results")
+    checker = commands.add_parser("check", help="test every op, and a training step")
     checker.add_argument("--device", help="cpu or gpu:N (default: Paddle's current device)")
     runner = commands.add_parser(
         "run",

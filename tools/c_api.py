@@ -185,11 +185,8 @@ def build(folder: Path, cuda: bool, sanitize: bool = False) -> Path:
     library = folder / f"libpmo_{'cuda' if cuda else 'sanitized' if sanitize else 'cpu'}.so"
     tools = toolchain.find(cuda)
     flags = _SANITIZER_FLAGS if sanitize else ()
-    link_flags = (
-        [f"-L{tools.cuda.library_dir}", "-lcudart_static", "-ldl", "-lrt"] if tools.cuda else flags
-    )
     units = [compiler.Unit(path, flags) for path in sources.core(cuda) + sources.binding("c_api")]
-    compiler.build_library(tools, units, link_flags, ROOT / "build" / "objects", library)
+    compiler.build_library(tools, units, flags, ROOT / "build" / "objects", library)
     return library
 
 

@@ -1,12 +1,13 @@
 """Compiles, on a machine with nvcc and no GPU, what a CPU build leaves out.
 
-That is every CUDA kernel for the default targets, and the adapter's GPU lines against the headers
+That is every CUDA kernel for sm_80 and sm_90a, and the adapter's GPU lines against the headers
 of the Paddle at hand, which may be a CPU one.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
 import re
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from tools import c_api
 
 
 def check(folder: Path) -> None:
+    os.environ["PADDLE_CUDA_ARCH_LIST"] = "8.0+PTX;9.0"  # the default where no GPU is visible
     library = c_api.build(folder, cuda=True)
     # Each compiled image records the option that made it.
     found = {name.decode() for name in re.findall(rb"-arch (sm_\w+)", library.read_bytes())}

@@ -18,8 +18,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
-from paddle_moe_ops._build import sources
-from paddle_moe_ops._build.toolchain import BuildError, Toolchain
+from paddle_moe_ops._build import BuildError, sources
+from paddle_moe_ops._build.toolchain import Toolchain, host_compiler_flag
 
 # Paddle's wheels all use the C++11 ABI, whatever the system compiler's default.
 _COMMON_FLAGS = ("-std=c++17", "-O3", "-D_GLIBCXX_USE_CXX11_ABI=1")
@@ -27,6 +27,9 @@ _LIBRARY_FLAGS = ("-fPIC", "-fvisibility=hidden")
 # Without contraction, the AVX2 and baseline code give the same bits. Without traps, loops that
 # choose between float results vectorise. Neither flag relaxes rounding.
 _CPU_FLAGS = ("-fopenmp", "-ffp-contract=off", "-fno-trapping-math", "-Wall")
+# Paddle has a CUDA runtime of its own, often of another version. With ours linked statically and
+# its symbols hidden, neither can bind to the other's functions.
+_STATIC_RUNTIME_FLAGS = ("-Wl,--exclude-libs,ALL", "-ldl", "-lrt", "-lpthread")
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,8 @@ def _run(command: Sequence[str], what: str) -> None:
 def _compile_command(tools: Toolchain, unit: Unit) -> list[str]:
     flags = [*_COMMON_FLAGS, f"-I{sources.ROOT}", *unit.flags, "-c", str(unit.source)]
     if tools.cuda and unit.source.suffix == ".cu":
-        host = [f"-ccbin={tools.cxx[-1]}", f"-Xcompiler={','.join(_LIBRARY_FLAGS)}"]
-        return [str(tools.cuda.nvcc), *host, *tools.cuda.targets.flags, *flags]
+        host = [host_compiler_flag(tools.cxx), f"-Xcompiler={','.join(_LIBRARY_FLAGS)}"]
+        return [str(tools.cuda.nvcc), *host, *tools.cuda.code.targets.flags, *flags]
     with_cuda = ["-DPMO_WITH_CUDA"] if tools.cuda and sources.calls_gpu_kernels(unit.source) else []
     return [*tools.cxx, *_LIBRARY_FLAGS, *_CPU_FLAGS, *with_cuda, *flags]
 
@@ -80,6 +83,22 @@ def _jobs() -> int:
     return int(limit) if limit.isdigit() and int(limit) > 0 else len(os.sched_getaffinity(0))
 
 
+def seal(library: Path) -> None:
+    """Appends a checksum, which the dynamic loader ignores."""
+    content = library.read_bytes()
+    library.write_bytes(content + hashlib.sha256(content).digest())
+
+
+def is_intact(library: Path) -> bool:
+    """Loading a damaged library can kill the process or give wrong results, so ask this first."""
+    try:
+        content = memoryview(library.read_bytes())
+    except OSError:
+        return False
+    size = hashlib.sha256().digest_size
+    return hashlib.sha256(content[:-size]).digest() == content[-size:]
+
+
 def build_library(
     tools: Toolchain, units: Sequence[Unit], link_flags: Sequence[str], objects: Path, library: Path
 ) -> None:
@@ -97,5 +116,8 @@ def build_library(
     with tempfile.TemporaryDirectory(dir=library.parent) as staging:
         unfinished = Path(staging) / library.name
         inputs = [str(job.result()) for job in jobs]
+        if tools.cuda:
+            inputs += [str(tools.cuda.static_runtime), *_STATIC_RUNTIME_FLAGS]
         _run([*tools.cxx, "-shared", "-fopenmp", *inputs, *link_flags, "-o", str(unfinished)], "linking")
+        seal(unfinished)
         unfinished.replace(library)

@@ -8,13 +8,15 @@ import os
 import platform
 import sys
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from paddle_moe_ops._build import compiler, sources, toolchain
-from paddle_moe_ops._build.toolchain import BuildError, GpuTargets
+from paddle_moe_ops._build import BuildError, compiler, sources
+from paddle_moe_ops._build.gpu_code import GpuCode
+from paddle_moe_ops._build.toolchain import Toolchain
 
 LIBRARY_FOLDER = "_lib"
 
@@ -25,31 +27,35 @@ def paddle_is_installed() -> bool:
 
 @dataclass(frozen=True)
 class Target:
-    """Everything that a built library depends on. Its file name holds it all."""
+    """What a library is built for. Its file name holds this, and its GPU code's label."""
 
     paddle_version: str
     digest: str  # of Paddle's build and of our sources
     cuda: bool
-    gpus: GpuTargets | None  # None: no particular ones were asked for
 
     def __str__(self) -> str:
         return f"{'CUDA and CPU' if self.cuda else 'CPU'} kernels for Paddle {self.paddle_version}"
 
     @property
-    def _stem(self) -> str:
-        return f"paddle{self.paddle_version}-{self.digest}"
+    def _prefix(self) -> str:
+        return f"paddle{self.paddle_version}-{self.digest}-"
 
-    @property
-    def library_name(self) -> str:
-        gpus = self.gpus or toolchain.DEFAULT_GPU_TARGETS
-        return f"{self._stem}-{gpus.label if self.cuda else 'cpu'}.so"
+    def library_name(self, code: GpuCode | None) -> str:
+        return f"{self._prefix}{code.label if code else 'cpu'}.so"
 
-    def find_in(self, folder: Path) -> Path | None:
-        if (folder / self.library_name).exists():
-            return folder / self.library_name
-        # PADDLE_CUDA_ARCH_LIST may have been set only while installing.
-        if self.gpus is None and folder.name == LIBRARY_FOLDER:
-            return next(folder.glob(f"{self._stem}-*.so"), None)
+    def gpu_code_of(self, library: Path) -> GpuCode | None:
+        return GpuCode.from_label(library.stem.removeprefix(self._prefix))
+
+    def libraries_in(self, folder: Path) -> list[Path]:
+        return sorted(folder.glob(f"{self._prefix}*.so"))
+
+    def find_in(self, folder: Path, accepts: Callable[[GpuCode], bool]) -> Path | None:
+        """An undamaged library for this target, with GPU code that is accepted if it has any."""
+        for library in self.libraries_in(folder):
+            code = self.gpu_code_of(library)
+            fits = code and accepts(code) if self.cuda else library.name == self.library_name(None)
+            if fits and compiler.is_intact(library):
+                return library
         return None
 
 
@@ -71,11 +77,10 @@ def running_target() -> Target:
     cuda = bool(paddle.is_compiled_with_cuda())
     build = [paddle.version.commit, paddle.version.cuda(), platform.machine(), sources.fingerprint()]
     digest = hashlib.sha256(repr(build).encode()).hexdigest()[:12]
-    gpus = toolchain.requested_gpu_targets() if cuda else None
-    return Target(paddle.version.full_version, digest, cuda, gpus)
+    return Target(paddle.version.full_version, digest, cuda)
 
 
-def describe(tools: toolchain.Toolchain) -> Any:
+def describe(tools: Toolchain) -> Any:
     """The setuptools Extension, with the include and link settings of the running Paddle."""
     import paddle
     from paddle.utils import cpp_extension
@@ -84,17 +89,14 @@ def describe(tools: toolchain.Toolchain) -> Any:
     # 303 for Paddle 3.3. A development build calls itself 0.0.0, and is newer than any.
     version = 100 * int(paddle.version.major) + int(paddle.version.minor)
     macros = [("PMO_PADDLE_VERSION", str(version or 9999))]
-    if tools.cuda is None:
-        return cpp_extension.CppExtension(paths, define_macros=macros)
+    include_dirs = []
+    if tools.cuda:
+        macros.append(("PADDLE_WITH_CUDA", "1"))
+        include_dirs = list(map(str, tools.cuda.include_dirs))
+    # CUDAExtension would add only a toolkit in NVIDIA's own layout, and its shared runtime.
     # The targets are ours to pass: Paddle's parser refuses "9.0a" and "+PTX".
-    with mock.patch.dict(os.environ, CUDA_HOME=str(tools.cuda.home), PADDLE_CUDA_ARCH_LIST=""):
-        return cpp_extension.CUDAExtension(
-            paths,
-            define_macros=[*macros, ("PADDLE_WITH_CUDA", "1")],
-            include_dirs=[str(folder) for folder in tools.cuda.include_dirs],
-            library_dirs=[str(tools.cuda.library_dir)],
-            extra_link_args=[f"-Wl,-rpath,{tools.cuda.library_dir}"],
-        )
+    with mock.patch.dict(os.environ, PADDLE_CUDA_ARCH_LIST=""):
+        return cpp_extension.CppExtension(paths, define_macros=macros, include_dirs=include_dirs)
 
 
 def adapter_flags(described: Any) -> list[str]:
@@ -103,8 +105,7 @@ def adapter_flags(described: Any) -> list[str]:
     return flags + [f"-isystem{path}" for path in described.include_dirs if path != "/usr/include"]
 
 
-def build(target: Target, objects: Path, library: Path) -> None:
-    tools = toolchain.find(target.cuda)
+def build(tools: Toolchain, objects: Path, library: Path) -> None:
     described = describe(tools)
     units = [
         compiler.Unit(path, adapter_flags(described) if path in sources.binding("paddle") else ())

@@ -1,87 +1,46 @@
-"""Finds the compilers and the GPU targets."""
+"""Finds the C++ compiler and a CUDA toolkit that suits the driver."""
 
 from __future__ import annotations
 
 import os
+import platform
 import re
 import shlex
 import shutil
 import subprocess
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-_OLDEST_GPU = 80
-_OLDEST_NVCC = (12, 0)
+from paddle_moe_ops._build import BuildError, driver, gpu_code
+from paddle_moe_ops._build.gpu_code import GpuCode, dotted
 
-
-class BuildError(ImportError):
-    """The kernels cannot be compiled; the message says what is needed."""
-
-
-@dataclass(frozen=True)
-class GpuTargets:
-    """Compute capabilities, such as 90."""
-
-    binary: tuple[int, ...]
-    ptx: tuple[int, ...]
-
-    @property
-    def label(self) -> str:
-        return "_".join([*(f"sm{n}" for n in self.binary), *(f"ptx{n}" for n in self.ptx)])
-
-    @property
-    def flags(self) -> list[str]:
-        flags = []
-        for number in self.binary:
-            # 90a runs on the same GPUs as 90, and allows all of Hopper's instructions.
-            name = "90a" if number == 90 else number
-            flags.append(f"-gencode=arch=compute_{name},code=sm_{name}")
-        return flags + [f"-gencode=arch=compute_{n},code=compute_{n}" for n in self.ptx]
-
-
-# The driver compiles the PTX for any later GPU.
-DEFAULT_GPU_TARGETS = GpuTargets(binary=(80, 90), ptx=(80,))
-
-
-def requested_gpu_targets() -> GpuTargets | None:
-    """What PADDLE_CUDA_ARCH_LIST asks for, if it is set."""
-    binary, ptx = set(), set()
-    for item in re.findall(r"[^;,\s]+", os.environ.get("PADDLE_CUDA_ARCH_LIST", "")):
-        match = re.fullmatch(r"(\d{1,2})\.?(\d)a?(\+PTX)?", item)
-        if not match or int(match[1] + match[2]) < _OLDEST_GPU:
-            raise BuildError(
-                "PADDLE_CUDA_ARCH_LIST must list compute capabilities of 8.0 or later, such as "
-                f"'8.0;9.0' or '9.0+PTX', but holds {item!r}"
-            )
-        binary.add(int(match[1] + match[2]))
-        if match[3]:
-            ptx.add(int(match[1] + match[2]))
-    return GpuTargets(tuple(sorted(binary)), tuple(sorted(ptx))) if binary else None
+OLDEST_NVCC = (12, 1)  # the first with st.async
+_SYSTEM_TOOLKIT = Path("/usr/local/cuda")
 
 
 @dataclass(frozen=True)
 class Cuda:
-    home: Path
-    targets: GpuTargets
-
-    @property
-    def nvcc(self) -> Path:
-        return self.home / "bin" / "nvcc"
-
-    @property
-    def library_dir(self) -> Path:
-        return self.home / ("lib64" if (self.home / "lib64").exists() else "lib")
-
-    @property
-    def include_dirs(self) -> list[Path]:
-        folders = [self.home / "include", self.home / "include" / "cccl"]
-        return [folder for folder in folders if folder.exists()]
+    nvcc: Path
+    code: GpuCode
+    include_dirs: tuple[Path, ...]
+    static_runtime: Path
 
 
 @dataclass(frozen=True)
 class Toolchain:
     cxx: tuple[str, ...]
     cuda: Cuda | None
+
+    @property
+    def gpu_code(self) -> GpuCode | None:
+        return self.cuda.code if self.cuda else None
+
+
+def host_compiler_flag(cxx: Iterable[str]) -> str:
+    """nvcc takes a program, without the launcher or the options that CXX may have."""
+    return f"-ccbin={[word for word in cxx if shutil.which(word)][-1]}"
 
 
 def _find_cxx() -> tuple[str, ...]:
@@ -94,29 +53,92 @@ def _find_cxx() -> tuple[str, ...]:
     return tuple(command)
 
 
-def _find_cuda() -> Cuda:
+def _nvcc_candidates() -> list[Path]:
     if named := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
-        homes = [Path(named)]
-    else:
-        on_path = shutil.which("nvcc")
-        homes = [Path(on_path).resolve().parent.parent] if on_path else []
-        homes.append(Path("/usr/local/cuda"))
-    advice = (
-        "Install the CUDA Toolkit, version {}.{} or later, and point CUDA_HOME at it."
-    ).format(*_OLDEST_NVCC)
-    for home in homes:
-        cuda = Cuda(home, requested_gpu_targets() or DEFAULT_GPU_TARGETS)
-        # A wrapper script named nvcc may sit far from its toolkit.
-        if not (cuda.nvcc.exists() and (home / "include" / "cuda_runtime.h").exists()):
-            continue
-        banner = subprocess.run([cuda.nvcc, "--version"], capture_output=True, text=True).stdout
-        release = re.search(r"release (\d+)\.(\d+)", banner)
-        if release and (int(release[1]), int(release[2])) < _OLDEST_NVCC:
-            raise BuildError(f"{cuda.nvcc} is {release[0]}, too old for paddle_moe_ops. {advice}")
-        return cuda
-    searched = " or ".join(map(str, homes))
-    raise BuildError(f"paddle_moe_ops needs nvcc for its GPU kernels, but {searched} has none. {advice}")
+        return [Path(os.path.expanduser(named)).absolute() / "bin/nvcc"]
+    on_path = shutil.which("nvcc")
+    candidates = [
+        *([Path(on_path)] if on_path else []),
+        Path(sys.prefix) / "bin/nvcc",  # conda's, if the environment was not activated
+        *(nvcc for site in sys.path for nvcc in sorted(Path(site).glob("nvidia/cu*/bin/nvcc"))),
+    ]
+    return [*dict.fromkeys([*filter(Path.exists, candidates), _SYSTEM_TOOLKIT / "bin/nvcc"])]
+
+
+def _ask(nvcc: Path, *options: str) -> str:
+    result = subprocess.run([nvcc, *options], capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        raise BuildError(f"fails: {result.stderr.strip()}")
+    return result.stdout + result.stderr
+
+
+def _checked_code(nvcc: Path) -> GpuCode:
+    release = re.search(r", V(\d+)\.(\d+)\.(\d+)", _ask(nvcc, "--version"))
+    if not release:
+        raise BuildError("does not say its version")
+    version = tuple(map(int, release.groups()))
+    if version < OLDEST_NVCC:
+        raise BuildError(f"is version {dotted(version)}, which is too old")
+    known = [int(n) for n in re.findall(r"sm_(\d+)", _ask(nvcc, "--list-gpu-code"))]
+    code = GpuCode(version, gpu_code.choose_targets(known))
+    if (found := driver.find()) and not code.suits_driver():
+        what = "run its code" if version[0] > found.version[0] else "compile its PTX"
+        raise BuildError(
+            f"is version {dotted(version)}, and the driver, which supports CUDA "
+            f"{dotted(found.version)}, cannot {what}. Use an older toolkit or a newer driver"
+        )
+    return code
+
+
+def _locate(name: str, folders: Iterable[Path]) -> Path:
+    for folder in folders:
+        if (folder / name).exists():
+            return folder.resolve()
+    raise BuildError(f"has no {name} in its toolkit")
+
+
+def _inspect(nvcc: Path, cxx: tuple[str, ...]) -> Cuda:
+    """The error, if any, is the rest of a sentence that starts with nvcc's path."""
+    if not shutil.which(nvcc):
+        raise BuildError("was not found")
+    # Through a link, nvcc misses its own files. A link to ccache must keep its name.
+    if nvcc.resolve().name == "nvcc":
+        nvcc = nvcc.resolve()
+    code = _checked_code(nvcc)
+    # nvcc knows its toolkit's place, even behind a wrapper script or under conda's targets/.
+    plan = _ask(nvcc, "--dryrun", host_compiler_flag(cxx), "-E", "-x", "cu", os.devnull)
+    roots = [Path(top) for top in re.findall(r"^#\$ TOP=(.+)$", plan, re.MULTILINE)]
+    roots += [Path(path).parent for path in re.findall(r'"-I([^"]+)"', plan)]
+    if nvcc == Path("/usr/bin/nvcc"):  # Debian spreads its toolkit over /usr
+        roots.append(Path("/usr"))
+    include = _locate("cuda_runtime.h", [root / "include" for root in roots])
+    cccl = _locate("cub/cub.cuh", [include / "cccl", include])
+    subfolders = ("lib64", "lib", f"lib/{platform.machine()}-linux-gnu")
+    runtime = "libcudart_static.a"
+    libraries = _locate(runtime, [root / name for root in roots for name in subfolders])
+    return Cuda(nvcc, code, tuple(dict.fromkeys([include, cccl])), libraries / runtime)
+
+
+def _find_cuda(cxx: tuple[str, ...]) -> Cuda:
+    if not gpu_code.requested_targets():
+        gpu_code.served_gpus()  # GPUs that are too old are no toolkit's fault
+    if (found := driver.find()) and found.version[0] < OLDEST_NVCC[0]:
+        raise BuildError(
+            f"paddle_moe_ops needs a driver for CUDA {OLDEST_NVCC[0]} or later, but this one "
+            f"supports {dotted(found.version)}."
+        )
+    refusals = ""
+    for nvcc in _nvcc_candidates():
+        try:
+            return _inspect(nvcc, cxx)
+        except BuildError as error:
+            refusals += f"  {nvcc} {error}.\n"
+    raise BuildError(
+        f"paddle_moe_ops needs nvcc for its GPU kernels, but:\n{refusals}Install the CUDA Toolkit, "
+        f"version {dotted(OLDEST_NVCC)} or later, and point CUDA_HOME at it."
+    )
 
 
 def find(cuda: bool) -> Toolchain:
-    return Toolchain(_find_cxx(), _find_cuda() if cuda else None)
+    cxx = _find_cxx()
+    return Toolchain(cxx, _find_cuda(cxx) if cuda else None)

@@ -1,19 +1,20 @@
-"""Runs every op, in every dtype, on one device."""
+"""Runs every op in every dtype, and then the usage checks, on one device."""
 
 from __future__ import annotations
 
 import functools
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import paddle
 
 from paddle_moe_ops import __version__
-from paddle_moe_ops._build import extension
+from paddle_moe_ops._build import driver, extension
+from paddle_moe_ops._build.gpu_code import dotted
 from paddle_moe_ops._generated.op_table import OPS
 from paddle_moe_ops._runtime.loader import load_kernels
-from paddle_moe_ops._testing import numpy_bridge, reference
+from paddle_moe_ops._testing import numpy_bridge, reference, usage_checks
 from paddle_moe_ops._testing.reference.arrays import Array, assert_matches
 from paddle_moe_ops._testing.reference.gradients import (
     expected_gradients,
@@ -69,13 +70,41 @@ def _check_op(op: str, sampler: Sampler, device: str) -> None:
         _check_outputs(f"{op}_grad", raw_gradient_arguments(op, forward), device)
 
 
-def _failures(op: str, device: str) -> Iterator[str]:
+def _failure(run: Callable[..., None], *arguments: Any) -> str | None:
+    try:
+        run(*arguments)
+    except Exception as error:  # whatever goes wrong, the other checks still get their turn
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def _op_failures(op: str, device: str) -> Iterator[str]:
     for dtype in filter(numpy_bridge.has_dtype, OPS[op].dtypes):
         for sizes in _SIZES:
-            try:
-                _check_op(op, Sampler(dtype, **sizes), device)
-            except Exception as error:  # whatever goes wrong, the other ops still get their turn
-                yield f"{dtype}, {sizes['tokens']} tokens: {error}"
+            if failure := _failure(_check_op, op, Sampler(dtype, **sizes), device):
+                yield f"{dtype}, {sizes['tokens']} tokens: {failure}"
+
+
+def _report(what: str, failure: str | None) -> bool:
+    print(f"FAILED {what}\n{failure}" if failure else f"ok     {what}", flush=True)
+    return not failure
+
+
+def check_op(op: str, device: str) -> bool:
+    if not numpy_bridge.can_run(op):
+        print(f"absent {op}, which needs Paddle 3.0 or later")
+        return True
+    gradients = ", with autograd" if OPS[op].gradients else ""
+    gradients += " and its raw gradient" if has_raw_gradient(op) else ""
+    return _report(op + gradients, next(_op_failures(op, device), None))
+
+
+def check_usage(device: str) -> list[bool]:
+    checks = {"a training step of MoELayer": usage_checks.training_step}
+    if device.startswith("gpu"):
+        checks["a side stream"] = usage_checks.side_stream
+        checks["a CUDA graph replay"] = usage_checks.graph_replay
+    return [_report(what, _failure(run, device)) for what, run in checks.items()]
 
 
 def _print_versions(device: str) -> None:
@@ -86,7 +115,10 @@ def _print_versions(device: str) -> None:
         + (f"CUDA {paddle.version.cuda()}" if target.cuda else "CPU only")
     )
     print(f"kernels  {library}")
-    print(f"targets  {', '.join(dict.fromkeys(['cpu', *library.stem.split('-')[-1].split('_')]))}")
+    code = target.gpu_code_of(library)
+    print(f"targets  {', '.join(['cpu', *(code.targets.names if code else [])])}")
+    if code and (found := driver.find()):
+        print(f"CUDA     nvcc {dotted(code.nvcc)}, a driver for {dotted(found.version)}")
     if device.startswith("gpu"):
         name = paddle.device.cuda.get_device_name(int(device.split(":")[1]))
         print(f"device   {device}, {name}, against the CPU kernels")
@@ -96,20 +128,7 @@ def _print_versions(device: str) -> None:
 
 def check(device: str) -> bool:
     _print_versions(device)
-    failed = 0
-    for op in (name for name in OPS if not name.endswith("_grad")):
-        if not numpy_bridge.can_run(op):
-            print(f"{'absent':6} {op}, which needs Paddle 3.0 or later")
-            continue
-        failures = list(_failures(op, device))
-        gradients = ", with autograd" if OPS[op].gradients else ""
-        gradients += " and its raw gradient" if has_raw_gradient(op) else ""
-        print(
-            f"{'FAILED' if failures else 'ok':6} {op}{gradients}",
-            *failures[:1],
-            sep="\n",
-            flush=True,
-        )
-        failed += bool(failures)
-    print(f"{failed} of the operators failed" if failed else "All operators match.")
+    passed = [check_op(op, device) for op in OPS if not op.endswith("_grad")]
+    failed = [*passed, *check_usage(device)].count(False)
+    print(f"{failed} of the checks failed" if failed else "All checks pass.")
     return not failed

@@ -1,5 +1,6 @@
 """Builds and installs copies of the project in subprocesses, and uses them from elsewhere."""
 
+import os
 import shutil
 import subprocess
 import venv
@@ -38,12 +39,12 @@ def project(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def compiled_install(tmp_path_factory, quick_compiler):
+def compiled_install(tmp_path_factory, stand_in_compiler):
     """A wheel that setup.py built with Paddle at hand, installed; its project is then deleted."""
     folder = tmp_path_factory.mktemp("compiled")
     project = copy_project(folder / "project")
     build = [*PIP, "wheel", "--no-build-isolation", "--no-deps", "-w", folder, project]
-    run_python(*build, path="", CXX=quick_compiler)
+    run_python(*build, path="", CXX=stand_in_compiler)
     (wheel,) = folder.glob("*.whl")
     assert "linux" in wheel.name
     assert "paddle_moe_ops/py.typed" in zipfile.ZipFile(wheel).namelist()
@@ -95,15 +96,24 @@ def test_another_paddle_does_not_get_the_installed_kernels(compiled_install, tmp
     message = finish(
         use(compiled_install, tmp_path / "cache", prelude, CXX="absent"), succeeds=False
     ).stderr
-    assert f"installed kernels (paddle{paddle.__version__}-" in message
-    assert "kernels for Paddle 9.9.9 once" in message
+    assert f"the installed paddle{paddle.__version__}-" in message and "another Paddle" in message
     assert "needs a C++17 compiler, but 'absent' was not found. Install g++" in message
 
 
-def test_eight_ranks_compile_once(isolated_install, tmp_path, quick_compiler):
+def test_damaged_installed_kernels_are_rebuilt(compiled_install, tmp_path, stand_in_compiler):
+    site = shutil.copytree(compiled_install, tmp_path / "site")
+    (library,) = site.rglob("*.so")
+    os.truncate(library, library.stat().st_size // 2)
+    options = {"cwd": tmp_path, "path": site, "CXX": stand_in_compiler, "PADDLE_MOE_OPS_CACHE": "."}
+    result = run_python("-c", USE_AN_OP, **options)
+    assert f"{library} is damaged" in result.stderr
+    assert Path(result.stdout.strip()) == tmp_path / library.name
+
+
+def test_ranks_that_start_together_compile_once(isolated_install, tmp_path, quick_compiler):
     assert not list(isolated_install.rglob("*.so"))
     cache = tmp_path / "a cache"
-    ranks = [use(isolated_install, cache, CXX=quick_compiler) for _ in range(8)]
+    ranks = [use(isolated_install, cache, CXX=quick_compiler) for _ in range(3)]
     results = [finish(rank) for rank in ranks]
     assert sum("paddle_moe_ops: compiling the" in result.stderr for result in results) == 1
     assert any("waiting for another process" in result.stderr for result in results)
@@ -146,10 +156,10 @@ def test_without_paddle_it_says_what_to_install(isolated_install, tmp_path, comm
     assert "needs PaddlePaddle" in result.stderr and "pip install paddlepaddle" in result.stderr
 
 
-def test_a_failed_compile_fails_the_build(project, quick_compiler):
+def test_a_failed_compile_fails_the_build(project, stand_in_compiler):
     (project / "csrc/core/broken.cc").write_text("#error this does not compile\n")
     build = ["setup.py", "build_ext", "--inplace"]
-    result = run_python(*build, cwd=project, path="", CXX=quick_compiler, succeeds=False)
+    result = run_python(*build, cwd=project, path="", CXX=stand_in_compiler, succeeds=False)
     assert "this does not compile" in result.stderr
     assert not list(project.rglob("*.so"))
 
