@@ -509,7 +509,7 @@
 # ------------------------------------------------------------------------------------------ router
 
 - op : moe_route
-  args : (Tensor logits, Tensor bias, int64_t k, str score_function = "softmax", bool normalize = true, float norm_min = 1.1920929e-7, float scaling_factor = 1.0, int64_t num_groups = 1, int64_t group_topk = None, int64_t group_score_k = 2)
+  args : (Tensor logits, Tensor bias, int64_t k, str score_function = "softmax", bool normalize = k>1, float norm_min = 1.1920929e-7, float scaling_factor = 1.0, int64_t num_groups = 1, int64_t group_topk = None, int64_t group_score_k = 2)
   output : Tensor(expert_ids), Tensor(weights), Tensor(counts)
   infer_meta :
     func : MoeRouteInferMeta
@@ -535,13 +535,13 @@
 
         ERNIE 4.5    moe_route(logits, k, bias=correction_bias, norm_min=1e-12)
         DeepSeek-V3  moe_route(logits, 8, bias=bias, score_function="sigmoid", num_groups=8,
-                               group_topk=4, scaling_factor=2.5)
+                               group_topk=4, scaling_factor=2.5, norm_min=1e-20)
   describe :
     logits : "[..., E]."
     bias : *corr_bias
     k : *k
     score_function : "'softmax', 'sigmoid', or 'sqrtsoftplus', which is sqrt(log(1 + exp(z)))."
-    normalize : Whether to divide the weights by their sum.
+    normalize : Whether to divide the weights by their sum. None means k > 1, since a lone weight would be constant and pass no gradient.
     norm_min : The floor of that sum. The default is 2^-23.
     scaling_factor : Multiplies the weights.
     num_groups : The number of equal groups of adjacent experts. It must divide E.

@@ -15,6 +15,7 @@ from tools.registry import (
     Namespace,
     Op,
     Registry,
+    differentiable_inputs,
     differentiable_outputs,
     names,
 )
@@ -39,6 +40,8 @@ def _ops_of(namespace: Namespace, registry: Registry) -> list[Op]:
 
 
 def _parameter(argument: Argument) -> str:
+    if argument.true_above:
+        return f"{argument.name}: bool | None = None"
     annotation = _TYPES[argument.type][0] + (" | None" if argument.optional else "")
     default = "" if argument.default is None else f" = {argument.default}"
     return f"{argument.name}: {annotation}{default}"
@@ -91,30 +94,40 @@ def _docstring(op: Op) -> str:
     return textwrap.indent('"""' + "\n\n".join(parts) + '\n"""', " " * 4)
 
 
-def _checked(op: Op, a: Argument) -> str:
+def _checked(op: Op, a: Argument, gets_gradient: bool) -> str:
     """The expression that checks an argument, and gives what the registered op takes."""
     if a in op.inplace and a.type == TENSOR_LIST:
         return f'updated_list(check, "{a.name}", {a.name})'
+    value = a.name
+    if a.true_above:
+        value = f"bool({a.true_above[0]} > {a.true_above[1]}) if {a.name} is None else {a.name}"
     optional = ", optional=True" if a.optional else ""
-    checked = f'check.{_TYPES[a.type][1]}("{a.name}", {a.name}{optional})'
+    checked = f'check.{_TYPES[a.type][1]}("{a.name}", {value}{optional})'
+    if a in op.inputs and a not in op.inplace and not gets_gradient:
+        return f"constant({checked})"
     return f"dtype_code({checked})" if a.type == "DataType" else checked
 
 
 def _function(op: Op, registry: Registry) -> str:
     differentiable = [op.outputs.index(name) for name in differentiable_outputs(op, registry)]
+    gradients = differentiable_inputs(op, registry)
+    updated = ", ".join(f'{op.inputs.index(a)}: "{a.name}"' for a in op.inplace)
     lines = [
         f"check = Checker({CALLER})" if op.wrapped else f'check = Checker("{op.name}")',
         *["check.require_float8()"] * op.needs_float8,
         "outputs = run_op(",
+        "    check,",
         f'    "{registered_name(op)}",',
-        *(f"    {_checked(op, argument)}," for argument in op.arguments),
+        *(f"    {_checked(op, a, a.name in gradients)}," for a in op.arguments),
         f"    differentiable={differentiable},",
+        *[f"    updated={{{updated}}},"] * bool(updated),
         ")",
         f"return {_result(op)[1]}",
     ]
     body = textwrap.indent("\n".join(lines), " " * 4)
     docstring = "" if op.wrapped else f"{_docstring(op)}\n"
-    return f"@traceable\ndef {_signature(op)}:\n{docstring}{body}\n"
+    decorators = "@traceable\n" + ("" if op.wrapped else "@may_replace_paddles\n")
+    return f"{decorators}def {_signature(op)}:\n{docstring}{body}\n"
 
 
 def definitions(namespace: Namespace, registry: Registry) -> list[Definition]:
@@ -141,7 +154,8 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.fallback import may_replace_paddles
+from paddle_moe_ops._runtime.op_call import constant, run_op, updated_list
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -157,7 +171,6 @@ def table(registry: Registry) -> str:
         return "[" + ", ".join(f'"{item}"' for item in items) + "]"
 
     def entry(op: Op) -> str:
-        backward = registry[op.backward].outputs if op.backward else ()
         private = f"paddle_moe_ops._generated.{op.namespace.generated}"
         return f"""    "{op.name}": OpInfo(
         module="{private if op.wrapped else op.namespace.module}",
@@ -165,7 +178,7 @@ def table(registry: Registry) -> str:
         arguments={strings(names(op.arguments))},
         outputs={strings(op.outputs)},
         differentiable={strings(differentiable_outputs(op, registry))},
-        gradients={strings(name.removesuffix("_grad") for name in backward)},
+        gradients={strings(differentiable_inputs(op, registry))},
         needs_float8={op.needs_float8},
     ),
 """

@@ -109,6 +109,8 @@ class Argument:
     default: str | None = None  # as Python source
     optional: bool = False
     keyword_only: bool = False
+    # For a bool that Python defaults to None, which means `an earlier argument > a number`.
+    true_above: tuple[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,11 @@ def differentiable_outputs(op: Op, registry: Registry) -> list[str]:
     return [output for output in op.outputs if f"{output}_grad" in incoming]
 
 
+def differentiable_inputs(op: Op, registry: Registry) -> list[str]:
+    backward = registry[op.backward].outputs if op.backward else ()
+    return [name.removesuffix("_grad") for name in backward]
+
+
 def _fail(entry: str, field: str, problem: str) -> NoReturn:
     raise RegistryError(f"entry '{entry}', field '{field}': {problem}")
 
@@ -226,6 +233,8 @@ def _parse_argument(fields: _Fields, text: str) -> Argument:
         fields.fail("args", f"{name} has the unknown type {kind!r}; the known ones are {known}")
     if default is None:
         return Argument(kind, name)
+    if kind == "bool" and (rule := re.fullmatch(rf"({_NAME})>(\d+)", default)):
+        return Argument(kind, name, "True", true_above=(rule[1], int(rule[2])))
     try:
         value = ast.literal_eval({"true": "True", "false": "False"}.get(default, default))
     except (ValueError, SyntaxError):
@@ -245,6 +254,10 @@ def _parse_arguments(fields: _Fields) -> tuple[list[Argument], list[Argument]]:
     attributes = arguments[len(inputs) :]
     if not inputs or inputs != arguments[: len(inputs)]:
         fields.fail("args", "must list one or more tensors first, then the attributes")
+    for index, argument in enumerate(arguments):
+        earlier = [a.name for a in arguments[:index] if a.type == "int64_t" and not a.optional]
+        if argument.true_above and argument.true_above[0] not in earlier:
+            fields.fail("args", f"the default of {argument.name} must compare an earlier int64_t")
     optional = fields.choices("optional", [a.name for a in inputs if a.type == TENSOR])
     keyword_only = fields.choices("keyword_only", [*optional, *names(attributes)])
     positional = [a for a in arguments if a.name not in keyword_only]

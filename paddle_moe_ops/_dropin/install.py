@@ -60,6 +60,12 @@ class _Patch:
 _applied: list[_Patch] = []
 
 
+def _replaced() -> dict[Any, Any]:
+    from paddle_moe_ops._runtime.fallback import REPLACED
+
+    return REPLACED
+
+
 def _patches() -> Iterator[_Patch]:
     from paddle_moe_ops import compat
     from paddle_moe_ops.incubate.nn import functional
@@ -102,7 +108,8 @@ def install() -> None:
 
     It replaces the MoE and FP8 functions of `paddle.incubate.nn.functional` and
     `paddle.nn.functional` and their gradients in `paddle._C_ops`, and provides the modules
-    `TokenDispatcherUtils` and `FusedQuantOps`. A second call does nothing.
+    `TokenDispatcherUtils` and `FusedQuantOps`. A second call does nothing. A call with a
+    distributed tensor still goes to Paddle's own function.
 
     Warns:
         RuntimeWarning: If a module has already imported one of the old names, and so keeps it.
@@ -114,6 +121,8 @@ def install() -> None:
     early = sorted(_early_bindings(patches))
     for patch in patches:
         patch.namespace[patch.name] = patch.new
+        if callable(patch.old) and patch.old is not patch.new:
+            _replaced()[patch.new] = patch.old
     _applied.extend(patches)
     if early:
         warnings.warn(
@@ -128,6 +137,7 @@ def uninstall() -> None:
     """Undoes `install`. A name that was imported or replaced in between stays as it is."""
     while _applied:
         patch = _applied.pop()
+        _replaced().pop(patch.new, None)
         if patch.namespace.get(patch.name) is not patch.new:
             continue
         if patch.old is _ABSENT:

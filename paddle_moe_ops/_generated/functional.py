@@ -10,7 +10,8 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.fallback import may_replace_paddles
+from paddle_moe_ops._runtime.op_call import constant, run_op, updated_list
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -45,6 +46,7 @@ __all__: list[str] = [
 
 
 @traceable
+@may_replace_paddles
 def moe_gate_dispatch(
     x: Tensor,
     gate_logits: Tensor,
@@ -83,10 +85,11 @@ def moe_gate_dispatch(
     """
     check = Checker("moe_gate_dispatch")
     outputs = run_op(
+        check,
         "pmo_moe_gate_dispatch",
         check.tensor("x", x),
         check.tensor("gate_logits", gate_logits),
-        check.tensor("corr_bias", corr_bias, optional=True),
+        constant(check.tensor("corr_bias", corr_bias, optional=True)),
         check.integer("k", k),
         check.integer("capacity", capacity),
         check.flag("use_pad", use_pad),
@@ -96,6 +99,7 @@ def moe_gate_dispatch(
 
 
 @traceable
+@may_replace_paddles
 def moe_gate_dispatch_grad(
     combine_weights: Tensor,
     scatter_index: Tensor,
@@ -131,12 +135,13 @@ def moe_gate_dispatch_grad(
     """
     check = Checker("moe_gate_dispatch_grad")
     outputs = run_op(
+        check,
         "pmo_moe_gate_dispatch_vjp",
-        check.tensor("combine_weights", combine_weights),
-        check.tensor("scatter_index", scatter_index),
-        check.tensor("expert_id", expert_id),
-        check.tensor("y_grad", y_grad),
-        check.tensor("combine_weights_grad", combine_weights_grad, optional=True),
+        constant(check.tensor("combine_weights", combine_weights)),
+        constant(check.tensor("scatter_index", scatter_index)),
+        constant(check.tensor("expert_id", expert_id)),
+        constant(check.tensor("y_grad", y_grad)),
+        constant(check.tensor("combine_weights_grad", combine_weights_grad, optional=True)),
         check.integer("k", k),
         check.integer("capacity", capacity),
         check.flag("use_pad", use_pad),
@@ -147,6 +152,7 @@ def moe_gate_dispatch_grad(
 
 
 @traceable
+@may_replace_paddles
 def moe_gate_dispatch_permute(
     x: Tensor,
     gate_logits: Tensor,
@@ -180,10 +186,11 @@ def moe_gate_dispatch_permute(
     """
     check = Checker("moe_gate_dispatch_permute")
     outputs = run_op(
+        check,
         "pmo_moe_gate_dispatch_permute",
         check.tensor("x", x),
         check.tensor("gate_logits", gate_logits),
-        check.tensor("corr_bias", corr_bias, optional=True),
+        constant(check.tensor("corr_bias", corr_bias, optional=True)),
         check.integer("k", k),
         check.integer("capacity", capacity),
         check.integer("world_size", world_size),
@@ -193,6 +200,7 @@ def moe_gate_dispatch_permute(
 
 
 @traceable
+@may_replace_paddles
 def moe_gate_dispatch_permute_grad(
     combine_weights: Tensor,
     scatter_index: Tensor,
@@ -221,12 +229,13 @@ def moe_gate_dispatch_permute_grad(
     """
     check = Checker("moe_gate_dispatch_permute_grad")
     outputs = run_op(
+        check,
         "pmo_moe_gate_dispatch_permute_vjp",
-        check.tensor("combine_weights", combine_weights),
-        check.tensor("scatter_index", scatter_index),
-        check.tensor("expert_id", expert_id),
-        check.tensor("y_grad", y_grad),
-        check.tensor("combine_weights_grad", combine_weights_grad, optional=True),
+        constant(check.tensor("combine_weights", combine_weights)),
+        constant(check.tensor("scatter_index", scatter_index)),
+        constant(check.tensor("expert_id", expert_id)),
+        constant(check.tensor("y_grad", y_grad)),
+        constant(check.tensor("combine_weights_grad", combine_weights_grad, optional=True)),
         check.integer("k", k),
         check.integer("capacity", capacity),
         check.integer("world_size", world_size),
@@ -236,6 +245,7 @@ def moe_gate_dispatch_permute_grad(
 
 
 @traceable
+@may_replace_paddles
 def moe_gate_dispatch_partial_nosoftmaxtopk(
     x: Tensor,
     combine_weights: Tensor,
@@ -285,10 +295,11 @@ def moe_gate_dispatch_partial_nosoftmaxtopk(
     """
     check = Checker("moe_gate_dispatch_partial_nosoftmaxtopk")
     outputs = run_op(
+        check,
         "pmo_moe_gate_dispatch_partial_nosoftmaxtopk",
         check.tensor("x", x),
         check.tensor("combine_weights", combine_weights),
-        check.tensor("expert_id", expert_id),
+        constant(check.tensor("expert_id", expert_id)),
         check.integer("k", k),
         check.integer("capacity", capacity),
         check.integer("num_experts", num_experts),
@@ -302,6 +313,7 @@ def moe_gate_dispatch_partial_nosoftmaxtopk(
 
 
 @traceable
+@may_replace_paddles
 def moe_gate_dispatch_partial_nosoftmaxtopk_grad(
     combine_weights_out: Tensor,
     scatter_index: Tensor,
@@ -340,14 +352,15 @@ def moe_gate_dispatch_partial_nosoftmaxtopk_grad(
     """
     check = Checker("moe_gate_dispatch_partial_nosoftmaxtopk_grad")
     outputs = run_op(
+        check,
         "pmo_moe_gate_dispatch_partial_nosoftmaxtopk_vjp",
-        check.tensor("combine_weights_out", combine_weights_out),
-        check.tensor("scatter_index", scatter_index),
-        check.tensor("scatter_index_rev", scatter_index_rev),
-        check.tensor("expert_offset", expert_offset),
-        check.tensor("expert_nums_local", expert_nums_local),
-        check.tensor("y_grad", y_grad),
-        check.tensor("combine_weights_out_grad", combine_weights_out_grad, optional=True),
+        constant(check.tensor("combine_weights_out", combine_weights_out)),
+        constant(check.tensor("scatter_index", scatter_index)),
+        constant(check.tensor("scatter_index_rev", scatter_index_rev)),
+        constant(check.tensor("expert_offset", expert_offset)),
+        constant(check.tensor("expert_nums_local", expert_nums_local)),
+        constant(check.tensor("y_grad", y_grad)),
+        constant(check.tensor("combine_weights_out_grad", combine_weights_out_grad, optional=True)),
         check.integer("k", k),
         check.integer("capacity", capacity),
         check.flag("use_pad", use_pad),
@@ -359,6 +372,7 @@ def moe_gate_dispatch_partial_nosoftmaxtopk_grad(
 
 
 @traceable
+@may_replace_paddles
 def moe_combine(
     x: Tensor,
     combine_weights: Tensor,
@@ -382,16 +396,18 @@ def moe_combine(
     """
     check = Checker("moe_combine")
     outputs = run_op(
+        check,
         "pmo_moe_combine",
         check.tensor("x", x),
         check.tensor("combine_weights", combine_weights),
-        check.tensor("scatter_index", scatter_index),
+        constant(check.tensor("scatter_index", scatter_index)),
         differentiable=[0],
     )
     return outputs[0]
 
 
 @traceable
+@may_replace_paddles
 def moe_combine_grad(
     x: Tensor,
     combine_weights: Tensor,
@@ -416,17 +432,19 @@ def moe_combine_grad(
     """
     check = Checker("moe_combine_grad")
     outputs = run_op(
+        check,
         "pmo_moe_combine_vjp",
-        check.tensor("x", x),
-        check.tensor("combine_weights", combine_weights),
-        check.tensor("scatter_index", scatter_index),
-        check.tensor("y_grad", y_grad),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("combine_weights", combine_weights)),
+        constant(check.tensor("scatter_index", scatter_index)),
+        constant(check.tensor("y_grad", y_grad)),
         differentiable=[],
     )
     return outputs[0], outputs[1]
 
 
 @traceable
+@may_replace_paddles
 def moe_combine_no_weight(
     x: Tensor,
     combine_weight: Tensor,
@@ -450,10 +468,11 @@ def moe_combine_no_weight(
     """
     check = Checker("moe_combine_no_weight")
     outputs = run_op(
+        check,
         "pmo_moe_combine_no_weight",
         check.tensor("x", x),
-        check.tensor("combine_weight", combine_weight),
-        check.tensor("scatter_index", scatter_index),
+        constant(check.tensor("combine_weight", combine_weight)),
+        constant(check.tensor("scatter_index", scatter_index)),
         check.real("epsilon", epsilon),
         differentiable=[0],
     )
@@ -461,6 +480,7 @@ def moe_combine_no_weight(
 
 
 @traceable
+@may_replace_paddles
 def moe_combine_no_weight_grad(
     x: Tensor,
     combine_weight: Tensor,
@@ -483,11 +503,12 @@ def moe_combine_no_weight_grad(
     """
     check = Checker("moe_combine_no_weight_grad")
     outputs = run_op(
+        check,
         "pmo_moe_combine_no_weight_vjp",
-        check.tensor("x", x),
-        check.tensor("combine_weight", combine_weight),
-        check.tensor("scatter_index", scatter_index),
-        check.tensor("y_grad", y_grad),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("combine_weight", combine_weight)),
+        constant(check.tensor("scatter_index", scatter_index)),
+        constant(check.tensor("y_grad", y_grad)),
         check.real("epsilon", epsilon),
         differentiable=[],
     )
@@ -495,6 +516,7 @@ def moe_combine_no_weight_grad(
 
 
 @traceable
+@may_replace_paddles
 def cal_aux_loss(
     gate_prob: Tensor,
     dispatch_mask: Tensor,
@@ -536,11 +558,12 @@ def cal_aux_loss(
     """
     check = Checker("cal_aux_loss")
     outputs = run_op(
+        check,
         "pmo_cal_aux_loss",
         check.tensor("gate_prob", gate_prob),
-        check.tensor("dispatch_mask", dispatch_mask),
-        check.tensor("tokens_mask", tokens_mask, optional=True),
-        check.tensor("dispatch_tokens_mask", dispatch_tokens_mask, optional=True),
+        constant(check.tensor("dispatch_mask", dispatch_mask)),
+        constant(check.tensor("tokens_mask", tokens_mask, optional=True)),
+        constant(check.tensor("dispatch_tokens_mask", dispatch_tokens_mask, optional=True)),
         check.integer("num_experts", num_experts),
         check.flag("use_group", use_group),
         check.integer("moe_k", moe_k),
@@ -551,6 +574,7 @@ def cal_aux_loss(
 
 
 @traceable
+@may_replace_paddles
 def cal_aux_loss_grad(
     gate_prob: Tensor,
     seqlen_float: Tensor,
@@ -577,11 +601,12 @@ def cal_aux_loss_grad(
     """
     check = Checker("cal_aux_loss_grad")
     outputs = run_op(
+        check,
         "pmo_cal_aux_loss_vjp",
-        check.tensor("gate_prob", gate_prob),
-        check.tensor("seqlen_float", seqlen_float),
-        check.tensor("ce", ce),
-        check.tensor("l_aux_loss_grad", l_aux_loss_grad),
+        constant(check.tensor("gate_prob", gate_prob)),
+        constant(check.tensor("seqlen_float", seqlen_float)),
+        constant(check.tensor("ce", ce)),
+        constant(check.tensor("l_aux_loss_grad", l_aux_loss_grad)),
         check.integer("num_experts", num_experts),
         check.flag("use_group", use_group),
         check.integer("moe_k", moe_k),
@@ -591,6 +616,7 @@ def cal_aux_loss_grad(
 
 
 @traceable
+@may_replace_paddles
 def fused_rms_norm_ext(
     x: Tensor,
     scale: Tensor,
@@ -614,6 +640,7 @@ def fused_rms_norm_ext(
     """
     check = Checker("fused_rms_norm_ext")
     outputs = run_op(
+        check,
         "pmo_fused_rms_norm_ext",
         check.tensor("x", x),
         check.tensor("scale", scale),
@@ -624,6 +651,7 @@ def fused_rms_norm_ext(
 
 
 @traceable
+@may_replace_paddles
 def fused_rms_norm_ext_grad(
     x: Tensor,
     scale: Tensor,
@@ -646,11 +674,12 @@ def fused_rms_norm_ext_grad(
     """
     check = Checker("fused_rms_norm_ext_grad")
     outputs = run_op(
+        check,
         "pmo_fused_rms_norm_ext_vjp",
-        check.tensor("x", x),
-        check.tensor("scale", scale),
-        check.tensor("invvar", invvar),
-        check.tensor("y_grad", y_grad),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("scale", scale)),
+        constant(check.tensor("invvar", invvar)),
+        constant(check.tensor("y_grad", y_grad)),
         check.real("epsilon", epsilon),
         differentiable=[],
     )
@@ -658,6 +687,7 @@ def fused_rms_norm_ext_grad(
 
 
 @traceable
+@may_replace_paddles
 def expand_modality_expert_id(
     expert_id: Tensor,
     num_expert_per_modality: int,
@@ -688,8 +718,9 @@ def expand_modality_expert_id(
     """
     check = Checker("expand_modality_expert_id")
     outputs = run_op(
+        check,
         "pmo_expand_modality_expert_id",
-        check.tensor("expert_id", expert_id),
+        constant(check.tensor("expert_id", expert_id)),
         check.integer("num_expert_per_modality", num_expert_per_modality),
         check.integer("group_size", group_size),
         check.integer("modality_offset", modality_offset),
@@ -700,6 +731,7 @@ def expand_modality_expert_id(
 
 
 @traceable
+@may_replace_paddles
 def build_src_rank_and_local_expert_id(
     expert_num_global_tensor: Tensor,
     expert_num_global: Sequence[int],
@@ -723,8 +755,9 @@ def build_src_rank_and_local_expert_id(
     """
     check = Checker("build_src_rank_and_local_expert_id")
     outputs = run_op(
+        check,
         "pmo_build_src_rank_and_local_expert_id",
-        check.tensor("expert_num_global_tensor", expert_num_global_tensor),
+        constant(check.tensor("expert_num_global_tensor", expert_num_global_tensor)),
         check.integers("expert_num_global", expert_num_global),
         check.integer("num_local_experts", num_local_experts),
         differentiable=[],
@@ -741,8 +774,9 @@ def moe_limit_capacity(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_moe_limit_capacity",
-        check.tensor("expert_ids", expert_ids),
+        constant(check.tensor("expert_ids", expert_ids)),
         check.integer("num_experts", num_experts),
         check.real("capacity_factor", capacity_factor),
         check.text("caller", caller),
@@ -752,6 +786,7 @@ def moe_limit_capacity(
 
 
 @traceable
+@may_replace_paddles
 def int_bincount(
     x: Tensor,
     low: int,
@@ -773,8 +808,9 @@ def int_bincount(
     """
     check = Checker("int_bincount")
     outputs = run_op(
+        check,
         "pmo_int_bincount",
-        check.tensor("x", x),
+        constant(check.tensor("x", x)),
         check.integer("low", low),
         check.integer("high", high),
         dtype_code(check.dtype("dtype", dtype, optional=True)),
@@ -784,13 +820,14 @@ def int_bincount(
 
 
 @traceable
+@may_replace_paddles
 def moe_route(
     logits: Tensor,
     k: int,
     *,
     bias: Tensor | None = None,
     score_function: str = "softmax",
-    normalize: bool = True,
+    normalize: bool | None = None,
     norm_min: float = 1.1920929e-7,
     scaling_factor: float = 1.0,
     num_groups: int = 1,
@@ -810,7 +847,7 @@ def moe_route(
 
         ERNIE 4.5    moe_route(logits, k, bias=correction_bias, norm_min=1e-12)
         DeepSeek-V3  moe_route(logits, 8, bias=bias, score_function="sigmoid", num_groups=8,
-                               group_topk=4, scaling_factor=2.5)
+                               group_topk=4, scaling_factor=2.5, norm_min=1e-20)
 
     Args:
         logits: [..., E]. Dtypes: float32, float16, bfloat16.
@@ -818,7 +855,8 @@ def moe_route(
             gradient.
         k: Choices per token, from 1 to E.
         score_function: 'softmax', 'sigmoid', or 'sqrtsoftplus', which is sqrt(log(1 + exp(z))).
-        normalize: Whether to divide the weights by their sum.
+        normalize: Whether to divide the weights by their sum. None means k > 1, since a lone weight
+            would be constant and pass no gradient.
         norm_min: The floor of that sum. The default is 2^-23.
         scaling_factor: Multiplies the weights.
         num_groups: The number of equal groups of adjacent experts. It must divide E.
@@ -833,12 +871,13 @@ def moe_route(
     """
     check = Checker("moe_route")
     outputs = run_op(
+        check,
         "pmo_moe_route",
         check.tensor("logits", logits),
-        check.tensor("bias", bias, optional=True),
+        constant(check.tensor("bias", bias, optional=True)),
         check.integer("k", k),
         check.text("score_function", score_function),
-        check.flag("normalize", normalize),
+        check.flag("normalize", bool(k > 1) if normalize is None else normalize),
         check.real("norm_min", norm_min),
         check.real("scaling_factor", scaling_factor),
         check.integer("num_groups", num_groups),
@@ -859,6 +898,7 @@ def moe_sequence_aux_loss(
 ) -> tuple[Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_moe_sequence_aux_loss",
         check.tensor("logits", logits),
         check.integer("k", k),
@@ -871,6 +911,7 @@ def moe_sequence_aux_loss(
 
 
 @traceable
+@may_replace_paddles
 def moe_update_bias(
     bias: Tensor,
     load: Tensor,
@@ -892,9 +933,10 @@ def moe_update_bias(
     """
     check = Checker("moe_update_bias")
     outputs = run_op(
+        check,
         "pmo_moe_update_bias",
-        check.tensor("bias", bias),
-        check.tensor("load", load),
+        constant(check.tensor("bias", bias)),
+        constant(check.tensor("load", load)),
         check.real("rate", rate),
         differentiable=[],
     )
@@ -918,10 +960,11 @@ def moe_permute(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_moe_permute",
         check.tensor("hidden_states", hidden_states),
-        check.tensor("scale", scale, optional=True),
-        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        constant(check.tensor("scale", scale, optional=True)),
+        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
         check.tensor("expert_prob_topk", expert_prob_topk),
         check.integer("num_experts", num_experts),
         check.integers("tokens_per_expert", tokens_per_expert),
@@ -948,10 +991,11 @@ def moe_unpermute(
 ) -> tuple[Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_moe_unpermute",
         check.tensor("hidden_states_unzipped", hidden_states_unzipped),
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
-        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
         check.tensor("token_prob_unzipped", token_prob_unzipped),
         check.integer("total_zipped_tokens", total_zipped_tokens),
         check.integer("num_experts", num_experts),
@@ -973,10 +1017,11 @@ def moe_unpermute_weighted(
 ) -> tuple[Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_moe_unpermute_weighted",
         check.tensor("hidden_states_unzipped", hidden_states_unzipped),
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
-        check.tensor("expert_routemap_topk", expert_routemap_topk),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
         check.tensor("token_prob_unzipped", token_prob_unzipped),
         check.integer("total_zipped_tokens", total_zipped_tokens),
         check.integer("num_experts", num_experts),
@@ -1002,8 +1047,9 @@ def fp8_quant_blockwise(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_quant_blockwise",
-        check.tensor("x", x),
+        constant(check.tensor("x", x)),
         check.real("epsilon", epsilon),
         check.flag("input_transpose", input_transpose),
         check.flag("output_scale_transpose", output_scale_transpose),
@@ -1019,6 +1065,7 @@ def fp8_quant_blockwise(
 
 
 @traceable
+@may_replace_paddles
 def fused_act_dequant(
     x: Tensor,
     x_scale: Tensor,
@@ -1035,15 +1082,17 @@ def fused_act_dequant(
     check = Checker("fused_act_dequant")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fused_act_dequant",
-        check.tensor("x", x),
-        check.tensor("x_scale", x_scale),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("x_scale", x_scale)),
         differentiable=[],
     )
     return outputs[0]
 
 
 @traceable
+@may_replace_paddles
 def fused_weighted_swiglu_act_quant(
     x: Tensor,
     prob: Tensor | None = None,
@@ -1068,9 +1117,10 @@ def fused_weighted_swiglu_act_quant(
     check = Checker("fused_weighted_swiglu_act_quant")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fused_weighted_swiglu_act_quant",
-        check.tensor("x", x),
-        check.tensor("prob", prob, optional=True),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("prob", prob, optional=True)),
         check.flag("using_pow2_scaling", using_pow2_scaling),
         differentiable=[],
     )
@@ -1078,6 +1128,7 @@ def fused_weighted_swiglu_act_quant(
 
 
 @traceable
+@may_replace_paddles
 def fused_swiglu_weighted_bwd(
     o1: Tensor,
     do2_s: Tensor,
@@ -1100,16 +1151,18 @@ def fused_swiglu_weighted_bwd(
     """
     check = Checker("fused_swiglu_weighted_bwd")
     outputs = run_op(
+        check,
         "pmo_fused_swiglu_weighted_bwd",
-        check.tensor("o1", o1),
-        check.tensor("do2_s", do2_s),
-        check.tensor("unzipped_probs", unzipped_probs),
+        constant(check.tensor("o1", o1)),
+        constant(check.tensor("do2_s", do2_s)),
+        constant(check.tensor("unzipped_probs", unzipped_probs)),
         differentiable=[],
     )
     return outputs[0], outputs[1], outputs[2]
 
 
 @traceable
+@may_replace_paddles
 def fused_stack_transpose_quant(
     x: Sequence[Tensor],
     transpose: bool = True,
@@ -1127,8 +1180,9 @@ def fused_stack_transpose_quant(
     check = Checker("fused_stack_transpose_quant")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fused_stack_transpose_quant",
-        check.tensors("x", x),
+        constant(check.tensors("x", x)),
         check.flag("transpose", transpose),
         differentiable=[],
     )
@@ -1148,20 +1202,23 @@ def transpose_split_quant(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_transpose_split_quant",
-        check.tensor("x", x),
-        check.tensor("input_scales", input_scales, optional=True),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("input_scales", input_scales, optional=True)),
         updated_list(check, "outs", outs),
         updated_list(check, "scales", scales),
         check.flag("pow_2_scales", pow_2_scales),
         check.flag("wlch", wlch),
         check.text("caller", caller),
         differentiable=[],
+        updated={2: "outs", 3: "scales"},
     )
     return list(outputs[0 : 0 + len(outs)]), list(outputs[0 + len(outs) : 0 + len(outs) + len(scales)])
 
 
 @traceable
+@may_replace_paddles
 def moe_gate_dispatch_and_quant(
     x: Tensor,
     gate_logits: Tensor,
@@ -1196,10 +1253,11 @@ def moe_gate_dispatch_and_quant(
     check = Checker("moe_gate_dispatch_and_quant")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_moe_gate_dispatch_and_quant",
-        check.tensor("x", x),
-        check.tensor("gate_logits", gate_logits),
-        check.tensor("corr_bias", corr_bias, optional=True),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("gate_logits", gate_logits)),
+        constant(check.tensor("corr_bias", corr_bias, optional=True)),
         check.integer("k", k),
         check.integer("capacity", capacity),
         check.flag("use_pad", use_pad),
@@ -1216,6 +1274,7 @@ def swiglu(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_swiglu",
         check.tensor("x", x),
         check.text("caller", caller),
@@ -1232,6 +1291,7 @@ def weighted_swiglu(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_weighted_swiglu",
         check.tensor("x", x),
         check.tensor("prob", prob),
@@ -1254,10 +1314,11 @@ def grouped_matmul(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_grouped_matmul",
         check.tensor("x", x),
         check.tensor("weight", weight),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.integers("listed_sizes", listed_sizes),
         check.flag("trans_weight", trans_weight),
         check.flag("x_trains", x_trains),
@@ -1282,11 +1343,12 @@ def grouped_linear(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_grouped_linear",
         check.tensor("x", x),
         check.tensor("weight", weight),
         check.tensor("bias", bias),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.integers("listed_sizes", listed_sizes),
         check.flag("trans_weight", trans_weight),
         check.flag("x_trains", x_trains),
@@ -1311,17 +1373,19 @@ def grouped_linear_into(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_grouped_linear_into",
-        check.tensor("x", x),
-        check.tensor("weight", weight),
-        check.tensor("bias", bias, optional=True),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("weight", weight)),
+        constant(check.tensor("bias", bias, optional=True)),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.tensor("out", out),
         check.integers("listed_sizes", listed_sizes),
         check.flag("trans_weight", trans_weight),
         check.flag("accumulate", accumulate),
         check.text("caller", caller),
         differentiable=[],
+        updated={4: "out"},
     )
     return outputs[0]
 
@@ -1337,10 +1401,11 @@ def grouped_wgrad(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_grouped_wgrad",
-        check.tensor("a", a),
-        check.tensor("b", b),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("a", a)),
+        constant(check.tensor("b", b)),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.integers("listed_sizes", listed_sizes),
         dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         check.text("caller", caller),
@@ -1361,20 +1426,23 @@ def grouped_wgrad_into(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_grouped_wgrad_into",
-        check.tensor("a", a),
-        check.tensor("b", b),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("a", a)),
+        constant(check.tensor("b", b)),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.tensor("out", out),
         check.integers("listed_sizes", listed_sizes),
         check.flag("accumulate", accumulate),
         check.text("caller", caller),
         differentiable=[],
+        updated={3: "out"},
     )
     return outputs[0]
 
 
 @traceable
+@may_replace_paddles
 def batched_gemm(
     lhs: Tensor,
     rhs: Tensor,
@@ -1402,6 +1470,7 @@ def batched_gemm(
     """
     check = Checker("batched_gemm")
     outputs = run_op(
+        check,
         "pmo_batched_gemm",
         check.tensor("lhs", lhs),
         check.tensor("rhs", rhs),
@@ -1429,13 +1498,14 @@ def fp8_grouped_linear(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_grouped_linear",
-        check.tensor("a", a),
-        check.tensor("a_scale", a_scale),
-        check.tensor("b", b),
-        check.tensor("b_scale", b_scale),
-        check.tensor("bias", bias, optional=True),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("a", a)),
+        constant(check.tensor("a_scale", a_scale)),
+        constant(check.tensor("b", b)),
+        constant(check.tensor("b_scale", b_scale)),
+        constant(check.tensor("bias", bias, optional=True)),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.integers("listed_sizes", listed_sizes),
         check.flag("a_scale_transposed", a_scale_transposed),
         dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
@@ -1462,19 +1532,21 @@ def fp8_grouped_linear_into(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_grouped_linear_into",
-        check.tensor("a", a),
-        check.tensor("a_scale", a_scale),
-        check.tensor("b", b),
-        check.tensor("b_scale", b_scale),
-        check.tensor("bias", bias, optional=True),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("a", a)),
+        constant(check.tensor("a_scale", a_scale)),
+        constant(check.tensor("b", b)),
+        constant(check.tensor("b_scale", b_scale)),
+        constant(check.tensor("bias", bias, optional=True)),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.tensor("out", out),
         check.integers("listed_sizes", listed_sizes),
         check.flag("a_scale_transposed", a_scale_transposed),
         check.flag("accumulate", accumulate),
         check.text("caller", caller),
         differentiable=[],
+        updated={6: "out"},
     )
     return outputs[0]
 
@@ -1493,12 +1565,13 @@ def fp8_grouped_wgrad(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_grouped_wgrad",
-        check.tensor("a", a),
-        check.tensor("a_scale", a_scale),
-        check.tensor("b", b),
-        check.tensor("b_scale", b_scale),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("a", a)),
+        constant(check.tensor("a_scale", a_scale)),
+        constant(check.tensor("b", b)),
+        constant(check.tensor("b_scale", b_scale)),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.integers("listed_sizes", listed_sizes),
         dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         check.text("caller", caller),
@@ -1522,17 +1595,19 @@ def fp8_grouped_wgrad_into(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_grouped_wgrad_into",
-        check.tensor("a", a),
-        check.tensor("a_scale", a_scale),
-        check.tensor("b", b),
-        check.tensor("b_scale", b_scale),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("a", a)),
+        constant(check.tensor("a_scale", a_scale)),
+        constant(check.tensor("b", b)),
+        constant(check.tensor("b_scale", b_scale)),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.tensor("out", out),
         check.integers("listed_sizes", listed_sizes),
         check.flag("accumulate", accumulate),
         check.text("caller", caller),
         differentiable=[],
+        updated={5: "out"},
     )
     return outputs[0]
 
@@ -1551,11 +1626,12 @@ def fp8_gemm(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_gemm",
-        check.tensor("a", a),
-        check.tensor("a_decode_scale", a_decode_scale),
-        check.tensor("b", b),
-        check.tensor("b_decode_scale", b_decode_scale),
+        constant(check.tensor("a", a)),
+        constant(check.tensor("a_decode_scale", a_decode_scale)),
+        constant(check.tensor("b", b)),
+        constant(check.tensor("b_decode_scale", b_decode_scale)),
         check.flag("is_a_1d_scaled", is_a_1d_scaled),
         check.flag("is_b_1d_scaled", is_b_1d_scaled),
         dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
@@ -1580,17 +1656,19 @@ def fp8_gemm_into(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_gemm_into",
-        check.tensor("a", a),
-        check.tensor("a_decode_scale", a_decode_scale),
-        check.tensor("b", b),
-        check.tensor("b_decode_scale", b_decode_scale),
+        constant(check.tensor("a", a)),
+        constant(check.tensor("a_decode_scale", a_decode_scale)),
+        constant(check.tensor("b", b)),
+        constant(check.tensor("b_decode_scale", b_decode_scale)),
         check.tensor("out", out),
         check.flag("is_a_1d_scaled", is_a_1d_scaled),
         check.flag("is_b_1d_scaled", is_b_1d_scaled),
         check.flag("accumulate", accumulate),
         check.text("caller", caller),
         differentiable=[],
+        updated={4: "out"},
     )
     return outputs[0]
 
@@ -1608,15 +1686,17 @@ def fp8_labelled_gemm(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_labelled_gemm",
-        check.tensor("a", a),
-        check.tensor("a_scale", a_scale),
-        check.tensor("b", b),
-        check.tensor("b_scale", b_scale),
-        check.tensor("m_indices", m_indices),
+        constant(check.tensor("a", a)),
+        constant(check.tensor("a_scale", a_scale)),
+        constant(check.tensor("b", b)),
+        constant(check.tensor("b_scale", b_scale)),
+        constant(check.tensor("m_indices", m_indices)),
         check.tensor("out", out),
         check.text("caller", caller),
         differentiable=[],
+        updated={5: "out"},
     )
     return outputs[0]
 
@@ -1635,9 +1715,10 @@ def fp8_grouped_quant(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_grouped_quant",
-        check.tensor("x", x),
-        check.tensor("group_sizes", group_sizes, optional=True),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("group_sizes", group_sizes, optional=True)),
         check.integers("listed_sizes", listed_sizes),
         check.text("recipe", recipe),
         check.text("output_type", output_type),
@@ -1650,6 +1731,7 @@ def fp8_grouped_quant(
 
 
 @traceable
+@may_replace_paddles
 def fp8_weight_quant(
     weight: Tensor,
     recipe: str = "block",
@@ -1672,8 +1754,9 @@ def fp8_weight_quant(
     check = Checker("fp8_weight_quant")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_weight_quant",
-        check.tensor("weight", weight),
+        constant(check.tensor("weight", weight)),
         check.text("recipe", recipe),
         differentiable=[],
     )
@@ -1694,8 +1777,9 @@ def fp8_weight_refresh(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fp8_weight_refresh",
-        check.tensor("weight", weight),
+        constant(check.tensor("weight", weight)),
         check.tensor("digests", digests),
         check.tensor("codes", codes),
         check.tensor("scales", scales),
@@ -1704,6 +1788,7 @@ def fp8_weight_refresh(
         check.text("recipe", recipe),
         check.text("caller", caller),
         differentiable=[],
+        updated={1: "digests", 2: "codes", 3: "scales", 4: "codes_t", 5: "scales_t"},
     )
     return outputs[0], outputs[0 + 1], outputs[0 + 1 + 1], outputs[0 + 1 + 1 + 1], outputs[0 + 1 + 1 + 1 + 1]
 
@@ -1731,20 +1816,21 @@ def moe_experts(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_moe_experts",
         check.tensor("x", x),
-        check.tensor("expert_ids", expert_ids),
+        constant(check.tensor("expert_ids", expert_ids)),
         check.tensor("weights", weights),
         check.tensor("w1", w1),
         check.tensor("w2", w2),
-        check.tensor("w1_codes", w1_codes, optional=True),
-        check.tensor("w1_scales", w1_scales, optional=True),
-        check.tensor("w1_codes_t", w1_codes_t, optional=True),
-        check.tensor("w1_scales_t", w1_scales_t, optional=True),
-        check.tensor("w2_codes", w2_codes, optional=True),
-        check.tensor("w2_scales", w2_scales, optional=True),
-        check.tensor("w2_codes_t", w2_codes_t, optional=True),
-        check.tensor("w2_scales_t", w2_scales_t, optional=True),
+        constant(check.tensor("w1_codes", w1_codes, optional=True)),
+        constant(check.tensor("w1_scales", w1_scales, optional=True)),
+        constant(check.tensor("w1_codes_t", w1_codes_t, optional=True)),
+        constant(check.tensor("w1_scales_t", w1_scales_t, optional=True)),
+        constant(check.tensor("w2_codes", w2_codes, optional=True)),
+        constant(check.tensor("w2_scales", w2_scales, optional=True)),
+        constant(check.tensor("w2_codes_t", w2_codes_t, optional=True)),
+        constant(check.tensor("w2_scales_t", w2_scales_t, optional=True)),
         check.flag("x_trains", x_trains),
         check.flag("w1_trains", w1_trains),
         check.flag("w2_trains", w2_trains),
@@ -1778,19 +1864,20 @@ def moe_experts_backward_into(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_moe_experts_backward_into",
-        check.tensor("x", x),
-        check.tensor("weights", weights),
-        check.tensor("w1", w1),
-        check.tensor("w2", w2),
-        check.tensor("w1_codes", w1_codes, optional=True),
-        check.tensor("w1_scales", w1_scales, optional=True),
-        check.tensor("w2_codes", w2_codes, optional=True),
-        check.tensor("w2_scales", w2_scales, optional=True),
-        check.tensor("hidden", hidden),
-        check.tensor("pair_rows", pair_rows),
-        check.tensor("counts", counts),
-        check.tensor("y_grad", y_grad),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("weights", weights)),
+        constant(check.tensor("w1", w1)),
+        constant(check.tensor("w2", w2)),
+        constant(check.tensor("w1_codes", w1_codes, optional=True)),
+        constant(check.tensor("w1_scales", w1_scales, optional=True)),
+        constant(check.tensor("w2_codes", w2_codes, optional=True)),
+        constant(check.tensor("w2_scales", w2_scales, optional=True)),
+        constant(check.tensor("hidden", hidden)),
+        constant(check.tensor("pair_rows", pair_rows)),
+        constant(check.tensor("counts", counts)),
+        constant(check.tensor("y_grad", y_grad)),
         check.tensor("w1_main_grad", w1_main_grad),
         check.tensor("w2_main_grad", w2_main_grad),
         check.flag("x_trains", x_trains),
@@ -1798,5 +1885,6 @@ def moe_experts_backward_into(
         check.flag("adds_to_w2", adds_to_w2),
         check.text("caller", caller),
         differentiable=[],
+        updated={12: "w1_main_grad", 13: "w2_main_grad"},
     )
     return outputs[0], outputs[1], outputs[2], outputs[2 + 1]

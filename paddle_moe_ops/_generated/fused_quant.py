@@ -10,7 +10,8 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.fallback import may_replace_paddles
+from paddle_moe_ops._runtime.op_call import constant, run_op, updated_list
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -24,6 +25,7 @@ __all__: list[str] = [
 
 
 @traceable
+@may_replace_paddles
 def fused_act_quant(
     x: Tensor,
     transpose_output: bool,
@@ -46,8 +48,9 @@ def fused_act_quant(
     check = Checker("fused_act_quant")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fused_act_quant",
-        check.tensor("x", x),
+        constant(check.tensor("x", x)),
         check.flag("transpose_output", transpose_output),
         check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x),
         check.flag("using_pow2_scaling", using_pow2_scaling),
@@ -57,6 +60,7 @@ def fused_act_quant(
 
 
 @traceable
+@may_replace_paddles
 def fused_act_dequant_transpose_act_quant(
     x: Tensor,
     xscale: Tensor,
@@ -78,9 +82,10 @@ def fused_act_dequant_transpose_act_quant(
     check = Checker("fused_act_dequant_transpose_act_quant")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fused_act_dequant_transpose_act_quant",
-        check.tensor("x", x),
-        check.tensor("xscale", xscale),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("xscale", xscale)),
         check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x),
         check.flag("using_pow2_scaling", using_pow2_scaling),
         differentiable=[],
@@ -97,9 +102,10 @@ def act_dequant(
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_act_dequant",
-        check.tensor("x", x),
-        check.tensor("xscale", xscale),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("xscale", xscale)),
         check.text("caller", caller),
         differentiable=[],
     )
@@ -107,6 +113,7 @@ def act_dequant(
 
 
 @traceable
+@may_replace_paddles
 def fused_spaq(
     x: Tensor,
     prob: Tensor | None,
@@ -129,9 +136,10 @@ def fused_spaq(
     check = Checker("fused_spaq")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fused_spaq",
-        check.tensor("x", x),
-        check.tensor("prob", prob, optional=True),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("prob", prob, optional=True)),
         check.flag("using_pow2_scaling", using_pow2_scaling),
         differentiable=[],
     )
@@ -139,6 +147,7 @@ def fused_spaq(
 
 
 @traceable
+@may_replace_paddles
 def fused_swiglu_act_quant(
     x: Tensor,
     y: Tensor | None,
@@ -166,9 +175,10 @@ def fused_swiglu_act_quant(
     check = Checker("fused_swiglu_act_quant")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fused_swiglu_act_quant",
-        check.tensor("x", x),
-        check.tensor("y", y, optional=True),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("y", y, optional=True)),
         check.flag("transpose_output", transpose_output),
         check.flag("to_e4m3", to_e4m3),
         check.flag("using_pow2_scaling", using_pow2_scaling),
@@ -187,10 +197,11 @@ def swiglu_probs_bwd(
 ) -> list[Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_swiglu_probs_bwd",
-        check.tensor("o1", o1),
-        check.tensor("do2_s", do2_s),
-        check.tensor("unzipped_probs", unzipped_probs),
+        constant(check.tensor("o1", o1)),
+        constant(check.tensor("do2_s", do2_s)),
+        constant(check.tensor("unzipped_probs", unzipped_probs)),
         check.text("caller", caller),
         differentiable=[],
     )
@@ -206,17 +217,20 @@ def swiglu_probs_bwd_in_place(
 ) -> list[Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_swiglu_probs_bwd_in_place",
         check.tensor("o1", o1),
         check.tensor("do2_s", do2_s),
-        check.tensor("unzipped_probs", unzipped_probs),
+        constant(check.tensor("unzipped_probs", unzipped_probs)),
         check.text("caller", caller),
         differentiable=[],
+        updated={0: "o1", 1: "do2_s"},
     )
     return [outputs[0], outputs[1], outputs[1 + 1]]
 
 
 @traceable
+@may_replace_paddles
 def fused_stack_quant(
     x: Sequence[Tensor],
 ) -> list[Tensor]:
@@ -232,8 +246,9 @@ def fused_stack_quant(
     check = Checker("fused_stack_quant")
     check.require_float8()
     outputs = run_op(
+        check,
         "pmo_fused_stack_quant",
-        check.tensors("x", x),
+        constant(check.tensors("x", x)),
         differentiable=[],
     )
     return [outputs[0], outputs[1]]

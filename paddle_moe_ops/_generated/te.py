@@ -10,7 +10,8 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.fallback import may_replace_paddles
+from paddle_moe_ops._runtime.op_call import constant, run_op, updated_list
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -27,9 +28,10 @@ def te_permute_by_index(
 ) -> tuple[Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_te_permute_by_index",
         check.tensor("inp", inp),
-        check.tensor("routing_map", routing_map),
+        constant(check.tensor("routing_map", routing_map)),
         check.integer("num_out_tokens", num_out_tokens),
         check.text("caller", caller),
         differentiable=[0],
@@ -50,11 +52,12 @@ def te_permute_by_mask(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_te_permute_by_mask",
         check.tensor("inp", inp),
-        check.tensor("routing_map", routing_map),
+        constant(check.tensor("routing_map", routing_map)),
         check.tensor("probs", probs, optional=True),
-        check.tensor("scale_inv", scale_inv, optional=True),
+        constant(check.tensor("scale_inv", scale_inv, optional=True)),
         check.integers("tokens_per_expert", tokens_per_expert),
         check.integer("align_size", align_size),
         check.integer("num_out_tokens", num_out_tokens, optional=True),
@@ -75,11 +78,12 @@ def te_permute_by_map(
 ) -> tuple[Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_te_permute_by_map",
-        check.tensor("out_grad", out_grad),
-        check.tensor("row_id_map", row_id_map),
-        check.tensor("pad_offsets", pad_offsets, optional=True),
-        check.tensor("scale_inv", scale_inv, optional=True),
+        constant(check.tensor("out_grad", out_grad)),
+        constant(check.tensor("row_id_map", row_id_map)),
+        constant(check.tensor("pad_offsets", pad_offsets, optional=True)),
+        constant(check.tensor("scale_inv", scale_inv, optional=True)),
         check.integer("num_out_tokens", num_out_tokens),
         check.text("caller", caller),
         differentiable=[],
@@ -98,10 +102,11 @@ def te_unpermute(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_te_unpermute",
         check.tensor("inp", inp),
-        check.tensor("row_id_map", row_id_map),
-        check.tensor("pad_offsets", pad_offsets, optional=True),
+        constant(check.tensor("row_id_map", row_id_map)),
+        constant(check.tensor("pad_offsets", pad_offsets, optional=True)),
         check.integers("restore_shape", restore_shape),
         check.flag("by_index", by_index),
         check.text("caller", caller),
@@ -122,11 +127,12 @@ def te_unpermute_weighted(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_te_unpermute_weighted",
         check.tensor("inp", inp),
-        check.tensor("row_id_map", row_id_map),
+        constant(check.tensor("row_id_map", row_id_map)),
         check.tensor("merging_probs", merging_probs),
-        check.tensor("pad_offsets", pad_offsets, optional=True),
+        constant(check.tensor("pad_offsets", pad_offsets, optional=True)),
         check.integers("restore_shape", restore_shape),
         check.flag("by_index", by_index),
         check.text("caller", caller),
@@ -145,10 +151,11 @@ def te_sort_chunks(
 ) -> tuple[Tensor, Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_te_sort_chunks",
         check.tensor("inp", inp),
-        check.tensor("split_sizes", split_sizes),
-        check.tensor("sorted_index", sorted_index),
+        constant(check.tensor("split_sizes", split_sizes)),
+        constant(check.tensor("sorted_index", sorted_index)),
         check.tensor("probs", probs, optional=True),
         check.text("caller", caller),
         differentiable=[0, 1],
@@ -171,9 +178,10 @@ def te_topk(
 ) -> tuple[Tensor, Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_te_topk",
         check.tensor("logits", logits),
-        check.tensor("expert_bias", expert_bias, optional=True),
+        constant(check.tensor("expert_bias", expert_bias, optional=True)),
         check.integer("topk", topk),
         check.flag("use_pre_softmax", use_pre_softmax),
         check.real("scaling_factor", scaling_factor),
@@ -197,6 +205,7 @@ def te_aux_scores(
 ) -> tuple[Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_te_aux_scores",
         check.tensor("logits", logits),
         check.integer("topk", topk),
@@ -221,10 +230,11 @@ def te_aux_loss(
 ) -> tuple[Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_te_aux_loss",
         check.tensor("probs", probs),
-        check.tensor("tokens_per_expert", tokens_per_expert),
-        check.tensor("total_num_tokens_tensor", total_num_tokens_tensor, optional=True),
+        constant(check.tensor("tokens_per_expert", tokens_per_expert)),
+        constant(check.tensor("total_num_tokens_tensor", total_num_tokens_tensor, optional=True)),
         check.integer("total_num_tokens", total_num_tokens),
         check.integer("num_experts", num_experts),
         check.integer("topk", topk),

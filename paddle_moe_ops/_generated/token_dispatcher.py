@@ -10,7 +10,8 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.fallback import may_replace_paddles
+from paddle_moe_ops._runtime.op_call import constant, run_op, updated_list
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -30,6 +31,7 @@ __all__: list[str] = [
 
 
 @traceable
+@may_replace_paddles
 def tokens_unzip_stable(
     x: Tensor,
     xscale: Tensor | None,
@@ -63,11 +65,12 @@ def tokens_unzip_stable(
     """
     check = Checker("tokens_unzip_stable")
     outputs = run_op(
+        check,
         "pmo_tokens_unzip_stable",
-        check.tensor("x", x),
-        check.tensor("xscale", xscale, optional=True),
-        check.tensor("expert_routemap_topk", expert_routemap_topk),
-        check.tensor("expert_prob_topk", expert_prob_topk),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("xscale", xscale, optional=True)),
+        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check.tensor("expert_prob_topk", expert_prob_topk)),
         check.integer("topk", topk),
         check.integer("num_experts", num_experts),
         check.integers("tokens_per_expert", tokens_per_expert),
@@ -79,6 +82,7 @@ def tokens_unzip_stable(
 
 
 @traceable
+@may_replace_paddles
 def tokens_unzip(
     x: Tensor,
     expert_routemap_topk: Tensor,
@@ -109,10 +113,11 @@ def tokens_unzip(
     """
     check = Checker("tokens_unzip")
     outputs = run_op(
+        check,
         "pmo_tokens_unzip",
-        check.tensor("x", x),
-        check.tensor("expert_routemap_topk", expert_routemap_topk),
-        check.tensor("expert_prob_topk", expert_prob_topk),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check.tensor("expert_prob_topk", expert_prob_topk)),
         check.integer("total_unzipped_tokens_num", total_unzipped_tokens_num),
         check.integer("topk", topk),
         check.integer("num_experts", num_experts),
@@ -122,6 +127,7 @@ def tokens_unzip(
 
 
 @traceable
+@may_replace_paddles
 def tokens_guided_unzip(
     x: Tensor,
     zipped_expertwise_rowmap: Tensor,
@@ -141,9 +147,10 @@ def tokens_guided_unzip(
     """
     check = Checker("tokens_guided_unzip")
     outputs = run_op(
+        check,
         "pmo_tokens_guided_unzip",
-        check.tensor("x", x),
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("total_unzipped_token_num", total_unzipped_token_num),
         check.integer("num_experts", num_experts),
         differentiable=[],
@@ -152,6 +159,7 @@ def tokens_guided_unzip(
 
 
 @traceable
+@may_replace_paddles
 def probs_topk_guided_unzip(
     probs_topk: Tensor,
     expert_routemap_topk: Tensor,
@@ -176,10 +184,11 @@ def probs_topk_guided_unzip(
     """
     check = Checker("probs_topk_guided_unzip")
     outputs = run_op(
+        check,
         "pmo_probs_topk_guided_unzip",
-        check.tensor("probs_topk", probs_topk),
-        check.tensor("expert_routemap_topk", expert_routemap_topk),
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        constant(check.tensor("probs_topk", probs_topk)),
+        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("total_unzipped_token_num", total_unzipped_token_num),
         check.integer("num_experts", num_experts),
         check.integer("topk", topk),
@@ -189,6 +198,7 @@ def probs_topk_guided_unzip(
 
 
 @traceable
+@may_replace_paddles
 def tokens_unzip_gather(
     x: Tensor,
     x_scale: Tensor | None,
@@ -216,10 +226,11 @@ def tokens_unzip_gather(
     """
     check = Checker("tokens_unzip_gather")
     outputs = run_op(
+        check,
         "pmo_tokens_unzip_gather",
-        check.tensor("x", x),
-        check.tensor("x_scale", x_scale, optional=True),
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("x_scale", x_scale, optional=True)),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("expert_id", expert_id),
         check.integers("tokens_per_expert", tokens_per_expert),
         check.integer("padding_multiplex", padding_multiplex),
@@ -229,6 +240,7 @@ def tokens_unzip_gather(
 
 
 @traceable
+@may_replace_paddles
 def regroup_tokens(
     x: Tensor,
     dout: Tensor,
@@ -251,10 +263,11 @@ def regroup_tokens(
     """
     check = Checker("regroup_tokens")
     outputs = run_op(
+        check,
         "pmo_regroup_tokens",
-        check.tensor("x", x),
-        check.tensor("dout", dout),
-        check.tensor("expert_idx", expert_idx),
+        constant(check.tensor("x", x)),
+        constant(check.tensor("dout", dout)),
+        constant(check.tensor("expert_idx", expert_idx)),
         check.integer("expert_num", expert_num),
         check.integer("token_max_per_expert", token_max_per_expert),
         differentiable=[],
@@ -263,6 +276,7 @@ def regroup_tokens(
 
 
 @traceable
+@may_replace_paddles
 def tokens_zip(
     unzipped_tokens: Tensor,
     zipped_expertwise_rowmap: Tensor,
@@ -288,11 +302,12 @@ def tokens_zip(
     """
     check = Checker("tokens_zip")
     outputs = run_op(
+        check,
         "pmo_tokens_zip",
-        check.tensor("unzipped_tokens", unzipped_tokens),
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
-        check.tensor("expert_routemap_topk", expert_routemap_topk),
-        check.tensor("unzipped_token_probs", unzipped_token_probs),
+        constant(check.tensor("unzipped_tokens", unzipped_tokens)),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check.tensor("unzipped_token_probs", unzipped_token_probs)),
         check.integer("total_zipped_tokens", total_zipped_tokens),
         check.integer("num_experts", num_experts),
         differentiable=[],
@@ -301,6 +316,7 @@ def tokens_zip(
 
 
 @traceable
+@may_replace_paddles
 def tokens_weighted_zip(
     unzipped_tokens: Tensor,
     unzipped_token_probs: Tensor,
@@ -322,10 +338,11 @@ def tokens_weighted_zip(
     """
     check = Checker("tokens_weighted_zip")
     outputs = run_op(
+        check,
         "pmo_tokens_weighted_zip",
-        check.tensor("unzipped_tokens", unzipped_tokens),
-        check.tensor("unzipped_token_probs", unzipped_token_probs),
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        constant(check.tensor("unzipped_tokens", unzipped_tokens)),
+        constant(check.tensor("unzipped_token_probs", unzipped_token_probs)),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("total_zipped_tokens", total_zipped_tokens),
         check.integer("num_experts", num_experts),
         differentiable=[],
@@ -344,19 +361,22 @@ def tokens_zip_unique_add(
 ) -> list[Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_tokens_zip_unique_add",
         updated_list(check, "x_zipped", x_zipped),
-        check.tensor("x_unzipped", x_unzipped),
-        check.tensor("idx_unzipped", idx_unzipped),
+        constant(check.tensor("x_unzipped", x_unzipped)),
+        constant(check.tensor("idx_unzipped", idx_unzipped)),
         check.integer("zipped_rows", zipped_rows),
         check.integer("subbatch_rows", subbatch_rows),
         check.text("caller", caller),
         differentiable=[],
+        updated={0: "x_zipped"},
     )
     return list(outputs[0 : 0 + len(x_zipped)])
 
 
 @traceable
+@may_replace_paddles
 def tokens_zip_prob(
     unzipped_prob: Sequence[Tensor],
     zipped_expertwise_rowmap: Tensor,
@@ -374,10 +394,11 @@ def tokens_zip_prob(
     """
     check = Checker("tokens_zip_prob")
     outputs = run_op(
+        check,
         "pmo_tokens_zip_prob",
-        check.tensors("unzipped_prob", unzipped_prob),
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
-        check.tensor("dispatched_indices", dispatched_indices),
+        constant(check.tensors("unzipped_prob", unzipped_prob)),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check.tensor("dispatched_indices", dispatched_indices)),
         differentiable=[],
     )
     return outputs[0]
@@ -393,10 +414,11 @@ def tokens_zip_prob_seq_subbatch(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_tokens_zip_prob_seq_subbatch",
-        check.tensors("unzipped_prob", unzipped_prob),
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
-        check.tensor("dispatched_indices", dispatched_indices),
+        constant(check.tensors("unzipped_prob", unzipped_prob)),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check.tensor("dispatched_indices", dispatched_indices)),
         check.integer("subbatch_rows", subbatch_rows),
         check.text("caller", caller),
         differentiable=[],
@@ -416,8 +438,9 @@ def tokens_unzip_slice(
 ) -> Tensor:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_tokens_unzip_slice",
-        check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap),
+        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("num_experts", num_experts),
         check.integer("total_unzipped_rows", total_unzipped_rows),
         check.integer("start_idx", start_idx),
@@ -430,6 +453,7 @@ def tokens_unzip_slice(
 
 
 @traceable
+@may_replace_paddles
 def merge_subbatch_cast(
     x: Sequence[Tensor],
     dtype: DTypeLike,
@@ -445,8 +469,9 @@ def merge_subbatch_cast(
     """
     check = Checker("merge_subbatch_cast")
     outputs = run_op(
+        check,
         "pmo_merge_subbatch_cast",
-        check.tensors("x", x),
+        constant(check.tensors("x", x)),
         dtype_code(check.dtype("dtype", dtype)),
         differentiable=[],
     )
@@ -464,9 +489,10 @@ def fused_topk_to_multihot(
 ) -> list[Tensor]:
     check = Checker(caller)
     outputs = run_op(
+        check,
         "pmo_fused_topk_to_multihot",
-        check.tensor("expert_routemap_topk", expert_routemap_topk),
-        check.tensor("expert_probability_topk", expert_probability_topk, optional=True),
+        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check.tensor("expert_probability_topk", expert_probability_topk, optional=True)),
         check.integer("seqlen", seqlen),
         check.integer("topk", topk),
         check.integer("num_experts", num_experts),
@@ -477,6 +503,7 @@ def fused_topk_to_multihot(
 
 
 @traceable
+@may_replace_paddles
 def fused_multihot_prob_backto_topk(
     expert_routemap_topk: Tensor,
     expert_probability_multihot: Tensor,
@@ -499,9 +526,10 @@ def fused_multihot_prob_backto_topk(
     """
     check = Checker("fused_multihot_prob_backto_topk")
     outputs = run_op(
+        check,
         "pmo_fused_multihot_prob_backto_topk",
-        check.tensor("expert_routemap_topk", expert_routemap_topk),
-        check.tensor("expert_probability_multihot", expert_probability_multihot),
+        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check.tensor("expert_probability_multihot", expert_probability_multihot)),
         check.integer("seqlen", seqlen),
         check.integer("topk", topk),
         check.integer("num_experts", num_experts),

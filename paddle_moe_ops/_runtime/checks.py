@@ -28,6 +28,10 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, _TENSOR_TYPES)
 
 
+def is_distributed(value: Any) -> bool:
+    return isinstance(value, _TENSOR_TYPES) and value.is_dist()
+
+
 def is_float8(tensor: Tensor) -> bool:
     return tensor.dtype in _FLOAT8_DTYPES
 
@@ -77,6 +81,10 @@ class Checker:
             return None
         if not isinstance(value, _TENSOR_TYPES):
             self.refuse(name, "be a Tensor or None" if optional else "be a Tensor", value)
+        if value.is_dist():
+            rule = "be a local tensor, but received a DistTensor, and there are no sharding rules"
+            advice = "Make the call inside paddle.distributed.local_map."
+            fail(TypeError(f"{self.caller}: {name} must {rule}. {advice}"))
         if not paddle.in_dynamic_mode() and not _suits_a_graph(value):
             self.refuse(name, "be a dense tensor of the static graph", value)
         return value

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import paddle
 from paddle import Tensor
 
+from paddle_moe_ops._runtime.autograd import guard_op
 from paddle_moe_ops._runtime.checks import Checker, is_float8
 from paddle_moe_ops._runtime.dtypes import ERROR_TYPES
 from paddle_moe_ops._runtime.loader import load_kernels
 from paddle_moe_ops._runtime.paddle_internals import reshape_in_graph, run_custom_op
-from paddle_moe_ops._runtime.tracing import fail
+from paddle_moe_ops._runtime.tracing import fail, graph_records_gradients
 
 _adapter = ctypes.CDLL(str(load_kernels()))
 
@@ -49,14 +50,56 @@ def updated_list(check: Checker, name: str, values: Any) -> list[Tensor]:
     return [reshape_in_graph(t, paddle.shape(t) if -1 in t.shape else t.shape) for t in tensors]
 
 
+def constant(value: Any) -> Any:
+    """Detaches an input, or a list of them, that the op gives no gradient.
+
+    Paddle would wait for that gradient, and so skip all that came before the input.
+    """
+    if isinstance(value, list):
+        return [constant(item) for item in value]
+    return value.detach() if isinstance(value, Tensor) and not value.stop_gradient else value
+
+
+def _memory_of(value: Any) -> list[range]:
+    """Paddle gives an op a copy of a strided view, which so overlaps nothing."""
+    return [
+        range(start := tensor.data_ptr(), start + int(tensor.size) * tensor.element_size())
+        for tensor in (value if isinstance(value, list) else [value])
+        if isinstance(tensor, Tensor) and tensor.size and tensor.is_contiguous()
+    ]
+
+
+def _for_update(check: Checker, arguments: Sequence[Any], updated: Mapping[int, str]) -> list[Any]:
+    """Refuses to overwrite what the op reads."""
+    memory = [_memory_of(value) for value in arguments]
+    for position, name in updated.items():
+        others = [span for i, spans in enumerate(memory) if i != position for span in spans]
+        if any(a.start < b.stop and b.start < a.stop for a in memory[position] for b in others):
+            check.refuse(name, "not overlap another argument", arguments[position], ValueError)
+    # An overwritten tensor loses its gradient, but under no_grad a parameter must stay trainable.
+    return [value if paddle.is_grad_enabled() else constant(value) for value in arguments]
+
+
 def run_op(
-    registered_name: str, *arguments: Any, differentiable: Collection[int]
+    check: Checker,
+    registered_name: str,
+    *arguments: Any,
+    differentiable: Collection[int],
+    updated: Mapping[int, str] | None = None,
 ) -> Sequence[Tensor]:
-    """`differentiable` are the positions of the outputs that pass gradient."""
-    run = run_custom_op if paddle.in_dynamic_mode() else _add_to_graph
+    """Both keywords hold positions: of outputs that pass gradient, and of in-place arguments."""
+    eager = paddle.in_dynamic_mode()
+    if eager and updated:
+        arguments = tuple(_for_update(check, arguments, updated))
+    run = run_custom_op if eager else _add_to_graph
     outputs: Sequence[Tensor] = run(registered_name, *arguments)
-    # Paddle would put every output in the autograd graph, integers and float8 included.
+    trains = eager or graph_records_gradients()
+    guarded = not eager
     for index, output in enumerate(outputs):
-        if index not in differentiable or is_float8(output):
+        # Paddle would put every output in the autograd graph, integers and float8 included.
+        if not trains or index not in differentiable or is_float8(output):
             output.stop_gradient = True
+        elif not guarded and not output.stop_gradient:
+            guard_op(check.caller, output)
+            guarded = True
     return outputs

@@ -6,8 +6,10 @@ call.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
 
 import paddle
 from paddle import Tensor
@@ -27,6 +29,57 @@ swap_tracer: Callable[[Any], Any] = _core.set_eval_frame
 
 def in_to_static() -> bool:
     return bool(paddle.base.dygraph.base.in_to_static_mode())
+
+
+def eager_mode() -> Any:
+    """A context in which ops run at once, although a graph is being traced."""
+    return paddle.base.dygraph.guard()
+
+
+def _callers() -> Iterator[tuple[str, FrameType]]:
+    """The frames of the Python stack from the innermost, each with its module's name."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame := frame and frame.f_back:
+        yield frame.f_globals.get("__name__") or "", frame
+
+
+class BackwardPass(NamedTuple):
+    creates_graph: bool = False
+    frees_graph: bool = False
+    targets: Sequence[Tensor] = ()  # the inputs of `paddle.grad`
+
+
+def running_backward_pass() -> BackwardPass:
+    """Paddle tells a hook none of this, so it is read from the call that began the pass."""
+    for module, frame in _callers():
+        if module.startswith("paddle.") and "retain_graph" in frame.f_code.co_varnames:
+            given = frame.f_locals
+            creates_graph = bool(given.get("create_graph"))
+            if frame.f_code.co_name == "grad":  # which works on a copy of the graph
+                return BackwardPass(creates_graph, False, paddle.utils.flatten(given["inputs"]))
+            return BackwardPass(creates_graph, not given["retain_graph"])
+    return BackwardPass()
+
+
+def in_recompute_replay() -> bool:
+    """Whether `recompute(use_reentrant=False)` is running its function for the second time."""
+    return any(
+        frame.f_code.co_name == "unpack" and module.endswith(".recompute")
+        for module, frame in _callers()
+    )
+
+
+def traced_code_disables_gradients() -> bool:
+    """Whether `no_grad` may come from the code that `to_static` traces, and not from its caller."""
+    for module, frame in _callers():
+        if module == "paddle.jit.dy2static.program_translator":
+            return False
+        if module == "paddle.base.dygraph.base":  # no_grad as a decorator
+            return True
+        switches = {"no_grad", "set_grad_enabled"}.intersection(frame.f_code.co_names)
+        if switches and not module.startswith("paddle_moe_ops."):
+            return True
+    return True
 
 
 def autocast_dtype() -> paddle.dtype | None:

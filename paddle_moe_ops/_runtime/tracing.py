@@ -11,6 +11,7 @@ import paddle
 from paddle_moe_ops._runtime import paddle_internals
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Result = TypeVar("_Result")
 
 _failed_graphs: set[Any] = set()
 
@@ -35,6 +36,25 @@ def never_traced(function: _Function) -> _Function:
             paddle_internals.swap_tracer(tracer)
 
     return cast(_Function, untraced)
+
+
+@traceable
+def graph_records_gradients() -> bool:
+    """`to_static` keeps a graph that it traced under its caller's `no_grad` for training too."""
+    return paddle.is_grad_enabled() or not paddle_internals.traced_code_disables_gradients()
+
+
+@traceable
+def _graph_grad_mode() -> Any:
+    return paddle.set_grad_enabled(graph_records_gradients())
+
+
+def trainable_call(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Calls the function. In a graph it can train later, even if the first call does not."""
+    if paddle.in_dynamic_mode():
+        return function(*arguments)
+    with _graph_grad_mode():
+        return function(*arguments)
 
 
 def fail(error: Exception) -> NoReturn:

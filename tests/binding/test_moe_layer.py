@@ -122,7 +122,7 @@ def test_recompute(setting, use_reentrant, x_trains):
     x.stop_gradient = not x_trains
     call = functools.partial(recompute, layer, use_reentrant=use_reentrant)
     assert_close(step(layer, x, y_grad, call), step(layer_with(setting), x, y_grad), 1e-6)
-    assert layer.router.load.sum() == 99 * (1 if use_reentrant else 2)
+    assert layer.router.load.sum() == 99
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_bias_updates_balance_the_load():
 
 
 def test_load_statistics():
-    router = TopKRouter(2, 2, 1, capacity_factor=1.0, bias_update_rate=0.25)
+    router = TopKRouter(2, 2, 1, normalize=True, capacity_factor=1.0, bias_update_rate=0.25)
     router.weight.set_value(np.eye(2, dtype="float32"))
     x = paddle.to_tensor([[1.0, 0], [1, 0], [1, 0], [0, 1]])
     for _ in range(2):

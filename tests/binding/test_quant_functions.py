@@ -7,7 +7,7 @@ import paddle
 import pytest
 from paddle.static import InputSpec
 
-from paddle_moe_ops._runtime import op_call
+from paddle_moe_ops._runtime import checks
 from paddle_moe_ops._testing import numpy_bridge as bridge
 from paddle_moe_ops._testing import self_check
 from paddle_moe_ops._testing.samples import Sampler
@@ -182,7 +182,7 @@ NEEDS_FLOAT8 = [
 
 @pytest.mark.parametrize(("function", "arguments"), NEEDS_FLOAT8)
 def test_a_paddle_without_float8_is_told_its_version(monkeypatch, function, arguments):
-    monkeypatch.setattr(op_call, "_FLOAT8_DTYPES", [])
+    monkeypatch.setattr(checks, "_FLOAT8_DTYPES", [])
     with pytest.raises(RuntimeError, match=rf"{function.__name__}: needs .* Paddle 3\.0 or later"):
         function(*arguments)
     assert ops.fused_weighted_swiglu(X).shape == [384, 128]
@@ -242,7 +242,12 @@ def test_the_self_check_names_what_such_a_paddle_lacks(monkeypatch, capsys):
             ValueError,
             "xscale must have rank 2",
         ),
-        (FQO.fused_swiglu_probs_bwd, (X, X, PROBS, True), ValueError, "do2_s must have shape"),
+        (
+            FQO.fused_swiglu_probs_bwd,
+            (X, X.clone(), PROBS, True),
+            ValueError,
+            "do2_s must have shape",
+        ),
         (
             ops.fused_weighted_swiglu,
             (X, PROBS[:3]),

@@ -12,11 +12,11 @@ from paddle_moe_ops._runtime.tracing import never_traced
 from paddle_moe_ops._runtime.training import as_16_bits
 
 from . import functional as F
-from ._parameters import INITIAL_DEVIATION
+from ._parameters import INITIAL_DEVIATION, KeepsMainGrads
 from ._weight_cache import WeightCache
 
 
-class Experts(paddle.nn.Layer):
+class Experts(KeepsMainGrads):
     """`shard` is this rank's place in its group, if the other ranks hold other experts."""
 
     def __init__(

@@ -5,16 +5,17 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._runtime import buffers
+from paddle_moe_ops._runtime.autograd import Function, Versions
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike, is_tensor
 from paddle_moe_ops._runtime.group_sizes import GroupSizes, as_arguments
 from paddle_moe_ops._runtime.paddle_internals import autocast_dtype
-from paddle_moe_ops._runtime.tracing import never_traced, require_dynamic_mode
+from paddle_moe_ops._runtime.tracing import never_traced, require_dynamic_mode, trainable_call
 from paddle_moe_ops._runtime.training import (
     as_dtype,
     main_grad_of,
@@ -23,59 +24,60 @@ from paddle_moe_ops._runtime.training import (
 
 from . import functional as F
 from ._linear_gemms import Fp8Gemms, Gemms, WeightGradient
-from ._parameters import as_rows, check_rows, checked_dtype, positive, reshaped
+from ._parameters import KeepsMainGrads, as_rows, check_rows, checked_dtype, positive, reshaped
 from ._weight_cache import WeightCache
 
 _NAME = "GroupedLinear"
 _INITIAL_DEVIATION = 0.023
 
 
-class _Step(paddle.autograd.PyLayer):
+class _Step(Function):
     """One microbatch. `anchor` is the input that stands for the weight in the autograd graph."""
 
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        anchor: Tensor,
-        bias: Tensor | None,
-        weight: Tensor,
-        gemms: Gemms,
-        deliver: Callable[[WeightGradient], Tensor | None],
-    ) -> Tensor:
-        y, saved = gemms.forward(x, weight, bias)
-        ctx.save_for_backward(*saved)
-        ctx.gemms, ctx.deliver, ctx.bias = gemms, deliver, bias
+    def __init__(
+        self, weight: Tensor, gemms: Gemms, deliver: Callable[[WeightGradient], Tensor | None]
+    ) -> None:
+        super().__init__(_NAME)
+        self._weight, self._gemms, self._deliver = weight, gemms, deliver
+
+    def forward(self, x: Tensor, anchor: Tensor, bias: Tensor | None) -> Tensor:
+        y, saved = self._gemms.forward(x, self._weight, bias)
+        self.save(**saved)
+        self._bias_dtype = None if bias is None or bias.stop_gradient else bias.dtype
         return y
 
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        gemms, bias = ctx.gemms, ctx.bias
+    def backward(self, dy: Tensor) -> tuple[Tensor | None, ...]:
+        gemms = self._gemms
         dx = dw = db = None
         if gemms.x_trains or gemms.weight_trains:
-            dx, gradient = gemms.backward(dy, [tensor.detach() for tensor in ctx.saved_tensor()])
-            dw = ctx.deliver(gradient) if gemms.weight_trains else None
-        if bias is None:
-            return dx, dw, None
-        if not bias.stop_gradient:
-            db = as_dtype(gemms.bias_gradient(dy), bias.dtype)
-        return dx, dw, db, None
+            dx, gradient = gemms.backward(dy, self.saved())
+            dw = self._deliver(gradient) if gemms.weight_trains else None
+        if self._bias_dtype is not None:
+            db = as_dtype(gemms.bias_gradient(dy), self._bias_dtype)
+        return dx, dw, db
 
 
-class _LateGradient(paddle.autograd.PyLayer):
+class _LateGradient(Function):
     """Takes a gradient to the weight through autograd, which runs its hooks even for None."""
 
-    @staticmethod
-    def forward(ctx: Any, weight: Tensor, gradient: Callable[[], Tensor | None]) -> Tensor:
-        ctx.gradient = gradient()
+    def __init__(self, gradient: Tensor | None) -> None:
+        super().__init__(_NAME)
+        self._gradient = gradient
+
+    def forward(self, weight: Tensor) -> Tensor:
         return buffers.zeros([1], paddle.float32, weight)
 
-    @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None]:
-        return (ctx.gradient,)
+    def backward(self, _: Tensor) -> tuple[Tensor | None]:
+        return (self._gradient,)
 
 
-class GroupedLinear(paddle.nn.Layer):
+class _Delayed(NamedTuple):
+    gradient: WeightGradient
+    overwrite: bool
+    operands: Versions
+
+
+class GroupedLinear(KeepsMainGrads):
     """Computes `x_e @ weight[e].T + bias[e]` for consecutive groups of rows.
 
     Args:
@@ -131,7 +133,7 @@ class GroupedLinear(paddle.nn.Layer):
             self.create_parameter(shape[:2], dtype=dtype, is_bias=True) if has_bias else None
         )
         self._weight_cache = WeightCache(_NAME)
-        self._delayed: collections.deque[Callable[[], None]] = collections.deque()
+        self._delayed: collections.deque[_Delayed] = collections.deque()
 
     def forward(
         self, x: Tensor, m_splits: GroupSizes, is_first_microbatch: bool | None = None
@@ -144,28 +146,42 @@ class GroupedLinear(paddle.nn.Layer):
             is_first_microbatch: If True, this microbatch's gradient overwrites `main_grad`.
         """
         self._check(x, m_splits, is_first_microbatch)
+        y = trainable_call(self._forward, x, m_splits, bool(is_first_microbatch))
+        return (y, self.bias) if self.return_bias else y
+
+    def _forward(self, x: Tensor, m_splits: GroupSizes, first: bool) -> Tensor:
         dtype = autocast_dtype() or x.dtype
         rows = as_dtype(as_rows(x), dtype)
         bias = None if self.return_bias else self.bias
         if self.fp8 or self.fuse_wgrad_accumulation or self.delay_wgrad_compute:
-            y = self._step(rows, m_splits, bias, bool(is_first_microbatch))
+            y = self._step(rows, m_splits, bias, first)
         else:
             bias = None if bias is None else as_dtype(bias, dtype)
             y = F.grouped_gemm(
                 rows, as_dtype(self.weight, dtype), m_splits, bias, trans_weight=True
             )
-        y = reshaped(y, x)
-        return (y, self.bias) if self.return_bias else y
+        return reshaped(y, x)
 
     def backward_dw(self) -> None:
         """Computes the oldest weight gradient that `delay_wgrad_compute` has put off."""
         if self._delayed:
-            self._delayed[0]()
-            self._delayed.popleft()  # only now, so that an error loses nothing
+            oldest = self._delayed.popleft()
+            oldest.operands.require_unchanged()
+            try:
+                gradient = self._compute(oldest.overwrite, oldest.gradient)
+            except Exception:
+                self._delayed.appendleft(oldest)  # the caller can mend `main_grad` and try again
+                raise
+            with paddle.set_grad_enabled(True):
+                _LateGradient(gradient)(self.weight).backward()
         elif self.delay_wgrad_compute and not self.weight.stop_gradient:
             raise RuntimeError(
                 f"{_NAME}: backward_dw must follow its own backward pass, but none is waiting"
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As a copy has no `grad`, so it has no delayed gradients."""
+        return super().__getstate__() | {"_delayed": collections.deque()}
 
     def extra_repr(self) -> str:
         names = ("num_gemms", "in_features", "out_features", "fp8")
@@ -190,7 +206,9 @@ class GroupedLinear(paddle.nn.Layer):
     @never_traced
     def _step(self, x: Tensor, sizes: GroupSizes, bias: Tensor | None, first: bool) -> Tensor:
         require_dynamic_mode(_NAME, "fp8, fuse_wgrad_accumulation and delay_wgrad_compute")
-        needs = (sizes if is_tensor(sizes) else list(sizes), trains(x), trains(self.weight))
+        # A copy, since callers refill their sizes for the next microbatch.
+        sizes = sizes.clone() if isinstance(sizes, Tensor) else list(sizes)
+        needs = (sizes, trains(x), trains(self.weight))
         gemms = Fp8Gemms(*needs, self.fp8, self._weight_cache) if self.fp8 else Gemms(*needs)
         anchor = self.weight
         if gemms.weight_trains and self.fuse_wgrad_accumulation:
@@ -201,13 +219,14 @@ class GroupedLinear(paddle.nn.Layer):
             anchor.stop_gradient = False
         overwrite = first or getattr(self.weight, "overwrite_main_grad", False)
         deliver = functools.partial(self._deliver, overwrite)
-        y: Tensor = _Step.apply(x, anchor, bias, self.weight.detach(), gemms, deliver)
+        y: Tensor = _Step(self.weight.detach(), gemms, deliver)(x, anchor, bias)
         return y
 
     def _deliver(self, overwrite: bool, gradient: WeightGradient) -> Tensor | None:
         if not self.delay_wgrad_compute:
             return self._compute(overwrite, gradient)
-        self._delayed.append(functools.partial(self._compute_late, overwrite, gradient))
+        operands = {} if self.fp8 else dict(zip(("the output's gradient", "x"), gradient.args))
+        self._delayed.append(_Delayed(gradient, overwrite, Versions(_NAME, operands)))
         return None
 
     def _compute(self, overwrite: bool, gradient: WeightGradient) -> Tensor | None:
@@ -220,8 +239,3 @@ class GroupedLinear(paddle.nn.Layer):
             else:
                 gradient(out=main_grad, accumulate=not overwrite)
         return None
-
-    def _compute_late(self, overwrite: bool, gradient: WeightGradient) -> None:
-        with paddle.set_grad_enabled(True):
-            compute = functools.partial(self._compute, overwrite, gradient)
-            _LateGradient.apply(self.weight, compute).backward()

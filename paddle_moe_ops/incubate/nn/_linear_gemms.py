@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import paddle
 from paddle import Tensor
@@ -16,7 +16,8 @@ from . import functional as F
 from ._weight_cache import WeightCache
 
 # Computes the weight's gradient, given `out_dtype`, or `out` and `accumulate`.
-WeightGradient = Callable[..., Tensor]
+WeightGradient = partial[Tensor]
+Saved = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,16 @@ class Gemms:
     x_trains: bool
     weight_trains: bool
 
-    def forward(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None
-    ) -> tuple[Tensor, Sequence[Tensor]]:
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Saved]:
         """Returns the output, and what `backward` needs."""
         weight = as_dtype(weight, x.dtype)
         bias = None if bias is None else as_dtype(bias, x.dtype)
         y = F.grouped_gemm(x, weight, self.sizes, bias, trans_weight=True)
-        return y, (weight, x) if self.weight_trains else (weight,)
+        return y, {"weight": weight} | ({"x": x} if self.weight_trains else {})
 
-    def backward(self, dy: Tensor, saved: Sequence[Tensor]) -> tuple[Tensor | None, WeightGradient]:
-        dx = F.grouped_gemm(dy, saved[0], self.sizes) if self.x_trains else None
-        return dx, lambda **where: F.grouped_gemm_wgrad(dy, saved[1], self.sizes, **where)
+    def backward(self, dy: Tensor, saved: Saved) -> tuple[Tensor | None, WeightGradient]:
+        dx = F.grouped_gemm(dy, saved["weight"], self.sizes) if self.x_trains else None
+        return dx, partial(F.grouped_gemm_wgrad, dy, saved.get("x"), self.sizes)
 
     def bias_gradient(self, dy: Tensor) -> Tensor:
         ones = buffers.zeros([dy.shape[0], 1], dy.dtype, dy).fill_(1)
@@ -52,9 +51,7 @@ class Fp8Gemms(Gemms):
     recipe: str
     cache: WeightCache
 
-    def forward(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None
-    ) -> tuple[Tensor, Sequence[Tensor]]:
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Saved]:
         weights = self.cache.quantised(as_16_bits(weight), self.recipe)
         data, scales, *transposed = F.fp8_grouped_quant(
             as_16_bits(x), self.sizes, self.recipe, columnwise=self.weight_trains
@@ -63,10 +60,11 @@ class Fp8Gemms(Gemms):
         y = F.fp8_grouped_gemm(
             data, scales, weights[0], weights[1], self.sizes, bias, out_dtype=x.dtype
         )
-        return y, (*weights[2:], *transposed)
+        # The cache follows the weight, which is saved only so that a change to it is noticed.
+        saved = {"weight": weight, "weight_t": weights[2], "weight_scales_t": weights[3]}
+        return y, saved | dict(zip(("x_t", "x_scales_t"), transposed))
 
-    def backward(self, dy: Tensor, saved: Sequence[Tensor]) -> tuple[Tensor | None, WeightGradient]:
-        weight_t, weight_scales_t, *x_t = saved
+    def backward(self, dy: Tensor, saved: Saved) -> tuple[Tensor | None, WeightGradient]:
         # One scale for a whole group of gradients needs the wider range.
         fp8_format = "e5m2" if self.recipe == "tensor" else "e4m3"
         quantised = F.fp8_grouped_quant(
@@ -75,10 +73,10 @@ class Fp8Gemms(Gemms):
         dx = None
         if self.x_trains:
             data, scales = quantised[:2]
+            weight_t, weight_scales_t = saved["weight_t"], saved["weight_scales_t"]
             dx = F.fp8_grouped_gemm(
                 data, scales, weight_t, weight_scales_t, self.sizes, out_dtype=dy.dtype
             )
         dy_t = quantised[-2:]  # so that a delayed gradient does not keep the other FP8 data too
-        return dx, lambda **where: F.fp8_grouped_gemm_wgrad(
-            dy_t[0], dy_t[1], x_t[0], x_t[1], self.sizes, **where
-        )
+        x_t = saved.get("x_t"), saved.get("x_scales_t")
+        return dx, partial(F.fp8_grouped_gemm_wgrad, dy_t[0], dy_t[1], *x_t, self.sizes)

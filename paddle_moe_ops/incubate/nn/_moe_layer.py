@@ -10,6 +10,7 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.paddle_internals import autocast_dtype
+from paddle_moe_ops._runtime.tracing import trainable_call
 from paddle_moe_ops._runtime.training import as_dtype, is_master
 from paddle_moe_ops.distributed import _expert_parallel
 from paddle_moe_ops.distributed._collectives import Group, checked_group
@@ -38,6 +39,7 @@ _DEEPSEEK_V3: dict[str, Any] = {
     "top_k": 8,
     "num_shared_experts": 1,
     "score_function": "sigmoid",
+    "norm_min": 1e-20,
     "scaling_factor": 2.5,
     "num_groups": 8,
     "group_topk": 4,
@@ -56,11 +58,11 @@ class MoELayer(paddle.nn.Layer):
         num_experts: E, over all ranks of the group.
         top_k: K.
         num_shared_experts: They are stored and run as one expert of that many times the width.
-        fp8: None, or 'block' for DeepSeek-V3's float8 products.
+        fp8: None, or 'block' for DeepSeek-V3's FP8 GEMMs.
         fuse_wgrad_accumulation: Whether the experts' gradients go to their float32 `main_grad`.
         params_dtype: The experts': bfloat16, float16 or float32. None is Paddle's default dtype.
         group: A `paddle.distributed` group, whose ranks each hold an equal run of the experts.
-        fp8_dispatch: Whether tokens, and the output's gradient, go to other ranks as float8.
+        fp8_dispatch: Whether tokens, and the output's gradient, go to other ranks in FP8.
         router_options: The keyword arguments of `TopKRouter`.
     """
 
@@ -126,6 +128,9 @@ class MoELayer(paddle.nn.Layer):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Maps [..., H] to the same shape. Also returns the balancing loss, to add to yours."""
+        return trainable_call(self._forward, x)
+
+    def _forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         check_rows(_NAME, x, self.hidden_size)
         dtype = self._compute_dtype(x)
         with paddle.amp.auto_cast(enable=False):

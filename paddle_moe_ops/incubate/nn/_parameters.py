@@ -11,6 +11,25 @@ from paddle import Tensor
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike, is_tensor
 
 INITIAL_DEVIATION = 0.02
+_MAIN_GRAD_KEYS = ("main_grad", "overwrite_main_grad")
+
+
+class KeepsMainGrads(paddle.nn.Layer):
+    """A layer whose parameters keep their `main_grad` in a copy or pickle, which Paddle's lose."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = {
+            name: {key: getattr(weight, key) for key in _MAIN_GRAD_KEYS if hasattr(weight, key)}
+            for name, weight in self.named_parameters(include_sublayers=False)
+        }
+        return {**super().__getstate__(), "_main_grads": kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        kept = state.pop("_main_grads", {})
+        super().__setstate__(state)
+        for name, attributes in kept.items():
+            for key, value in attributes.items():
+                setattr(getattr(self, name), key, value)
 
 
 def positive(check: Checker, name: str, value: int, least: int = 1) -> int:
@@ -34,8 +53,8 @@ def checked_dtype(check: Checker, params_dtype: DTypeLike | None) -> str:
 
 
 def check_rows(layer: str, x: Any, width: int) -> None:
-    if not is_tensor(x):
-        Checker(layer).refuse("x", "be a Tensor", x)
+    if not is_tensor(x) or x.is_dist():
+        Checker(layer).tensor("x", x)
     if x.dtype not in (paddle.float32, paddle.bfloat16, paddle.float16):
         Checker(layer).refuse("x", "have dtype float32, bfloat16 or float16", str(x.dtype))
     if x.shape[-1:] not in ([width], [-1]):

@@ -8,10 +8,12 @@ from paddle import Tensor
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime.checks import Checker
 from paddle_moe_ops._runtime.paddle_internals import KeepsDtype
+from paddle_moe_ops._runtime.tracing import never_traced, trainable_call
 from paddle_moe_ops._runtime.training import as_dtype
 from paddle_moe_ops.distributed._collectives import Group, checked_group
 
 from . import functional as F
+from ._load_counts import counted
 from ._parameters import INITIAL_DEVIATION, as_rows, check_rows, not_negative, positive, reshaped
 
 _NAME = "TopKRouter"
@@ -41,7 +43,7 @@ class TopKRouter(KeepsDtype):
         top_k: int,
         *,
         score_function: str = "softmax",
-        normalize: bool = True,
+        normalize: bool | None = None,
         norm_min: float = 2.0**-23,
         scaling_factor: float = 1.0,
         num_groups: int = 1,
@@ -58,7 +60,8 @@ class TopKRouter(KeepsDtype):
         self.top_k = positive(check, "top_k", top_k)
         if self.top_k > self.num_experts:
             check.refuse("top_k", f"be at most num_experts = {num_experts}", top_k, ValueError)
-        self.score_function, self.normalize, self.norm_min = score_function, normalize, norm_min
+        self.score_function, self.norm_min = score_function, norm_min
+        self.normalize = self.top_k > 1 if normalize is None else normalize
         self.scaling_factor = scaling_factor
         self.num_groups, self.group_topk = num_groups, group_topk
         self.aux_loss_coeff = not_negative(check, "aux_loss_coeff", aux_loss_coeff)
@@ -87,20 +90,21 @@ class TopKRouter(KeepsDtype):
 
         A dropped pair has id -1 and weight 0.
         """
+        return trainable_call(self._forward, x)
+
+    @never_traced
+    def _forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         check_rows(_NAME, x, self.hidden_size)
         with paddle.amp.auto_cast(enable=False):
             logits = as_dtype(as_rows(x), paddle.float32) @ self.weight
-            ids, weights, counts = self._route(logits)
-            # Reentrant recompute runs first without gradients, and so counts once.
-            counting = self.training and paddle.is_grad_enabled()
-            if counting:
-                paddle.assign(self.load + counts, self.load)
+            ids, weights, load = self._route(logits)
             if self.capacity_factor is not None:
                 ids, weights = self._drop(ids, weights)
-                if counting:
-                    kept = F.int_bincount(ids, 0, self.num_experts, "int64")
-                    paddle.assign(self.dropped + counts - kept, self.dropped)
-            return reshaped(ids, x), reshaped(weights, x), self._aux_loss(logits, x)
+            aux_loss = self._aux_loss(logits, x)
+            # Reentrant recompute runs first without gradients, and so counts once.
+            if self.training and paddle.is_grad_enabled():
+                weights, aux_loss = counted(self, load, self._dropped(ids, load), weights, aux_loss)
+            return reshaped(ids, x), reshaped(weights, x), aux_loss
 
     def update_bias(self, group: Group | None = None) -> tuple[Tensor, Tensor]:
         """Steps the bias towards balance, and starts `load` and `dropped` again from 0.
@@ -141,6 +145,11 @@ class TopKRouter(KeepsDtype):
             total = weights.sum(-1, keepdim=True)
             weights = self.scaling_factor * weights / (total + (total == 0).astype("float32"))
         return ids, weights
+
+    def _dropped(self, kept_ids: Tensor, load: Tensor) -> Tensor | None:
+        if self.capacity_factor is None:
+            return None
+        return load - F.int_bincount(kept_ids, 0, self.num_experts, "int64")
 
     def _aux_loss(self, logits: Tensor, x: Tensor) -> Tensor:
         if not self.aux_loss_coeff:

@@ -1,4 +1,4 @@
-"""Float8 weights that are quantised again only when they change."""
+"""FP8 weights that are quantised again only when they change."""
 
 from __future__ import annotations
 
@@ -16,16 +16,20 @@ from . import functional as F
 
 
 class WeightCache:
-    """A weight's float8 codes.
+    """A weight's FP8 data and scales.
 
     Paddle's optimizers and loaders change a parameter without raising its version, so only its
-    contents can show that the codes are stale. The device compares digests of them.
+    contents can show that they are stale. The device compares digests of them.
     """
 
     def __init__(self, owner: str) -> None:
         self._owner = owner
         self._made_for: tuple[object, ...] = ()
         self._tensors: Sequence[Tensor] = ()
+
+    def __reduce__(self) -> tuple[type[WeightCache], tuple[str]]:
+        """A copy starts empty: Paddle cannot unpickle float8."""
+        return WeightCache, (self._owner,)
 
     def quantised(self, weight: Tensor, recipe: str) -> Sequence[Tensor]:
         """What `fp8_weight_quant` would return."""
@@ -36,9 +40,9 @@ class WeightCache:
             digests = buffers.zeros(tiles, paddle.int64, weight)
             self._tensors = (digests, *F.fp8_weight_quant(weight, recipe))
             self._made_for = made_for
-        digests, codes, scales, codes_t, scales_t = self._tensors
+        digests, data, scales, data_t, scales_t = self._tensors
         _ops.fp8_weight_refresh(
-            weight, digests, codes, scales, codes_t, scales_t, recipe, self._owner
+            weight, digests, data, scales, data_t, scales_t, recipe, self._owner
         )
         # Each refresh raises the originals' versions, which autograd would refuse.
-        return [alias(tensor) for tensor in (codes, scales, codes_t, scales_t)]
+        return [alias(tensor) for tensor in (data, scales, data_t, scales_t)]

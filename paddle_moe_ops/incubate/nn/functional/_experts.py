@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import paddle
@@ -10,12 +10,13 @@ from paddle import Tensor
 
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime import buffers, training
+from paddle_moe_ops._runtime.autograd import Function, Versions
 from paddle_moe_ops._runtime.checks import Checker, is_tensor
 from paddle_moe_ops._runtime.tracing import never_traced, require_dynamic_mode
 
 _NAME = "fused_moe_experts"
 _PARTS = ("codes", "scales", "codes_t", "scales_t")
-_Codes = dict[str, Any]
+_Fp8Weights = dict[str, Any]
 
 
 def _quantised(name: str, weight: Tensor) -> Sequence[Tensor]:
@@ -27,7 +28,7 @@ def _quantised(name: str, weight: Tensor) -> Sequence[Tensor]:
     return _ops.fp8_weight_quant(training.as_16_bits(weight.detach()))
 
 
-def _codes(w1: Tensor, w2: Tensor, fp8: str | None, quantised: Any) -> _Codes:
+def _fp8_weights(w1: Tensor, w2: Tensor, fp8: str | None, quantised: Any) -> _Fp8Weights:
     check = Checker(_NAME)
     if fp8 not in (None, "block"):
         check.refuse("fp8", "be None or 'block'", fp8, ValueError)
@@ -53,8 +54,8 @@ def _codes(w1: Tensor, w2: Tensor, fp8: str | None, quantised: Any) -> _Codes:
     }
 
 
-def _operand(weight: Tensor, x: Tensor, codes: _Codes) -> Tensor:
-    rounds = training.is_master(weight, x) and codes["w1_codes"] is None
+def _operand(weight: Tensor, x: Tensor, fp8_weights: _Fp8Weights) -> Tensor:
+    rounds = training.is_master(weight, x) and fp8_weights["w1_codes"] is None
     return weight.astype(x.dtype) if rounds else weight
 
 
@@ -64,7 +65,7 @@ def _forward(
     w1: Tensor,
     w2: Tensor,
     expert_ids: Tensor,
-    codes: _Codes,
+    fp8_weights: _Fp8Weights,
     max_rows: int | None,
 ) -> Sequence[Tensor]:
     x_trains, w1_trains, w2_trains = (training.may_train(tensor) for tensor in (x, w1, w2))
@@ -74,7 +75,7 @@ def _forward(
         weights,
         w1,
         w2,
-        **codes,
+        **fp8_weights,
         x_trains=x_trains,
         w1_trains=w1_trains,
         w2_trains=w2_trains,
@@ -92,51 +93,46 @@ def _main_grad_target(name: str, weight: Tensor) -> Tensor:
     return weight.main_grad
 
 
-class _IntoMainGrad(paddle.autograd.PyLayer):
+class _IntoMainGrad(Function):
     """The weights get None from autograd, which still runs their hooks."""
 
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weights: Tensor,
-        w1: Tensor,
-        w2: Tensor,
-        routing: Callable[[], tuple[Tensor, _Codes, int | None]],
-    ) -> Tensor:
-        expert_ids, codes, max_rows = routing()
-        operands = [_operand(weight, x, codes) for weight in (w1, w2)]
-        y, *kept = _forward(x, weights, operands[0], operands[1], expert_ids, codes, max_rows)
-        ctx.save_for_backward(x, weights, *operands, *kept)
-        ctx.codes = {name: part for name, part in codes.items() if not name.endswith("_t")}
-        ctx.trained = {"w1": w1, "w2": w2}
-        ctx.adds = [not getattr(weight, "overwrite_main_grad", False) for weight in (w1, w2)]
-        ctx.x_trains, ctx.weights_train = not x.stop_gradient, not weights.stop_gradient
+    def __init__(self, expert_ids: Tensor, fp8_weights: _Fp8Weights, max_rows: int | None) -> None:
+        super().__init__(_NAME)
+        self._expert_ids, self._fp8_weights, self._max_rows = expert_ids, fp8_weights, max_rows
+
+    def forward(self, x: Tensor, weights: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
+        self._trained = {"w1": w1, "w2": w2}
+        self._adds = [not getattr(weight, "overwrite_main_grad", False) for weight in (w1, w2)]
+        self._x_trains = not x.stop_gradient
+        w1, w2 = (_operand(weight, x, self._fp8_weights) for weight in (w1, w2))
+        y, hidden, pair_rows, counts = _forward(
+            x, weights, w1, w2, self._expert_ids, self._fp8_weights, self._max_rows
+        )
+        self.save(
+            x=x, weights=weights, w1=w1, w2=w2, hidden=hidden, pair_rows=pair_rows, counts=counts
+        )
+        self._fp8_weights = {k: t for k, t in self._fp8_weights.items() if not k.endswith("_t")}
+        given = {name: tensor for name, tensor in self._fp8_weights.items() if tensor is not None}
+        self._fp8_versions = Versions(_NAME, given)
         return y
 
-    @staticmethod
-    def backward(ctx: Any, y_grad: Tensor) -> tuple[Tensor | None, ...]:
-        names = ("x", "weights", "w1", "w2", "hidden", "pair_rows", "counts")
-        saved = {name: tensor.detach() for name, tensor in zip(names, ctx.saved_tensor())}
-        targets = [_main_grad_target(name, weight) for name, weight in ctx.trained.items()]
+    def backward(self, y_grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved = self.saved()
+        self._fp8_versions.require_unchanged()
+        targets = [_main_grad_target(name, weight) for name, weight in self._trained.items()]
         x_grad, weights_grad, *results = _ops.moe_experts_backward_into(
             **saved,
-            **ctx.codes,
+            **self._fp8_weights,
             y_grad=y_grad,
             w1_main_grad=targets[0],
             w2_main_grad=targets[1],
-            x_trains=ctx.x_trains,
-            adds_to_w1=ctx.adds[0],
-            adds_to_w2=ctx.adds[1],
+            x_trains=self._x_trains,
+            adds_to_w1=self._adds[0],
+            adds_to_w2=self._adds[1],
             caller=_NAME,
         )
         buffers.updated(targets, results)
-        return (
-            x_grad if ctx.x_trains else None,
-            weights_grad if ctx.weights_train else None,
-            None,
-            None,
-        )
+        return x_grad, weights_grad, None, None
 
 
 @never_traced
@@ -145,8 +141,7 @@ def _into_main_grad(x: Tensor, weights: Tensor, w1: Tensor, w2: Tensor, *routing
     for name, weight in (("w1", w1), ("w2", w2)):
         if training.trains(weight):
             training.main_grad_of(_NAME, name, weight)
-    # Behind a function, these tensors are no inputs of the PyLayer.
-    y: Tensor = _IntoMainGrad.apply(x, weights, w1, w2, lambda: routing)
+    y: Tensor = _IntoMainGrad(*routing)(x, weights, w1, w2)
     return y
 
 
@@ -191,18 +186,18 @@ def fused_moe_experts(
     check = Checker(_NAME)
     tensors = {"x": x, "expert_ids": expert_ids, "weights": weights, "w1": w1, "w2": w2}
     for name, tensor in tensors.items():
-        if not is_tensor(tensor):
-            check.refuse(name, "be a Tensor", tensor)
+        if not is_tensor(tensor) or tensor.is_dist():
+            check.tensor(name, tensor)
     if expert_ids.dtype == paddle.int64:
         # Unclipped, a huge id could wrap around to a valid one.
         expert_ids = expert_ids.clip(-(2**30), 2**30).astype(paddle.int32)
     if weights.dtype in training.DTYPES_16_BIT:
         weights = weights.astype(paddle.float32)
-    codes = _codes(w1, w2, fp8, quantised)
+    fp8_weights = _fp8_weights(w1, w2, fp8, quantised)
     rows = training.as_16_bits(x) if fp8 else x
     if check.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation):
-        y = _into_main_grad(rows, weights, w1, w2, expert_ids, codes, max_rows)
+        y = _into_main_grad(rows, weights, w1, w2, expert_ids, fp8_weights, max_rows)
     else:
-        w1, w2 = _operand(w1, rows, codes), _operand(w2, rows, codes)
-        y = _forward(rows, weights, w1, w2, expert_ids, codes, max_rows)[0]
+        w1, w2 = _operand(w1, rows, fp8_weights), _operand(w2, rows, fp8_weights)
+        y = _forward(rows, weights, w1, w2, expert_ids, fp8_weights, max_rows)[0]
     return training.as_dtype(y, x.dtype)

@@ -9,8 +9,10 @@ from paddle import Tensor
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime import buffers
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike, is_tensor
+from paddle_moe_ops._runtime.fallback import may_replace_paddles
 
 
+@may_replace_paddles
 def fp8_gemm_blockwise(
     a: Tensor,
     a_decode_scale: Tensor,

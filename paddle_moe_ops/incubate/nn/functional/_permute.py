@@ -8,8 +8,10 @@ from paddle import Tensor
 
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime.checks import Checker
+from paddle_moe_ops._runtime.fallback import may_replace_paddles
 
 
+@may_replace_paddles
 def moe_permute(
     hidden_states: Tensor,
     scale: Tensor | None,
@@ -69,6 +71,7 @@ def moe_permute(
     return outputs if return_expert_indices else outputs[:4]
 
 
+@may_replace_paddles
 def moe_unpermute(
     hidden_states_unzipped: Tensor,
     zipped_expertwise_rowmap: Tensor,

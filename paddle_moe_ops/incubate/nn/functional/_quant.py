@@ -12,10 +12,12 @@ from paddle import Tensor
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime import buffers
 from paddle_moe_ops._runtime.checks import Checker
+from paddle_moe_ops._runtime.fallback import may_replace_paddles
 
 _BLOCK = 128
 
 
+@may_replace_paddles
 def fp8_quant_blockwise(
     x: Tensor,
     epsilon: float = 0.0,
@@ -124,6 +126,7 @@ def _split(
     )
 
 
+@may_replace_paddles
 def fused_transpose_split_quant(
     x: Tensor,
     input_scales: Tensor | None,
@@ -151,6 +154,7 @@ def fused_transpose_split_quant(
     return _split(caller, x, input_scales, tokens_per_expert, pow_2_scales)
 
 
+@may_replace_paddles
 def fused_transpose_wlch_split_quant(
     x: Tensor, tokens_per_expert: Sequence[int], pow_2_scales: bool = False
 ) -> tuple[list[Tensor], list[Tensor]]:
