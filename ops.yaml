@@ -246,8 +246,8 @@
     Sum each token's expert rows, weighted.
 
     `y[s]` is the sum over j of `combine_weights[s, j] * x[scatter_index[s, j]]`. A pair of weight 0
-    adds nothing, even if its row holds NaN. Any other pair whose index is outside x raises on CPU
-    and adds nothing on CUDA. Gradients reach `x` and `combine_weights`.
+    adds nothing, even if its row holds NaN. Any other pair whose index is outside x raises.
+    Gradients reach `x` and `combine_weights`.
   describe :
     x : &rows "[R, H] expert outputs."
     combine_weights : &combine_weights "[S, k], in x's dtype."
@@ -445,7 +445,7 @@
         e      = e + j * group_size if is_group_expert
         result = e // n * 2 * n + modality_offset * n + e % n if n > 0, else e
 
-    An id that is negative, or whose result would reach 2^31, raises on CPU and gives -1 on CUDA.
+    An id that is negative, or whose result would reach 2^31, raises.
   describe :
     expert_id : "[S, k] ids."
     num_expert_per_modality : One modality's experts per rank, n; 0 for a text-only model.
@@ -467,7 +467,7 @@
     Give each row of a buffer that is grouped by expert its rank and its local expert.
 
     The counts come twice, so that the output length is known without waiting for the device. If
-    the two differ, CPU raises; CUDA follows the tensor, cut or filled with zeros to that length.
+    the two differ, the op raises.
   describe :
     expert_num_global_tensor : Rows per expert over all ranks, read flat.
     expert_num_global : The same counts, on the host.

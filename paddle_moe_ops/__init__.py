@@ -12,8 +12,22 @@ from types import ModuleType
 
 from paddle_moe_ops._dropin.install import install, uninstall
 
-__all__ = ["install", "uninstall"]
+__all__ = ["install", "synchronize", "uninstall"]
 __version__ = "0.1.0"
+
+
+def synchronize() -> None:
+    """Waits for every GPU that an op has run on, and raises any bad value that a kernel met.
+
+    Without this call, a later op raises it.
+
+    Raises:
+        ValueError: Names the op that met the value, the argument and the value.
+    """
+    from paddle_moe_ops._runtime.native import take_gpu_fault
+
+    if error := take_gpu_fault(wait=True):
+        raise error
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -17,7 +17,10 @@ RUNNERS = ["paddle-cpu", "paddle-gpu", "c-cpu", "c-cuda", "c-cuda-portable"]
 FIXTURES = {"runner": "", "c_runner": "c-", "cuda_runner": "c-cuda"}
 
 # `make integration` names its folder, and installs what that needs.
-collect_ignore = ["integration", *([] if HAS_PADDLE else ["binding", "distributed", "tooling"])]
+collect_ignore = [
+    "integration",
+    *([] if HAS_PADDLE else ["binding", "distributed", "gpu", "tooling"]),
+]
 
 settings.register_profile(
     "seeded and quick",

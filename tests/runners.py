@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+import paddle_moe_ops
 from paddle_moe_ops._testing.reference.arrays import joined
 from paddle_moe_ops._testing.reference.gradients import trainable
 from tests.op_test import map_arrays
@@ -107,7 +108,9 @@ class CRunner:
 
     def run(self, op, arguments, shift=0):
         """With `shift`, every input starts that many elements into its buffer."""
-        return self.download(self.library.call(op, **self.upload(arguments, shift)))
+        outputs = self.library.call(op, **self.upload(arguments, shift))
+        self.library.synchronize()
+        return self.download(outputs)
 
     def run_autograd(self, op, arguments, output_grads, shift=0):
         """Does what Paddle's autograd would: the forward entry, then its backward_op."""
@@ -137,6 +140,7 @@ class PaddleRunner:
             if isinstance(value, np.ndarray) and not self.bridge.has_dtype(value.dtype.name):
                 pytest.skip(f"this Paddle has no {value.dtype}")
         dirt = [np.full(array.nbytes, OUTPUT_POISON, np.uint8) for array in call().values()]
+        paddle_moe_ops.synchronize()
         tensors = [self.bridge.to_paddle(array, self.device) for array in dirt]
         del tensors
         return call()

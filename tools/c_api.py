@@ -157,6 +157,14 @@ class Library:
         outputs |= {output: arguments[a.name] for output, a in op.updated_inputs.items()}
         return {output: outputs[output] for output in op.outputs}
 
+    def synchronize(self) -> None:
+        """Raises any bad value that a GPU kernel has met."""
+        message = ctypes.c_char_p()
+        if self._memory.device >= 0 and (
+            kind := self._library.pmo_take_gpu_fault(True, ctypes.byref(message))
+        ):
+            raise ERROR_TYPES[kind]((message.value or b"").decode())
+
     def _input(self, argument: Argument, value: Any) -> list[Any]:
         if argument.type == TENSOR_LIST:
             items = (_Tensor * len(value))(*map(self._describe, value))

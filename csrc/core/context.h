@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "core/faults.h"
+#include "core/gpu_generation.h"
 #include "core/tensor.h"
 
 namespace pmo {
@@ -21,7 +23,8 @@ class Allocator {
 
 class Context {
  public:
-  explicit Context(Allocator& allocator) : allocator_(allocator) {}
+  // `op` is the name that errors report.
+  Context(Allocator& allocator, const char* op) : allocator_(allocator), op_(op) {}
   virtual ~Context() = default;
 
   // Kernels call this only for an output whose shape InferMeta left dynamic.
@@ -32,8 +35,12 @@ class Context {
     return static_cast<T*>(allocator_.AllocateScratch(MultiplyDims(count, sizeof(T))));
   }
 
+ protected:
+  const char* op() const { return op_; }
+
  private:
   Allocator& allocator_;
+  const char* op_;
 };
 
 inline Tensor ViewOf(void* memory, Shape shape, DType dtype) {
@@ -50,10 +57,11 @@ inline Tensor ScratchTensor(const Context& ctx, const Shape& shape, DType dtype)
 
 class CpuContext : public Context {
  public:
-  static constexpr bool kOnHost = true;  // so index values can be checked
+  static constexpr bool kOnHost = true;
   using Context::Context;
   void Allocate(Tensor* output, Shape shape) const override;
   int64_t Read(const int64_t* value) const { return *value; }
+  FaultSink Faults(const char* argument) const { return {argument, op()}; }
   void Fence() const {}
 };
 
@@ -62,6 +70,7 @@ class DeviceGuard {
  public:
   explicit DeviceGuard(int device);
   ~DeviceGuard();
+  static int Current();
   DeviceGuard(const DeviceGuard&) = delete;
   DeviceGuard& operator=(const DeviceGuard&) = delete;
 
@@ -74,17 +83,18 @@ class GpuContext : public Context {
  public:
   static constexpr bool kOnHost = false;
   // Tests can make the GPU pass for an older one, of compute capability `act_as`.
-  GpuContext(Allocator& allocator, void* stream, int act_as = 0);
+  GpuContext(Allocator& allocator, const char* op, void* stream, int act_as = 0);
 
   void* stream() const { return stream_; }
   int multiprocessors() const { return multiprocessors_; }
   int max_shared_bytes() const { return max_shared_bytes_; }
-  int capability() const { return capability_; }  // such as 90
-  // Whether both the GPU and the loaded code have the instructions that Hopper introduced.
-  bool hopper() const { return hopper_; }
-  // The same for those that only Hopper has.
-  bool has_warpgroups() const { return hopper_ && capability_ == 90; }
+  const GpuFeatures& features() const { return FeaturesOf(generation_); }
 
+  // Where this call's kernels report a bad value in that argument.
+  FaultSink Faults(const char* argument) const;
+
+  // Returns a copy on the GPU of the argument's host memory, which is free for reuse on return.
+  void* CopyToDevice(const Tensor& on_host) const;
   // Waits for the stream.
   int64_t Read(const int64_t* value) const;
 
@@ -96,11 +106,13 @@ class GpuContext : public Context {
   void Fence() const { Enqueue(/*kernel=*/false); }
 
  private:
+  static FaultRecord* RecordOf(int device);
+
   void* stream_;
+  FaultRecord* fault_record_ = nullptr;
   int multiprocessors_ = 0;
   int max_shared_bytes_ = 0;
-  int capability_ = 0;
-  bool hopper_ = false;
+  GpuGeneration generation_ = GpuGeneration::kSm80;
   mutable bool last_was_kernel_ = false;
 };
 

@@ -1,13 +1,14 @@
 // Errors that a binding turns into Python exceptions.
 #pragma once
 
+#include <new>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 
 namespace pmo {
 
-enum class ErrorKind { kNone, kValue, kType, kRuntime };
+enum class ErrorKind { kNone, kValue, kType, kRuntime, kMemory };
 
 class Error : public std::runtime_error {
  public:
@@ -16,6 +17,11 @@ class Error : public std::runtime_error {
 
  private:
   ErrorKind kind_;
+};
+
+// A fault that a GPU met in an earlier call. Its message already names that op.
+struct LateError : std::runtime_error {
+  using runtime_error::runtime_error;
 };
 
 struct Failure {
@@ -29,6 +35,10 @@ inline Failure CurrentFailure(const std::string& op) {
     throw;
   } catch (const Error& error) {
     return {error.kind(), op + ": " + error.what()};
+  } catch (const LateError& error) {
+    return {ErrorKind::kValue, error.what()};
+  } catch (const std::bad_alloc&) {
+    return {ErrorKind::kMemory, op + ": out of memory"};
   } catch (const std::exception& error) {
     return {ErrorKind::kRuntime, op + ": " + error.what()};
   }

@@ -56,8 +56,6 @@ void RunOp(const OpDef& op, const GpuContext& ctx, Call& call);
 
 }  // namespace pmo
 
-#define PMO_EXPORT extern "C" __attribute__((visibility("default")))
-
 #ifdef PMO_WITH_CUDA
 #define PMO_IF_CUDA(kernel) kernel
 #else

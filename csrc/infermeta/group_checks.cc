@@ -1,18 +1,20 @@
 #include "infermeta/group_checks.h"
 
+#include "core/faults.h"
+
 namespace pmo {
 
 void CheckGroupSizes(const char* name, const std::vector<int64_t>& sizes, int64_t rows,
                      int64_t alignment) {
+  const FaultSink faults{name};
   int64_t total = 0;
   for (size_t i = 0; i < sizes.size(); ++i) {
-    Require(sizes[i] >= 0 && sizes[i] < kGemmLimit, name, " must hold sizes in [0, 2^30), but ",
-            name, "[", i, "] is ", sizes[i]);
+    if (sizes[i] < 0 || sizes[i] >= kGemmLimit) faults.Report(Fault::kGroupSize, i, sizes[i]);
     total += BlocksIn(sizes[i], alignment) * alignment;
   }
-  Require(rows == kDynamic || total <= rows, name,
-          alignment == 1 ? "" : ", each rounded up to a multiple of 128,",
-          " must add up to at most the ", rows, " rows that they cut, but add up to ", total);
+  if (rows == kDynamic || total <= rows) return;
+  faults.Report(alignment == 1 ? Fault::kGroupTotal : Fault::kPaddedGroupTotal, rows, total,
+                alignment);
 }
 
 int64_t CheckGroups(const MetaTensor& tensor, const std::vector<int64_t>& list, int64_t rows,

@@ -17,7 +17,7 @@ inline int64_t GroupRowBlocks(int64_t rows, int64_t groups) {
   return rows == kDynamic || groups == kDynamic ? kDynamic : rows / kQuantBlock + groups + 1;
 }
 
-// None is negative, and together they fit in `rows` once each is rounded up to `alignment`.
+// For a list, what GroupSizesCheck does for a tensor.
 void CheckGroupSizes(const char* name, const std::vector<int64_t>& sizes, int64_t rows,
                      int64_t alignment = 1);
 

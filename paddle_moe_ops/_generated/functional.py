@@ -382,8 +382,8 @@ def moe_combine(
     """Sum each token's expert rows, weighted.
 
     `y[s]` is the sum over j of `combine_weights[s, j] * x[scatter_index[s, j]]`. A pair of weight 0
-    adds nothing, even if its row holds NaN. Any other pair whose index is outside x raises on CPU
-    and adds nothing on CUDA. Gradients reach `x` and `combine_weights`.
+    adds nothing, even if its row holds NaN. Any other pair whose index is outside x raises.
+    Gradients reach `x` and `combine_weights`.
 
     Args:
         x: [R, H] expert outputs. Dtypes: float32, float64, float16, bfloat16.
@@ -703,7 +703,7 @@ def expand_modality_expert_id(
         e      = e + j * group_size if is_group_expert
         result = e // n * 2 * n + modality_offset * n + e % n if n > 0, else e
 
-    An id that is negative, or whose result would reach 2^31, raises on CPU and gives -1 on CUDA.
+    An id that is negative, or whose result would reach 2^31, raises.
 
     Args:
         expert_id: [S, k] ids. Dtypes: int32, int64.
@@ -741,7 +741,7 @@ def build_src_rank_and_local_expert_id(
     """Give each row of a buffer that is grouped by expert its rank and its local expert.
 
     The counts come twice, so that the output length is known without waiting for the device. If
-    the two differ, CPU raises; CUDA follows the tensor, cut or filled with zeros to that length.
+    the two differ, the op raises.
 
     Args:
         expert_num_global_tensor: Rows per expert over all ranks, read flat. Dtypes: int64.

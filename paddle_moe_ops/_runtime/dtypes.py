@@ -7,7 +7,7 @@ DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64",
 # FP8 values share a scale in runs of this many, or in squares with sides this long.
 QUANT_BLOCK = 128
 NO_INTEGER = -(2**63)
-ERROR_TYPES = {1: ValueError, 2: TypeError, 3: RuntimeError}
+ERROR_TYPES = {1: ValueError, 2: TypeError, 3: RuntimeError, 4: MemoryError}
 
 
 def dtype_code(name: str | None) -> int:

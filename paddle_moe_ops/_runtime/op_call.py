@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,25 +10,16 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.autograd import guard_op
 from paddle_moe_ops._runtime.checks import Checker, is_float8
-from paddle_moe_ops._runtime.dtypes import ERROR_TYPES
-from paddle_moe_ops._runtime.loader import load_kernels
+from paddle_moe_ops._runtime.native import take_error
 from paddle_moe_ops._runtime.paddle_internals import reshape_in_graph, run_custom_op
 from paddle_moe_ops._runtime.tracing import fail, graph_records_gradients
-
-_adapter = ctypes.CDLL(str(load_kernels()))
-
-
-def _take_inference_error() -> Exception | None:
-    message = ctypes.c_char_p()
-    kind = _adapter.pmo_take_inference_error(ctypes.byref(message))
-    return ERROR_TYPES[kind]((message.value or b"").decode()) if kind else None
 
 
 def _add_to_graph(registered_name: str, *arguments: Any) -> Any:
     """Paddle would abort on an error here, so the adapter keeps it for us."""
-    _take_inference_error()
+    take_error("pmo_take_inference_error")
     outputs = run_custom_op(registered_name, *arguments)
-    if error := _take_inference_error():
+    if error := take_error("pmo_take_inference_error"):
         fail(error)
     return outputs
 

@@ -49,12 +49,9 @@ def test_index_out_of_range(runner, op, index):
     x = f32([[1, 2], [3, 4]])
     combine(op, x, f32([[0, 1]]), [[index, 1]]).check(runner)
     live = combine(op, x, f32([[1, 1]]), [[index, 1]])
-    if runner.on_cpu:
-        live.check_raises(
-            runner, ValueError, f"must lie in [0, 2) wherever the weight is not 0, but is {index}"
-        )
-    else:
-        live.check(runner)
+    live.check_raises(
+        runner, ValueError, f"must lie in [0, 2) wherever the weight is not 0, but is {index}"
+    )
 
 
 @each_combine

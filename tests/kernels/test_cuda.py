@@ -1,5 +1,7 @@
 """What only a GPU can get wrong: streams, graphs, launch order and 64-bit offsets."""
 
+import contextlib
+
 import pytest
 
 from paddle_moe_ops._testing.reference.arrays import assert_matches
@@ -43,6 +45,8 @@ def test_graph_replay_follows_new_inputs(cuda_runner, op, backward, tokens):
     with torch.cuda.graph(graph):
         outputs = cuda_runner.library.call(op, **tensors)
     graph.replay()
+    with contextlib.suppress(ValueError):  # zeros may be bad indices
+        cuda_runner.library.synchronize()
     refresh()
     graph.replay()
     assert_same_bits(cuda_runner.download(outputs), expected)
@@ -59,6 +63,21 @@ def test_waits_for_a_slow_producer_on_a_side_stream(cuda_runner, op, backward, t
         refresh()
         outputs = cuda_runner.download(cuda_runner.library.call(op, **tensors))
     assert_same_bits(outputs, expected)
+
+
+def test_the_first_bad_value_is_raised_by_a_later_call_and_under_replay(cuda_runner):
+    torch, library = cuda_runner.memory.torch, cuda_runner.library
+    case, other = OpTest.sample("moe_experts", tokens=1500), OpTest.sample("int_bincount")
+    tensors, graph = cuda_runner.upload(case.arguments), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        library.call(case.op, **tensors)
+    for bad in (1000, 2000):
+        tensors["expert_ids"][:] = bad
+        graph.replay()
+    torch.cuda.synchronize()
+    with pytest.raises(ValueError, match=r"^moe_experts: expert_ids must .* but holds 1000 for"):
+        library.call(other.op, **cuda_runner.upload(other.arguments))
+    other.check_output(cuda_runner)
 
 
 def test_dispatch_and_combine_past_2_to_the_31_elements(cuda_runner):

@@ -159,10 +159,7 @@ def test_raw_gradient_with_a_bad_index(runner, name, value):
     case = OpTest.sample("moe_gate_dispatch")
     raw = case.raw_gradient(case.check_output(runner))
     raw.inputs[name][0, 0] = value
-    if runner.on_cpu:
-        raw.check_raises(runner, ValueError, f"is {value} for choice 0 of token 0")
-    else:
-        raw.check_output(runner)
+    raw.check_raises(runner, ValueError, f"is {value} for choice 0 of token 0")
 
 
 @few_and_many

@@ -92,14 +92,10 @@ def test_max_rows_changes_only_the_size_of_hidden(runner):
 
 def test_pairs_past_max_rows_and_bad_ids(runner):
     case = routed("balanced", tokens=3).given(max_rows=4)
-    wild = case.given(expert_ids=i32([[0, 1], [2, 3], [6, -2]]))
-    if runner.on_cpu:
-        case.check_raises(runner, ValueError, "max_rows must cover the 6 pairs")
-        wild.check_raises(runner, ValueError, "an expert in [0, 6), but holds 6 for token 2")
-        return
-    expected = case.given(expert_ids=i32([[0, 1], [2, 3], [-1, -1]])).check_output(runner)["y"]
-    for skipping in (case, wild):
-        assert (runner.run(OP, skipping.arguments)["y"] == expected).all()
+    case.check_raises(runner, ValueError, "max_rows must cover the 6 pairs")
+    for bad in (6, -2):
+        wild = case.given(expert_ids=i32([[0, 1], [2, 3], [bad, -1]]))
+        wild.check_raises(runner, ValueError, f"an expert in [0, 6), but holds {bad} for token 2")
 
 
 @pytest.mark.parametrize("frozen", [["x"], ["w1"], ["w2"], ["x", "w1"], ["x", "w1", "w2"]], ids=str)

@@ -208,36 +208,43 @@ def test_a_list_of_sizes_gives_the_same_bits(runner, op):
 
 BAD_SIZES = [
     ([5, -1, 3], "group_sizes must hold sizes in [0, 2^30), but group_sizes[1] is -1"),
-    ([2**62, 2**62, 0], "must hold sizes in [0, 2^30), but group_sizes[0] is 4611686018427387904"),
+    ([2**62, 0, 0], "must hold sizes in [0, 2^30), but group_sizes[0] is 4611686018427387904"),
     ([256, 256, 128], "rows that they cut, but add up to 640"),
 ]
 
 
 @pytest.mark.parametrize("op", GROUPED)
 @pytest.mark.parametrize(("sizes", "message"), BAD_SIZES)
-def test_bad_sizes_raise_where_the_host_has_them(runner, op, sizes, message):
+def test_bad_sizes_raise(runner, op, sizes, message):
     case = sample(op, [5, 0, 3], 16, 16)
     case.given(group_sizes=None, listed_sizes=sizes).check_raises(runner, ValueError, message)
-    if runner.on_cpu:
-        case.given(group_sizes=i64(sizes)).check_raises(runner, ValueError, message)
+    case.given(group_sizes=i64(sizes)).check_raises(runner, ValueError, message)
 
 
 @pytest.mark.parametrize("op", [*GROUPED, "fp8_grouped_quant"])
 @pytest.mark.parametrize(
-    ("sizes", "meant"),
+    "sizes",
+    [i32([128, -7, 128]), i32([128, 2**31 - 1, 2**31 - 1]), i64([-(2**63), 2**32 + 1, 2**63 - 1])],
+)
+def test_wild_sizes_raise_and_the_next_call_works(c_runner, op, sizes):
+    case = sample(op, [128] * 3, 136, 72, None if op in GROUPED else "bfloat16", tail=128)
+    case.given(group_sizes=sizes).check_raises(c_runner, ValueError, "group_sizes must hold sizes")
+    case.check_output(c_runner)
+
+
+@pytest.mark.parametrize(
+    ("row", "label", "message"),
     [
-        (i32([128, -7, 128]), [128, 0, 128]),
-        (i32([128, 2**31 - 1, 2**31 - 1]), [128, 384, 0]),
-        (i64([-(2**63), 2**32 + 1, 2**63 - 1]), [0, 512, 0]),
+        (0, 99, "m_indices must hold -1 or an expert below"),
+        (1, -2, "but row 1 has -2"),
+        (5, 1, "only at a multiple of 128 rows, but row 5 has 1 in a block that begins with 0"),
     ],
 )
-def test_bad_sizes_on_the_gpu_are_cut_to_the_rows(cuda_runner, op, sizes, meant):
-    dtype = None if op in GROUPED else "bfloat16"
-    case = sample(op, [128] * 3, 136, 72, dtype, tail=128)
-    assert_same_bits(
-        cuda_runner.run(op, case.given(group_sizes=sizes).arguments),
-        case.given(group_sizes=i64(meant)).check_output(cuda_runner),
-    )
+def test_bad_labels_raise(runner, row, label, message):
+    case = OpTest.sample("fp8_labelled_gemm", tokens=200)
+    labels = np.full_like(case.inputs["m_indices"], -1)
+    labels[0], labels[row] = 0, label
+    case.given(m_indices=labels).check_raises(runner, ValueError, message)
 
 
 @pytest.mark.parametrize("op", [*GROUPED, "fp8_grouped_quant"])
@@ -271,14 +278,12 @@ def test_operands_may_follow_unmapped_memory(cuda_runner, op):
         assert_same_bits(cuda_runner.download(outputs), expected)
 
 
-def test_before_ada_only_float8_is_refused(cuda_runner, make_runner):
-    ampere = make_runner("c-cuda-sm80")
-    sample("grouped_linear", [9, 4], 24, 40).check(ampere)
-    message = "needs a GPU of compute capability 8.9 or later, but this one has 8.0"
-    sample("fp8_grouped_linear", [9, 4], 24, 40).check_raises(ampere, RuntimeError, message)
+def test_a_gpu_without_fp8_hardware_runs_fp8_too(cuda_runner, make_runner):
+    for op in ("grouped_linear", "fp8_grouped_linear"):
+        sample(op, [9, 4], 24, 40).check(make_runner("c-cuda-sm80"))
 
 
-def test_products_past_2_to_the_31_elements(cuda_runner):
+def test_gemms_past_2_to_the_31_elements(cuda_runner):
     torch, call = cuda_runner.memory.torch, cuda_runner.library.call
     groups, rows, width = 4100, 128, 4096
     small = torch.randint(-2, 3, (rows, width), device="cuda").bfloat16()

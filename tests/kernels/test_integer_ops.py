@@ -21,10 +21,7 @@ def test_expand_modality(runner, per_modality, grouped, offset):
 @pytest.mark.parametrize("bad", [-1, 2**30 + 5, 2**31 - 1, 2**32, 2**62])
 def test_expand_modality_with_a_bad_id(runner, bad):
     case = OpTest.sample(EXPAND).given(expert_id=i64([[0], [bad]]))
-    if runner.on_cpu:
-        case.check_raises(runner, ValueError, f"but is {bad} for choice 0 of token 1")
-    else:
-        assert runner.run(EXPAND, case.arguments)["expert_id_out"].tolist() == [[3], [-1]]
+    case.check_raises(runner, ValueError, f"but is {bad} for choice 0 of token 1")
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
@@ -55,16 +52,10 @@ def test_row_owners_reads_the_tensor_flat(runner):
     owners([[2, 0], [1, 2]], [2, 0, 1, 2]).check(runner)
 
 
-@pytest.mark.parametrize(
-    ("tensor", "local_experts"),
-    [([1, 2**62], [0, 1, 1, 1]), ([-5, 1], [1, 0, 0, 0]), ([0, 0], [0, 0, 0, 0])],
-)
-def test_row_owners_when_tensor_and_list_disagree(runner, tensor, local_experts):
+@pytest.mark.parametrize("tensor", [[2**62, 2], [-5, 2], [0, 2]])
+def test_row_owners_when_tensor_and_list_disagree(runner, tensor):
     case = owners(tensor, [2, 2])
-    if runner.on_cpu:
-        case.check_raises(runner, ValueError, f"element 0 is 2 and the tensor's is {tensor[0]}")
-    else:
-        assert runner.run(OWNERS, case.arguments)["local_expert_id"].tolist() == local_experts
+    case.check_raises(runner, ValueError, f"element 0 is 2 and the tensor's is {tensor[0]}")
 
 
 @pytest.mark.parametrize("x_dtype", ["int32", "int64"])

@@ -52,12 +52,6 @@ def results(runner, case, poison):
     return outputs, {}
 
 
-def holds_indices(value):
-    if isinstance(value, list):
-        return any(map(holds_indices, value))
-    return isinstance(value, np.ndarray) and value.dtype.kind == "i"
-
-
 def refused_or_whole(runner, case, changes):
     """Returns the outputs, if there are any."""
     case = case.given(**changes)
@@ -66,13 +60,11 @@ def refused_or_whole(runner, case, changes):
     except (ValueError, TypeError) as error:
         assert re.match(rf"{case.op}(_backward)?: .* must ", str(error)), changes
         return None
-    except RuntimeError as error:
+    except MemoryError as error:
         # A size past a limit must be refused before anything is allocated for it.
         sizes = [value for value in changes.values() if isinstance(value, int)]
         assert "out of memory" in str(error) and any(0 < n < 2**31 for n in sizes), changes
         return None
-    if not runner.on_cpu and any(map(holds_indices, changes.values())):
-        return first[0]  # CUDA cannot refuse two writers of one row, and either may win
     for actual, expected in zip(results(runner, case, 0x7B), first):
         assert_same_bits(actual, expected)
     return first[0]
@@ -85,6 +77,11 @@ def choices(case):
     ]
 
 
+def is_absurd(value):
+    """The devices need different scratch, so only one may run out of memory."""
+    return isinstance(value, int) and value > 2**30
+
+
 def is_ordinary(value):
     """For the others, float32 may overflow where the reference does not."""
     if isinstance(value, np.ndarray):
@@ -93,14 +90,17 @@ def is_ordinary(value):
 
 
 @each_op
-def test_each_argument_invalid_in_each_way(c_runner, op):
+def test_each_argument_invalid_in_each_way(c_runner, make_runner, op):
     case = OpTest.valid(c_runner, op)
     refused = 0
     for name, value in choices(case):
         try:
             outputs = refused_or_whole(c_runner, case, {name: value})
             refused += outputs is None
-            if outputs and c_runner.on_cpu and is_ordinary(value):  # CUDA skips a bad index
+            if not c_runner.on_cpu:
+                on_cpu = refused_or_whole(make_runner("c-cpu"), case, {name: value})
+                assert (outputs is None) == (on_cpu is None) or is_absurd(value)
+            if outputs and is_ordinary(value):
                 reference.assert_right(op, case.arguments | {name: value}, outputs)
         except AssertionError as error:
             raise AssertionError(f"with {name} = {value!r}") from error

@@ -419,22 +419,14 @@ BAD_VALUES = [
 
 
 @pytest.mark.parametrize(("op", "changes", "message"), BAD_VALUES)
-def test_a_bad_value_raises_on_cpu_and_is_skipped_on_cuda(runner, op, changes, message):
+def test_a_bad_value_raises(runner, op, changes, message):
     case = example(op, **changes)
-    if runner.on_cpu:
-        case.check_raises(runner, ValueError, message)
-    else:
-        case.check(runner)
+    case.check_raises(runner, ValueError, message)
 
 
-def test_a_row_that_two_tokens_name_raises_on_cpu_and_gets_one_of_them_on_cuda(runner):
+def test_a_row_that_two_tokens_name_raises(runner):
     case = example("tokens_guided_unzip", zipped_expertwise_rowmap=changed(ROWMAP, (1, 1), 0))
-    if runner.on_cpu:
-        case.check_raises(
-            runner, ValueError, "must name a row at most once, but repeats 0 for token 1"
-        )
-    else:
-        assert runner.run(case.op, case.arguments)["rows"][0] in (A, B)
+    case.check_raises(runner, ValueError, "must name a row at most once, but repeats 0 for token ")
 
 
 @pytest.mark.parametrize(

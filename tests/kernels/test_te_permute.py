@@ -199,11 +199,8 @@ def with_entry(table, index, value):
         ),
     ],
 )
-def test_a_bad_value_raises_on_cpu_and_is_skipped_on_cuda(runner, case, message):
-    if runner.on_cpu:
-        case.check_raises(runner, ValueError, message)
-    else:
-        case.check(runner)
+def test_a_bad_value_raises(runner, case, message):
+    case.check_raises(runner, ValueError, message)
 
 
 @pytest.mark.parametrize(
@@ -214,18 +211,15 @@ def test_a_bad_value_raises_on_cpu_and_is_skipped_on_cuda(runner, case, message)
         ({"split_sizes": i64([2, 2**62, 2**62])}, "add up to at most T = 7"),
         (
             {"sorted_index": i32([2, 0, 2])},
-            "must name each chunk in [0, 3) once, but holds 2 at place 2",
+            "must name each chunk in [0, 3) once, but holds 2 at place ",
         ),
         ({"sorted_index": i64([2, 0, 2**32 + 1])}, "must name each chunk"),
         ({"sorted_index": i32([-1, 0, 1])}, "must name each chunk"),
     ],
 )
-def test_bad_chunks_raise_on_cpu_and_move_nothing_on_cuda(runner, changes, message):
+def test_bad_chunks_raise(runner, changes, message):
     case = CHUNKS.given(**changes)
-    if runner.on_cpu:
-        case.check_raises(runner, ValueError, message)
-    else:
-        assert_literal(runner.run(case.op, case.arguments), {"rows": range(7)})
+    case.check_raises(runner, ValueError, message)
 
 
 @pytest.mark.parametrize(

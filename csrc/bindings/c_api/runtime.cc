@@ -23,7 +23,7 @@ class CallbackAllocator : public Allocator {
 
  private:
   static void* Checked(void* memory, int64_t size) {
-    if (memory == nullptr && size > 0) Fail(ErrorKind::kRuntime, "out of memory");
+    if (memory == nullptr && size > 0) Fail(ErrorKind::kMemory, "out of memory");
     return memory;
   }
 
@@ -42,10 +42,13 @@ Tensor View(const PmoTensor* source) {
 
 void Run(const OpDef& op, const PmoRuntime& runtime, Call& call) {
   CallbackAllocator allocator(runtime, call);
-  if (runtime.device < 0) return RunOp(op, CpuContext(allocator), call);
+#ifdef PMO_WITH_CUDA
+  RaiseGpuFault(runtime.stream);
+#endif
+  if (runtime.device < 0) return RunOp(op, CpuContext(allocator, op.name), call);
 #ifdef PMO_WITH_CUDA
   const DeviceGuard guard(runtime.device);
-  RunOp(op, GpuContext(allocator, runtime.stream, runtime.act_as), call);
+  RunOp(op, GpuContext(allocator, op.name, runtime.stream, runtime.act_as), call);
 #else
   Fail(ErrorKind::kRuntime, "this library was built without CUDA");
 #endif

@@ -102,12 +102,14 @@ std::vector<int64_t> StandInShape(const Tensor& input) {
 constexpr bool kEmptyOutputsNeedMemory = PMO_PADDLE_VERSION < 303;
 
 paddle::Tensor NewTensor(const std::vector<int64_t>& shape, paddle::DataType dtype,
-                         const paddle::Place& place) {
+                         const paddle::Place& place) try {
   if (!kEmptyOutputsNeedMemory || !std::count(shape.begin(), shape.end(), 0)) {
     return paddle::experimental::empty(shape, dtype, place);
   }
   return paddle::experimental::as_strided(paddle::experimental::empty({1}, dtype, place), shape,
                                           std::vector<int64_t>(shape.size(), 1), 0);
+} catch (...) {
+  RethrowAsOutOfMemory();
 }
 
 // An input that is updated in place is an output too.
@@ -148,61 +150,107 @@ class PaddleAllocator : public Allocator {
   std::vector<paddle::Tensor> scratch_;
 };
 
-// Fills call.inputs, and returns an input on the device where the op will run.
-const paddle::Tensor& ViewInputs(const Binding& binding, const paddle::CustomOpKernelContext& ctx,
-                                 Call& call) {
-  const paddle::Tensor* anchor = nullptr;
-  const char* anchor_name = nullptr;
-  for (int i = 0; i < static_cast<int>(call.inputs.size()); ++i) {
-    const char* name = binding.op.inputs[i].name;
-    for (size_t item = ctx.InputRangeAt(i).first; item < ctx.InputRangeAt(i).second; ++item) {
+// Calls visit(index of the input, item within it if it is a list, tensor) for each that is given.
+template <typename Visitor>
+void ForEachInput(const Binding& binding, const paddle::CustomOpKernelContext& ctx,
+                  const Visitor& visit) {
+  for (size_t i = 0; i < binding.op.inputs.size(); ++i) {
+    const auto [first, end] = ctx.InputRangeAt(i);
+    for (size_t item = first; item < end; ++item) {
       const paddle::Tensor& source = ctx.InputAt(item);
-      Tensor& input = NextItem(binding, i, call);
-      if (!source.defined() || source.dtype() == paddle::DataType::UNDEFINED) continue;
-      Require(source.is_dense_tensor(), name, " must be a dense tensor, but received a sparse one");
-      input.present = true;
-      input.dtype = FromPaddle(source.dtype(), name);
-      SetShape(binding, i, source.shape(), &input);
-      // An empty tensor has nothing to read, so its device does not matter.
-      if (!anchor || (anchor->numel() == 0 && source.numel() != 0)) {
-        anchor = &source;
-        anchor_name = name;
-      }
-      if (source.numel() == 0) continue;
-      Require(source.initialized(), name, " must hold data, but its memory has been released");
-      Require(source.place() == anchor->place(), name, " must be on the same device as ",
-              anchor_name, ", ", anchor->place(), ", but received one on ", source.place());
-      input.memory = const_cast<void*>(source.data());
+      if (source.defined() && source.dtype() != paddle::DataType::UNDEFINED)
+        visit(i, item - first, source);
     }
   }
-  Require(anchor, binding.op.inputs[0].name, " must hold data, but is uninitialised");
-  return *anchor;
 }
 
-void RunOnDevice(const OpDef& op, const paddle::Tensor& anchor, Allocator& allocator, Call& call) {
-  if (anchor.is_cpu()) return RunOp(op, CpuContext(allocator), call);
-#ifdef PMO_WITH_CUDA
-  if (anchor.is_gpu()) {
-    // stream() answers for the current device, so the guard comes first.
-    const DeviceGuard guard(anchor.place().GetDeviceId());
-    return RunOp(op, GpuContext(allocator, anchor.stream()), call);
+Tensor& ItemOf(const Binding& binding, Call& call, size_t index, size_t item) {
+  return binding.op.inputs[index].is_list ? call.lists[index][item] : call.inputs[index];
+}
+
+void ViewInputs(const Binding& binding, const paddle::CustomOpKernelContext& ctx, Call& call) {
+  for (size_t i = 0; i < call.lists.size(); ++i) {
+    const auto [first, end] = ctx.InputRangeAt(i);
+    if (binding.op.inputs[i].is_list) call.lists[i].resize(end - first);
   }
+  ForEachInput(binding, ctx, [&](size_t i, size_t item, const paddle::Tensor& source) {
+    Tensor& input = ItemOf(binding, call, i, item);
+    input.name = binding.op.inputs[i].name;
+    Require(source.is_dense_tensor(), input.name,
+            " must be a dense tensor, but received a sparse one");
+    input.present = true;
+    input.dtype = FromPaddle(source.dtype(), input.name);
+    SetShape(binding, i, source.shape(), &input);
+    if (source.numel() == 0) return;
+    Require(source.initialized(), input.name, " must hold data, but its memory has been released");
+    input.memory = const_cast<void*>(source.data());
+  });
+}
+
+// As in Paddle's own ops, a GPU wins over the host, and pinned memory asks for the current GPU.
+paddle::Place PlaceToRun(const Binding& binding, const paddle::CustomOpKernelContext& ctx) {
+  const paddle::Tensor* chosen = nullptr;
+  // An empty tensor has nothing to read, so its place counts only if all are empty.
+  const auto rank = [](const paddle::Tensor& tensor) {
+    return 4 * (tensor.numel() != 0) + (tensor.is_cpu() ? 0 : tensor.is_gpu_pinned() ? 1 : 2);
+  };
+  ForEachInput(binding, ctx, [&](size_t, size_t, const paddle::Tensor& source) {
+    if (!chosen || rank(source) > rank(*chosen)) chosen = &source;
+  });
+  Require(chosen, binding.op.inputs[0].name, " must hold data, but is uninitialised");
+#ifdef PMO_WITH_CUDA
+  if (chosen->is_gpu_pinned()) return phi::GPUPlace(DeviceGuard::Current());
 #endif
-  Fail(ErrorKind::kValue, "inputs must be on the CPU or a CUDA GPU, but are on ", anchor.place());
+  return chosen->place();
+}
+
+#ifdef PMO_WITH_CUDA
+void RunOnGpu(const Binding& binding, paddle::CustomOpKernelContext& ctx,
+              const paddle::Place& place, Allocator& allocator, Call& call) {
+  const DeviceGuard guard(place.GetDeviceId());
+  // A tensor gives the current stream of the current device. Paddle's other ways need cuDNN's
+  // headers.
+  void* stream = paddle::Tensor().stream();
+  RaiseGpuFault(stream);
+  const GpuContext gpu(allocator, ReportedName(binding, ctx.Attrs()), stream);
+  ForEachInput(binding, ctx, [&](size_t i, size_t item, const paddle::Tensor& source) {
+    if (source.numel() == 0 || source.place() == place) return;
+    Tensor& input = ItemOf(binding, call, i, item);
+    Require(source.is_cpu() || source.is_gpu_pinned(), input.name, " must be on the host or on ",
+            place, " with the other inputs, but is on ", source.place());
+    Require(!ctx.GetInplaceIndexMap().count(i), input.name, " must be on ", place,
+            " with the other inputs, since it is updated in place, but is on ", source.place());
+    input.memory = gpu.CopyToDevice(input);
+  });
+  RunOp(binding.op, gpu, call);
+}
+#endif
+
+void RunOn(const Binding& binding, paddle::CustomOpKernelContext& ctx, const paddle::Place& place,
+           Allocator& allocator, Call& call) {
+#ifdef PMO_WITH_CUDA
+  if (place.GetType() == phi::AllocationType::GPU)
+    return RunOnGpu(binding, ctx, place, allocator, call);
+  RaiseGpuFault();
+#endif
+  Require(place.GetType() == phi::AllocationType::CPU,
+          "inputs must be on the CPU or a CUDA GPU, but are on ", place);
+  RunOp(binding.op, CpuContext(allocator, ReportedName(binding, ctx.Attrs())), call);
 }
 
 }  // namespace
 
 void RunKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx) try {
   Call call = NewCall(binding, ctx->Attrs());
-  const paddle::Tensor& anchor = ViewInputs(binding, *ctx, call);
-  PaddleAllocator allocator(anchor.place(), call, ctx);
-  RunOnDevice(binding.op, anchor, allocator, call);
+  ViewInputs(binding, *ctx, call);
+  const paddle::Place place = PlaceToRun(binding, *ctx);
+  PaddleAllocator allocator(place, call, ctx);
+  RunOn(binding, *ctx, place, allocator, call);
   size_t index = call.outputs.size();
   for (int i : binding.emits_stand_in) {
     allocator.SetOutput(index++, StandInShape(call.inputs[i]), call.inputs[i].dtype);
   }
-  if (kEmptyOutputsNeedMemory) GiveMemoryToEmptyUpdates(paddle::Place(anchor.place()), ctx);
+  if (kEmptyOutputsNeedMemory) GiveMemoryToEmptyUpdates(place, ctx);
 } catch (...) {
   RethrowAsPaddleError(ReportedName(binding, ctx->Attrs()));
 }

@@ -34,7 +34,18 @@ void RethrowAsPaddleError(const char* op) {
     const auto [kind, message] = CurrentFailure(op);
     if (kind == ErrorKind::kValue) PADDLE_THROW(phi::errors::InvalidArgument("%s", message));
     if (kind == ErrorKind::kType) PADDLE_THROW(PMO_TYPE_ERROR("%s", message));
+    if (kind == ErrorKind::kMemory) PADDLE_THROW(phi::errors::ResourceExhausted("%s", message));
     PADDLE_THROW(phi::errors::Unavailable("%s", message));
+  }
+}
+
+void RethrowAsOutOfMemory() {
+  try {
+    throw;
+  } catch (const PaddleError&) {
+    throw;
+  } catch (const std::exception& error) {
+    Fail(ErrorKind::kMemory, error.what());
   }
 }
 

@@ -39,11 +39,8 @@ void CountAll(const Histogram<T, Count>& given) {
 template <typename T>
 void ExpandModality(const CpuContext&, const ModalityExpansion<T>& expansion) {
   if (ExpandAll(expansion)) return;
-  const int64_t bad =
-      std::find(expansion.out, expansion.out + expansion.pairs.total(), -1) - expansion.out;
-  const int32_t k = expansion.pairs.k;
-  Fail(ErrorKind::kValue, "expert_id must be at least 0 and expand to less than 2^31, but is ",
-       expansion.ids[bad], " for choice ", bad % k, " of token ", bad / k);
+  expansion.Report(std::find(expansion.out, expansion.out + expansion.pairs.total(), -1) -
+                   expansion.out);
 }
 
 void ListRowOwners(const CpuContext&, const RowOwners& owners) {

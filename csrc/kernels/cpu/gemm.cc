@@ -161,8 +161,7 @@ void GroupedGemm(const CpuContext& ctx, const Gemm& gemm) {
   if (gemm.out_rows() == 0 || gemm.columns() == 0) return;
   constexpr int64_t kMultiplyAddsPerThread = 1 << 20;
   const int64_t multiply_adds = MultiplyDims(int64_t{gemm.rows()} * gemm.columns(), gemm.a.k());
-  const int threads =
-      Min<int64_t>(omp_get_max_threads(), multiply_adds / kMultiplyAddsPerThread + 1);
+  const int threads = Min<int64_t>(cpu::ThreadCount(), multiply_adds / kMultiplyAddsPerThread + 1);
   int height = Min<int>(RoundUp(gemm.rows(), kBlockRows), kMostRows);
   int width = Min<int>(RoundUp(gemm.columns(), kWidestPanel), kMostColumns);
   std::vector<GemmTile> tiles = ListTiles(gemm, height, width);

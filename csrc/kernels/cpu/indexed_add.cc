@@ -21,11 +21,7 @@ PMO_VECTORIZED void AddInto(Total* totals, const T* row, int64_t count) {
 template <typename Total, typename T>
 void AddRowsAt(const CpuContext&, const IndexedAdd<Total, T>& add,
                const std::vector<Total*>& pieces) {
-  for (int32_t i = 0; i < add.count; ++i) {
-    Require(add.index[i] < add.num_totals,
-            "idx_unzipped must be below zipped_rows = ", add.num_totals, ", but holds ",
-            add.index[i], " at place ", i);
-  }
+  for (int32_t i = 0; i < add.count; ++i) add.Check(i);
   const auto add_columns = [&](int64_t task) {
     const int64_t first = task * kColumnsPerTask;
     for (int32_t i = 0; i < add.count; ++i) {

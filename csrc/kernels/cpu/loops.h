@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cfenv>
+#include <utility>
 
 #include "kernels/funcs/common.h"
 
@@ -14,13 +15,20 @@
 
 namespace pmo::cpu {
 
-// Calls body(i) for i in [0, count), on OMP_NUM_THREADS threads if the work is worth it. The body
+// OMP_NUM_THREADS, or 1 in a forked process.
+int ThreadCount();
+
+// For CheckEach, which is serial.
+inline float Exchange(float* place, float value) { return std::exchange(*place, value); }
+
+// Calls body(i) for i in [0, count), on ThreadCount() threads if the work is worth it. The body
 // must not throw.
 template <typename Body>
 void ParallelFor(int64_t count, int64_t elements_each, const Body& body) {
   constexpr int64_t kMinParallelElements = 1 << 16;
-  const bool worth_threads = MultiplyDims(count, elements_each) >= kMinParallelElements;
-#pragma omp parallel for schedule(static) if (worth_threads)
+  const int threads =
+      MultiplyDims(count, elements_each) >= kMinParallelElements ? ThreadCount() : 1;
+#pragma omp parallel for schedule(static) num_threads(threads)
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 

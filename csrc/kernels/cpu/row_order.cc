@@ -21,18 +21,14 @@ void OrderChunks(const CpuContext&, const ChunkOrder& order) {
   std::vector<int32_t> starts(int64_t{order.chunks} + 1);
   for (int32_t chunk = 0; chunk < order.chunks; ++chunk) {
     const int64_t size = order.sizes.LoadInteger(chunk), left = order.tokens - starts[chunk];
-    Require(size >= 0 && size <= left,
-            "split_sizes must be at least 0 and add up to at most T = ", order.tokens,
-            ", but holds ", size, " for chunk ", chunk, ", with ", left, " rows left");
+    order.CheckSize(chunk, size, left);
     starts[chunk + 1] = starts[chunk] + size;
   }
   std::iota(order.rows, order.rows + order.tokens, 0);
   std::vector<bool> placed(order.chunks);
   for (int32_t place = 0, row = 0; place < order.chunks; ++place) {
     const int64_t chunk = order.order.LoadInteger(place);
-    Require(chunk >= 0 && chunk < order.chunks && !placed[chunk],
-            "sorted_index must name each chunk in [0, ", order.chunks, ") once, but holds ", chunk,
-            " at place ", place);
+    if (chunk < 0 || chunk >= order.chunks || placed[chunk]) order.ReportOrder(chunk, place);
     placed[chunk] = true;
     std::iota(order.rows + starts[chunk], order.rows + starts[chunk + 1], row);
     row += starts[chunk + 1] - starts[chunk];

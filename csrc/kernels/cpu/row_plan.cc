@@ -12,9 +12,11 @@ void PlanRows(const CpuContext& ctx, const RowPlan& plan) {
   for (int32_t turn = 0; turn < plan.pairs.total(); ++turn) {
     const int32_t pair = plan.PairAt(turn), expert = plan.QueueOf(pair);
     plan.rows[pair] = expert < 0 || plan.IsSkippedRepeat(pair) ? kNoRow : counts[expert]++;
+    if (plan.rows[pair] == kNoRow) plan.CheckSkipped(pair);
   }
   for (int32_t expert = 0, preceding = 0; expert < plan.experts; ++expert) {
     places[expert] = plan.Place(expert, counts[expert], preceding);
+    if (plan.faults) plan.CheckRoom(expert, counts[expert], preceding);
     plan.WriteExpert(expert, counts[expert], preceding);
     preceding += plan.Span(expert, counts[expert]);
   }

@@ -14,17 +14,8 @@ using cpu::Narrow;
 using cpu::Widen;
 
 template <typename Real>
-void CheckIndices(const RowTerms& terms) {
-  const RowMap& map = terms.map;
-  for (int32_t token = 0; terms.zero_drops && token < map.pairs.tokens; ++token) {
-    for (int32_t j = 0; j < map.pairs.k; ++j) {
-      const int32_t index = map.Entry(token, j);
-      if (index >= 0 && (index < map.num_rows || terms.skips_past_end)) continue;
-      Require(terms.Factor<Real>(token * map.pairs.k + j) == 0, "scatter_index must lie in [0, ",
-              map.num_rows, ") wherever the weight is not 0, but is ", index, " for choice ", j,
-              " of token ", token);
-    }
-  }
+void CheckTerms(const CpuContext& ctx, const RowTerms& terms, const FaultSink& faults) {
+  if (faults) CheckEach(ctx, terms.map.pairs.total(), TermCheck<Real>{terms, faults});
 }
 
 template <typename T>
@@ -108,9 +99,9 @@ void WriteWeightsGrad(const RowUnpermuteGrad<T>& grad) {
 }  // namespace
 
 template <typename T>
-void UnpermuteRows(const CpuContext&, const RowUnpermute<T>& sum) {
+void UnpermuteRows(const CpuContext& ctx, const RowUnpermute<T>& sum) {
   const RowTerms& terms = sum.terms;
-  CheckIndices<Acc<T>>(terms);
+  CheckTerms<Acc<T>>(ctx, terms, sum.map_faults);
   cpu::ParallelFor(terms.map.pairs.tokens, terms.map.pairs.k * sum.width, [&](int64_t token) {
     const auto for_each_term = [&](const auto& add) {
       for (int32_t slot = 0; slot < terms.map.Slots(token); ++slot) {
@@ -133,7 +124,7 @@ void UnpermuteRows(const CpuContext&, const RowUnpermute<T>& sum) {
 template <typename T>
 void UnpermuteRowsGrad(const CpuContext& ctx, const RowUnpermuteGrad<T>& grad) {
   const RowTerms& terms = grad.terms;
-  CheckIndices<Acc<T>>(terms);
+  CheckTerms<Acc<T>>(ctx, terms, grad.map_faults);
   const PairsByRow groups = GroupByRow<Acc<T>>(ctx, terms);
   cpu::ParallelFor(terms.map.num_rows, grad.width, [&](int64_t row) {
     WriteSum(grad.width, grad.rows_grad + row * grad.width, [&](const auto& add) {
@@ -147,8 +138,8 @@ void UnpermuteRowsGrad(const CpuContext& ctx, const RowUnpermuteGrad<T>& grad) {
   if (grad.weights_grad || grad.weight_terms) WriteWeightsGrad(grad);
 }
 
-#define INSTANTIATE(T)                                                    \
-  template void UnpermuteRows(const CpuContext&, const RowUnpermute<T>&); \
+#define INSTANTIATE(T)                                                        \
+  template void UnpermuteRows(const CpuContext& ctx, const RowUnpermute<T>&); \
   template void UnpermuteRowsGrad(const CpuContext&, const RowUnpermuteGrad<T>&);
 PMO_FOR_EACH_FLOAT(INSTANTIATE)
 

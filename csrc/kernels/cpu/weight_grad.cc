@@ -9,11 +9,7 @@ namespace pmo {
 void ScatterWeightGrad(const CpuContext&, const WeightGrad& grad) {
   const int32_t k = grad.pairs.k;
   for (int32_t pair = 0; pair < grad.pairs.total(); ++pair) {
-    const int32_t column = grad.Column(pair, pair % k);
-    if (column >= 0 && column < grad.columns) continue;
-    Require(!grad.IsLive(pair), "expert_id must lie in [0, ", grad.columns,
-            ") wherever the weight is not 0, but is ", column, " for choice ", pair % k,
-            " of token ", pair / k);
+    grad.Check(pair / k, pair % k);
   }
   cpu::ParallelFor(grad.pairs.tokens, grad.columns, [&](int64_t token) {
     float* out = grad.out + token * grad.columns;

@@ -13,6 +13,7 @@ struct ModalityExpansion {
   int32_t experts_per_modality;
   int32_t modality;
   T* out;
+  FaultSink faults;
   Divisor by_modality{experts_per_modality};
 
   // -1 if the id is negative or the result does not fit int32. Branch-free, so that it vectorises.
@@ -28,6 +29,11 @@ struct ModalityExpansion {
     const bool invalid =
         (static_cast<std::make_unsigned_t<T>>(given) | id | shift | (id + shift)) >> 31;
     return static_cast<int32_t>(id + shift) | -int32_t{invalid};
+  }
+
+  PMO_HOST_DEVICE void Report(int32_t pair) const {
+    const auto [token, choice] = pairs.by_k.Divide(pair);
+    faults.Report(Fault::kModalityId, ids[pair], choice, token);
   }
 };
 

@@ -24,7 +24,29 @@ template <typename Functor>
 void ForEachAsTeam(const GpuContext& ctx, int64_t count, int64_t elements_each,
                    const Functor& functor);
 
+// ForEach, for a functor that may report a fault. The CPU throws, so there it runs in order.
+template <typename Functor>
+void CheckEach(const GpuContext& ctx, int64_t count, const Functor& functor,
+               Start start = Start::kAfterEarlierKernels) {
+  ForEach(ctx, count, functor, start);
+}
+template <typename Functor>
+void CheckAsTeam(const GpuContext& ctx, const Functor& functor) {
+  ForEachAsTeam(ctx, 1, 1, functor);
+}
+
 #ifndef __CUDACC__
+template <typename Functor>
+void CheckAsTeam(const CpuContext&, const Functor& functor) {
+  functor(cpu::Team{}, 0);
+}
+
+template <typename Functor>
+void CheckEach(const CpuContext&, int64_t count, const Functor& functor,
+               Start = Start::kAfterEarlierKernels) {
+  for (int64_t index = 0; index < count; ++index) functor(index);
+}
+
 template <typename Functor>
 void ForEach(const CpuContext&, int64_t count, const Functor& functor,
              Start = Start::kAfterEarlierKernels) {

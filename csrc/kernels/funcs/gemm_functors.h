@@ -12,6 +12,20 @@ struct FillOnes {
   PMO_ELEMENT void operator()(int64_t i) const { values.Store(i, 1.f); }
 };
 
+// The index is a row.
+struct LabelCheck {
+  const int32_t* labels;
+  int64_t experts;
+  FaultSink faults;
+
+  PMO_ELEMENT void operator()(int64_t row) const {
+    const int32_t label = labels[row], first = labels[row / kQuantBlock * kQuantBlock];
+    if (label == -1) return;
+    if (label < 0 || label >= experts) return faults.Report(Fault::kLabel, experts, row, label);
+    if (label != first) faults.Report(Fault::kLabelBlock, kQuantBlock, row, label, first);
+  }
+};
+
 // From a label for each row to a group for each block of 128 rows. A block's first row speaks for
 // it. The first block of a run of equal labels takes all of the run, so that tiles can span blocks.
 struct GroupLabelledRows {

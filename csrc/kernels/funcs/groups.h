@@ -3,7 +3,7 @@
 
 #include "infermeta/group_checks.h"
 #include "kernels/funcs/fill.h"
-#include "kernels/funcs/typed_ptr.h"
+#include "kernels/funcs/for_each.h"
 
 namespace pmo {
 
@@ -31,6 +31,30 @@ struct Groups {
   }
 };
 
+// For CheckAsTeam.
+struct GroupSizesCheck {
+  Groups groups;
+  FaultSink faults;
+
+  template <typename Team>
+  PMO_ELEMENT void operator()(const Team& team, int64_t) const {
+    int64_t total = 0;
+    for (int64_t group = team.rank(); group < groups.count; group += team.size()) {
+      const int64_t size = groups.sizes.LoadInteger(group);
+      if (size < 0 || size >= kGemmLimit) {
+        faults.Report(Fault::kGroupSize, group, size);
+      } else {
+        total += RoundUp(size, groups.alignment);
+      }
+    }
+    total = team.Sum(total);
+    if (total > groups.rows && team.rank() == 0) {
+      faults.Report(groups.alignment == 1 ? Fault::kGroupTotal : Fault::kPaddedGroupTotal,
+                    groups.rows, total, groups.alignment);
+    }
+  }
+};
+
 // The sizes are a tensor or, if that is absent, a list.
 template <typename Context>
 Groups GroupsOf(const Context& ctx, const Tensor& tensor, const std::vector<int64_t>& list,
@@ -40,10 +64,8 @@ Groups GroupsOf(const Context& ctx, const Tensor& tensor, const std::vector<int6
                 static_cast<int32_t>(rows), 0, alignment};
   if (!tensor.present) {
     groups.sizes = TypedPtrAt(Upload(ctx, std::vector<int32_t>(list.begin(), list.end())));
-  } else if constexpr (Context::kOnHost) {
-    std::vector<int64_t> sizes(groups.count);
-    for (int32_t i = 0; i < groups.count; ++i) sizes[i] = groups.sizes.LoadInteger(i);
-    CheckGroupSizes(tensor.name, sizes, rows, alignment);
+  } else {
+    CheckAsTeam(ctx, GroupSizesCheck{groups, ctx.Faults(tensor.name)});
   }
   return groups;
 }

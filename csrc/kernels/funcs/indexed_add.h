@@ -7,8 +7,8 @@
 
 namespace pmo {
 
-// totals[index[i]] += rows[i], in place, for i ascending, rounding after each add. An index outside
-// [0, num_totals) is skipped.
+// totals[index[i]] += rows[i], in place, for i ascending, rounding after each add. A negative index
+// is skipped.
 template <typename Total, typename T>
 struct IndexedAdd {
   const T* rows;  // [count or more, width]
@@ -17,9 +17,13 @@ struct IndexedAdd {
   int64_t width;
   int32_t num_totals;
   Divisor piece_rows;  // of every piece of totals but the last
+  FaultSink faults;
 
   PMO_HOST_DEVICE int32_t Target(int64_t i) const {
     return i < count && index[i] >= 0 && index[i] < num_totals ? index[i] : -1;
+  }
+  PMO_HOST_DEVICE void Check(int64_t i) const {
+    if (index[i] >= num_totals) faults.Report(Fault::kZippedRow, num_totals, index[i], i);
   }
   PMO_HOST_DEVICE Total* RowOf(Total* const* pieces, int32_t target) const {
     const auto [piece, row] = piece_rows.Divide(target);

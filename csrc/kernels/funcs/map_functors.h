@@ -4,6 +4,7 @@
 
 #include "kernels/funcs/for_each.h"
 #include "kernels/funcs/row_map.h"
+#include "kernels/funcs/value_checks.h"
 
 namespace pmo {
 
@@ -79,13 +80,14 @@ struct PushValues {
   }
 };
 
-struct MarkRows {
-  MappedPairs pairs;
-  float* marks;
+// PullValues for a route, which it checks on the way.
+struct CheckedPullValues {
+  PullValues pull;
+  FaultSink route_faults;
 
   PMO_ELEMENT void operator()(int64_t pair) const {
-    const int32_t row = pairs(pair).row;
-    if (row != kNoRow) marks[row] = 1;
+    RouteCheck{pull.pairs.route, route_faults}(pair);
+    pull(pair);
   }
 };
 

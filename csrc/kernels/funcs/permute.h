@@ -37,15 +37,13 @@ inline RowPermute PermuteByFullMap(const RowMap& map, const Tensor& x, Tensor* y
   return permute;
 }
 
-// For any map. It first finds the rows that the map leaves out.
+// For any map, which is the argument `name`. Checking it also finds the rows that it leaves out.
 template <typename Context>
-RowPermute PermuteByMap(const Context& ctx, const RowMap& map, const Tensor& x, Tensor* y) {
+RowPermute PermuteByMap(const Context& ctx, const char* name, const RowMap& map, const Tensor& x,
+                        Tensor* y) {
   RowPermute permute = PermuteByFullMap(map, x, y);
-  if (permute.num_rows == 0) return permute;
-  float* marks = ctx.template Scratch<float>(permute.num_rows);
-  ClearWords(ctx, marks, permute.num_rows * sizeof(float));
-  ForEach(ctx, map.pairs.total(), MarkRows{{map}, marks});
-  permute.marks = TypedPtrAt(marks);
+  float* marks = CheckDistinctRows(ctx, name, map, permute.num_rows - map.num_rows);
+  if (permute.num_rows > 0) permute.marks = TypedPtrAt(marks);
   return permute;
 }
 

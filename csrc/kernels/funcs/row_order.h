@@ -23,13 +23,22 @@ void SortPairs(const CpuContext& ctx, const PairSort& sort);
 void SortPairs(const GpuContext& ctx, const PairSort& sort);
 
 // Cuts the tokens into runs of the given sizes, and puts run order[j] j-th. Later tokens stay where
-// they are. Bad sizes or a bad order raise on the CPU; a GPU then leaves every token where it is.
+// they are. After a fault, a GPU leaves every token where it is.
 struct ChunkOrder {
   TypedPtr sizes;  // integers
   TypedPtr order;
   int32_t chunks;
   int32_t tokens;
   int32_t* rows;  // [tokens]
+  FaultSink faults;
+
+  // `left` tokens follow the earlier chunks.
+  PMO_HOST_DEVICE void CheckSize(int64_t chunk, int64_t size, int64_t left) const {
+    if (size < 0 || size > left) faults.Report(Fault::kSplitSize, tokens, size, chunk, left);
+  }
+  PMO_HOST_DEVICE void ReportOrder(int64_t chunk, int64_t place) const {
+    faults.Report(Fault::kChunkOrder, chunks, chunk, place);
+  }
 };
 
 void OrderChunks(const CpuContext& ctx, const ChunkOrder& order);

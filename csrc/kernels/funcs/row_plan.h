@@ -51,7 +51,7 @@ struct RowPlan {
   int32_t experts;
   const int32_t* expert_id;           // [tokens, k]; ids outside [0, experts) join no queue
   const int32_t* admitted = nullptr;  // `rows` of an earlier plan; its dropped pairs join no queue
-  bool skips_repeats = false;         // a token's later pairs for the same expert join no queue
+  bool distinct = false;  // a token that names an expert twice is a fault; its first pair is kept
   // Instead of expert_id: [tokens, experts], where a 1 puts the pair in its column's queue. Such
   // a plan queues by token, and has no scatter_index or weights.
   const bool* bool_mask = nullptr;
@@ -68,6 +68,10 @@ struct RowPlan {
   int64_t* counts = nullptr;          // [experts] queue lengths
   int64_t* local_counts = nullptr;    // the same, but 0 for an expert that is not local
   int64_t* running_counts = nullptr;  // their inclusive running total, if not aligned or declared
+
+  // If on, an id must be -1 or an expert, and no queue may outgrow its declared count.
+  FaultSink faults = {};
+  Fault overflow = Fault::kNone;  // what it is to outgrow the capacity or num_rows, if a fault
 
   // The pair that comes `turn`-th in queueing order.
   PMO_HOST_DEVICE int32_t PairAt(int32_t turn) const {
@@ -91,9 +95,27 @@ struct RowPlan {
   }
 
   PMO_HOST_DEVICE bool IsSkippedRepeat(int32_t pair) const {
-    if (!skips_repeats) return false;
+    if (!distinct) return false;
     const auto [token, choice] = pairs.by_k.Divide(pair);
     return Route{pairs, expert_id, experts}.Names(expert_id[pair], token, 0, choice);
+  }
+
+  // For a pair that joins no queue.
+  PMO_HOST_DEVICE void CheckSkipped(int32_t pair) const {
+    if (!faults || HasMask() || expert_id[pair] == -1) return;
+    const int32_t id = expert_id[pair], token = pairs.by_k.Divide(pair).quotient;
+    const bool repeats = id >= 0 && id < experts;
+    faults.Report(repeats ? Fault::kRepeatedExpert : Fault::kExpertId, experts, id, token);
+  }
+
+  PMO_HOST_DEVICE void CheckRoom(int32_t expert, int32_t count, int32_t preceding) const {
+    if (layout.declared && count > layout.declared[expert]) {
+      faults.Report(Fault::kDeclaredCount, count, layout.declared[expert], expert);
+    }
+    if (overflow == Fault::kNone || (!layout.padded && expert < experts - 1)) return;
+    const int32_t needed = layout.padded ? count : preceding + Span(expert, count);
+    const int32_t room = layout.padded ? layout.capacity : layout.num_rows;
+    if (needed > room) faults.Report(overflow, needed, room, expert);
   }
 
   PMO_HOST_DEVICE bool IsLocal(int32_t expert) const {

@@ -3,6 +3,7 @@
 
 #include "kernels/funcs/row_map.h"
 #include "kernels/funcs/typed_ptr.h"
+#include "kernels/funcs/value_checks.h"
 
 namespace pmo {
 
@@ -47,6 +48,23 @@ struct RowTerms {
   }
 };
 
+// Checks the map of a sum. The index is a pair.
+template <typename Real>
+struct TermCheck {
+  RowTerms terms;
+  FaultSink faults;
+
+  PMO_ELEMENT void operator()(int64_t pair) const {
+    const RowMap& map = terms.map;
+    if (!terms.zero_drops) return MapCheck{map, faults}(pair);
+    const auto [token, choice] = map.pairs.by_k.Divide(pair);
+    const int32_t entry = map.Entry(token, choice);
+    if (entry >= 0 && (entry < map.num_rows || terms.skips_past_end)) return;
+    if (terms.Factor<Real>(pair) == 0) return;
+    faults.Report(Fault::kLiveIndex, map.num_rows, entry, choice, token);
+  }
+};
+
 // out[s] = sum over j of factor(s, j) * rows[row(s, j)], by fused multiply-adds from +0, in
 // ascending j. Without weights, a token's only row is copied bit for bit.
 //
@@ -56,7 +74,8 @@ struct RowUnpermute {
   RowTerms terms;
   const T* rows;  // [num_rows, width]
   int64_t width;
-  T* out;  // [tokens, width]
+  T* out;                     // [tokens, width]
+  FaultSink map_faults = {};  // off for a map that the package has made
 };
 
 // rows_grad[r] = sum over the pairs that name row r, in ascending order, of factor * out_grad[s].
@@ -72,6 +91,7 @@ struct RowUnpermuteGrad {
   // Without, weights_grad is set and has been zeroed, and only pairs that have a row write to it.
   TypedPtr weights_grad = {};  // laid out as the weights: dot(out_grad[s], rows[row(s, j)])
   T* weight_terms = nullptr;   // [tokens, k, width]: the same products, not summed
+  FaultSink map_faults = {};   // only with zero_drops
 };
 
 template <typename T>

@@ -22,23 +22,26 @@ template <typename T, typename Context>
 void MoeCombineKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
                       const Tensor& scatter_index, Tensor* y) {
   UnpermuteRows(ctx, RowUnpermute<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(),
-                                     x.dim(1), y->data<T>()});
+                                     x.dim(1), y->data<T>(), ctx.Faults(scatter_index.name)});
 }
 
 template <typename T, typename Context>
 void MoeCombineNoWeightKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weight,
                               const Tensor& scatter_index, float epsilon, Tensor* y) {
-  UnpermuteRows(ctx, RowUnpermute<T>{CombineTerms(x, combine_weight, scatter_index, epsilon),
-                                     x.data<T>(), x.dim(1), y->data<T>()});
+  UnpermuteRows(
+      ctx, RowUnpermute<T>{CombineTerms(x, combine_weight, scatter_index, epsilon), x.data<T>(),
+                           x.dim(1), y->data<T>(), ctx.Faults(scatter_index.name)});
 }
 
 template <typename T, typename Context>
 void MoeCombineBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& combine_weights,
                               const Tensor& scatter_index, const Tensor& y_grad, Tensor* x_grad,
                               Tensor* combine_weights_grad) {
-  UnpermuteRowsGrad(ctx, RowUnpermuteGrad<T>{CombineTerms(x, combine_weights, scatter_index),
-                                             x.data<T>(), y_grad.data<T>(), x.dim(1),
-                                             x_grad->data<T>(), TypedPtrOf(*combine_weights_grad)});
+  UnpermuteRowsGrad(
+      ctx, RowUnpermuteGrad<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(),
+                               y_grad.data<T>(), x.dim(1), x_grad->data<T>(),
+                               TypedPtrOf(*combine_weights_grad), /*weight_terms=*/nullptr,
+                               ctx.Faults(scatter_index.name)});
 }
 
 template <typename T, typename Context>
@@ -48,7 +51,8 @@ void MoeCombineGradKernel(const Context& ctx, const Tensor& x, const Tensor& com
   UnpermuteRowsGrad(
       ctx, RowUnpermuteGrad<T>{CombineTerms(x, combine_weights, scatter_index), x.data<T>(),
                                y_grad.data<T>(), x.dim(1), x_grad->data<T>(),
-                               /*weights_grad=*/{}, weight_terms->data<T>()});
+                               /*weights_grad=*/{}, weight_terms->data<T>(),
+                               ctx.Faults(scatter_index.name)});
 }
 
 template <typename T, typename Context>
@@ -56,9 +60,10 @@ void MoeCombineNoWeightGradKernel(const Context& ctx, const Tensor& combine_weig
                                   const Tensor& scatter_index, const Tensor& y_grad, float epsilon,
                                   Tensor* x_grad) {
   UnpermuteRowsGrad(
-      ctx,
-      RowUnpermuteGrad<T>{CombineTerms(*x_grad, combine_weight, scatter_index, epsilon),
-                          /*rows=*/nullptr, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
+      ctx, RowUnpermuteGrad<T>{CombineTerms(*x_grad, combine_weight, scatter_index, epsilon),
+                               /*rows=*/nullptr, y_grad.data<T>(), x_grad->dim(1),
+                               x_grad->data<T>(), /*weights_grad=*/{}, /*weight_terms=*/nullptr,
+                               ctx.Faults(scatter_index.name)});
 }
 
 }  // namespace pmo

@@ -13,9 +13,9 @@ void DispatchGrad(const Context& ctx, RowTerms terms, const Tensor& weights,
                   const Tensor& scatter_index, const int32_t* expert_id, const Tensor& y_grad,
                   const Tensor& weights_out_grad, Tensor* x_grad, Tensor* weights_grad) {
   if (weights_out_grad.present) {
-    ScatterWeightGrad(
-        ctx, {PairsOf(weights), weights.data<float>(), weights_out_grad.data<float>(), expert_id,
-              static_cast<int32_t>(weights_grad->dim(1)), weights_grad->data<float>()});
+    ScatterWeightGrad(ctx, {PairsOf(weights), weights.data<float>(), weights_out_grad.data<float>(),
+                            expert_id, static_cast<int32_t>(weights_grad->dim(1)),
+                            weights_grad->data<float>(), ctx.Faults("expert_id")});
   } else {
     FillZero(ctx, weights_grad);
   }
@@ -26,7 +26,8 @@ void DispatchGrad(const Context& ctx, RowTerms terms, const Tensor& weights,
     terms.map.interleave = interleave;
     terms.weights = TypedPtrOf(weights);
     terms.zero_drops = terms.switches = true;
-    UnpermuteRows(ctx, RowUnpermute<T>{terms, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>()});
+    UnpermuteRows(ctx, RowUnpermute<T>{terms, y_grad.data<T>(), x_grad->dim(1), x_grad->data<T>(),
+                                       ctx.Faults(scatter_index.name)});
   } else {
     FillZero(ctx, x_grad);
   }

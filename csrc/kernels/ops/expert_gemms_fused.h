@@ -24,7 +24,7 @@ class FusedGemms {
     const auto gatherable = [&](const Tensor* rows) {
       return aligned(rows) && rows->numel() < GemmOperand::kMostGathered;
     };
-    return ctx.has_warpgroups() && down.values.dim(1) % 8 == 0 && aligned(&up.values) &&
+    return ctx.features().wgmma && down.values.dim(1) % 8 == 0 && aligned(&up.values) &&
            aligned(&down.values) && std::all_of(activations.begin(), activations.end(), gatherable);
   }
 

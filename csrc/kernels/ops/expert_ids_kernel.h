@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cmath>
-#include <type_traits>
 #include <vector>
 
 #include "kernels/funcs/expert_ids.h"
@@ -20,8 +19,9 @@ void ExpandModalityExpertIdKernel(const Context& ctx, const Tensor& expert_id,
   const int32_t group = is_group_expert ? group_size : 0;
   const int32_t per_modality = Max<int64_t>(num_expert_per_modality, 0);
   const int32_t modality = per_modality > 0 ? modality_offset : 0;
-  ExpandModality(ctx, ModalityExpansion<T>{expert_id.data<T>(), PairsOf(expert_id), group,
-                                           per_modality, modality, expert_id_out->data<T>()});
+  ExpandModality(
+      ctx, ModalityExpansion<T>{expert_id.data<T>(), PairsOf(expert_id), group, per_modality,
+                                modality, expert_id_out->data<T>(), ctx.Faults(expert_id.name)});
 }
 
 template <typename T, typename Context>
@@ -30,12 +30,9 @@ void BuildSrcRankAndLocalExpertIdKernel(const Context& ctx, const Tensor& expert
                                         int64_t num_local_experts, Tensor* src_rank,
                                         Tensor* local_expert_id) {
   const T* counts = expert_num_global_tensor.data<T>();
-  if constexpr (std::is_same_v<Context, CpuContext>) {
-    for (size_t g = 0; g < expert_num_global.size(); ++g) {
-      Require(counts[g] == expert_num_global[g], "expert_num_global must equal its tensor, but ",
-              "element ", g, " is ", expert_num_global[g], " and the tensor's is ", counts[g]);
-    }
-  }
+  CheckEach(
+      ctx, expert_num_global.size(),
+      SameCountsCheck{Upload(ctx, expert_num_global), counts, ctx.Faults("expert_num_global")});
   ListRowOwners(ctx,
                 {counts, expert_num_global_tensor.numel(), static_cast<int32_t>(num_local_experts),
                  static_cast<int32_t>(src_rank->numel()), src_rank->data<int32_t>(),
@@ -55,11 +52,11 @@ template <typename T, typename Context>
 void MoeLimitCapacityKernel(const Context& ctx, const Tensor& expert_ids, int64_t num_experts,
                             float capacity_factor, Tensor* kept_ids) {
   const Route route = Route::Of(expert_ids, num_experts);
-  if constexpr (Context::kOnHost) CheckExpertIds(expert_ids.name, route);
   const int32_t pairs = route.pairs.total();
   // As a float, a factor such as 1.1 is a little too large, which must not add a row.
   const double share = capacity_factor * (1 - 0x1p-23) * pairs / num_experts;
   RowPlan plan{route.pairs, route.experts, route.ids};
+  plan.faults = ctx.Faults(expert_ids.name);
   plan.order = QueueOrder::kByChoice;
   plan.layout = {0, route.experts, static_cast<int32_t>(Min<double>(std::ceil(share), pairs)),
                  /*padded=*/false};

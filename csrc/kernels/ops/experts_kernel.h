@@ -11,7 +11,6 @@
 #pragma once
 
 #include "core/borrowed_memory.h"
-#include "kernels/funcs/value_checks.h"
 #include "kernels/ops/expert_gemms_fp8.h"
 #include "kernels/ops/expert_gemms_fused.h"
 
@@ -35,13 +34,10 @@ template <typename Context>
 void PlanExpertRows(const Context& ctx, const Tensor& expert_ids, int64_t num_rows,
                     Tensor* pair_rows, Tensor* counts) {
   const Route route = Route::Of(expert_ids, counts->dim(0));
-  if constexpr (Context::kOnHost) {
-    const int64_t needed = CheckExpertIds(expert_ids.name, route);
-    Require(needed <= num_rows, "max_rows must cover the ", needed,
-            " pairs that have an expert, but received ", num_rows);
-  }
   RowPlan plan{route.pairs, route.experts, route.ids};
   plan.layout = RowLayout::Packed(route.experts, num_rows);
+  plan.faults = ctx.Faults(expert_ids.name);
+  plan.overflow = Fault::kMaxRows;
   plan.rows = pair_rows->data<int32_t>();
   plan.counts = counts->data<int64_t>();
   PlanRows(ctx, plan);

@@ -70,26 +70,13 @@ void Fp8GemmKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale, c
   Fp8GemmIntoKernel<T>(ctx, a, a_scale, b, b_scale, *out, is_a_1d_scaled, is_b_1d_scaled, false);
 }
 
-inline void CheckLabels(const Tensor& m_indices, int64_t experts) {
-  const int32_t* labels = m_indices.data<int32_t>();
-  for (int64_t row = 0; row < m_indices.numel(); ++row) {
-    const int32_t label = labels[row], first = labels[row / kQuantBlock * kQuantBlock];
-    if (label == -1) continue;
-    Require(label >= 0 && label < experts, "m_indices must hold -1 or an expert below ", experts,
-            ", but row ", row, " has ", label);
-    Require(label == first,
-            "m_indices must begin an expert only at a multiple of 128 rows, but row ", row, " has ",
-            label, " in a block that begins with ", first);
-  }
-}
-
 template <typename T, typename Context>
 void Fp8LabelledGemmKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale,
                            const Tensor& b, const Tensor& b_scale, const Tensor& m_indices,
                            const Tensor& out) {
-  if constexpr (Context::kOnHost) CheckLabels(m_indices, b.dim(0));
   const int32_t rows = a.dim(0), columns = b.dim(1), blocks = CeilDiv(rows, kQuantBlock);
   const int32_t* labels = m_indices.data<int32_t>();
+  CheckEach(ctx, rows, LabelCheck{labels, b.dim(0), ctx.Faults(m_indices.name)});
   int32_t* sizes = ctx.template Scratch<int32_t>(2 * blocks);
   ForEachAsTeam(ctx, blocks, 1, GroupLabelledRows{labels, rows, sizes, sizes + blocks});
   GroupedGemm(ctx, {false,

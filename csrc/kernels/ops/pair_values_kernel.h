@@ -8,8 +8,9 @@ namespace pmo {
 template <typename T, typename Context>
 void ProbsTopkGuidedUnzipKernel(const Context& ctx, const Tensor& probs, const Tensor& route,
                                 const Tensor& rowmap, Tensor* row_probs) {
-  const MappedPairs pairs =
-      CheckedRoutedPairs<Context>(rowmap, route, row_probs->dim(0), /*distinct=*/true);
+  const MappedPairs pairs = RoutedPairs(rowmap, route, row_probs->dim(0));
+  CheckRoute(ctx, route.name, pairs.route);
+  CheckDistinctRows(ctx, rowmap.name, pairs.map);
   FillZero(ctx, row_probs);
   ForEach(ctx, pairs.total(), PushValues{pairs, TypedPtrOf(probs), TypedPtrOf(*row_probs)});
 }
@@ -23,7 +24,9 @@ void TokensZipProbKernel(const Context& ctx, const TensorList& row_probs, const 
     if (piece.numel() > 0) pieces.push_back({piece.memory, rows});
     rows += piece.numel();
   }
-  const MappedPairs pairs = CheckedRoutedPairs<Context>(rowmap, route, rows, /*distinct=*/false);
+  const MappedPairs pairs = RoutedPairs(rowmap, route, rows);
+  CheckRoute(ctx, route.name, pairs.route);
+  CheckMap(ctx, rowmap.name, pairs.map);
   ForEach(
       ctx, pairs.total(),
       PullValues{
@@ -34,7 +37,7 @@ template <typename T, typename Context>
 void TokensUnzipSliceKernel(const Context& ctx, const Tensor& rowmap, int64_t start, int64_t end,
                             Tensor* row_token) {
   RowMap map = RowMap::ByToken(rowmap, row_token->dim(0));
-  if constexpr (Context::kOnHost) CheckMap(rowmap.name, map, /*distinct=*/true);
+  CheckDistinctRows(ctx, rowmap.name, map);
   map.first_row = static_cast<int32_t>(Min<int64_t>(start, map.num_rows));
   map.num_rows = static_cast<int32_t>(Min<int64_t>(end, map.num_rows)) - map.first_row;
   FillMinusOne(ctx, row_token);

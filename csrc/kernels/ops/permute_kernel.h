@@ -50,16 +50,11 @@ void PermuteStably(const Context& ctx, const Tensor& x, const Tensor& scale, con
                    Tensor* rows, Tensor* rowmap, Tensor* row_probs, Tensor* row_scales,
                    Tensor* row_expert) {
   const int64_t experts = rowmap->dim(1), num_rows = row_probs->dim(0);
-  if constexpr (Context::kOnHost) {
-    const std::vector<int64_t> counts = CheckRoute(route.name, Route::Of(route, experts));
-    if (declared) CheckDeclaredCounts(counts, *declared);
-    const int64_t needed = AlignedRows(counts, experts, alignment);
-    Require(needed <= num_rows, "override_buffer_size must be at least the ", needed,
-            " rows that the experts need with their padding, but received ", num_rows);
-  }
   RowPlan plan = NewPlan(ctx, PairsOf(route), RowLayout::Packed(experts, num_rows));
   plan.expert_id = route.data<int32_t>();
-  plan.skips_repeats = true;
+  plan.distinct = true;
+  plan.faults = ctx.Faults(route.name);
+  plan.overflow = Fault::kBufferSize;
   PlanAlignedRows(ctx, plan, declared, alignment);
 
   RowPermute permute = PermuteByPlan(plan, x, rows);
@@ -95,19 +90,15 @@ void TokensUnzipKernel(const Context& ctx, const Tensor& x, const Tensor& route_
                        const Tensor& probs, Tensor* rows, Tensor* rowmap, Tensor* row_probs,
                        Tensor* row_expert) {
   const Route route = Route::Of(route_table, rowmap->dim(1));
-  if constexpr (Context::kOnHost) CheckRoute(route_table.name, route);
+  CheckRoute(ctx, route_table.name, route);
   const SplitLeadingSlots split{route, ctx.template Scratch<int32_t>(route.pairs.total()),
                                 ctx.template Scratch<int32_t>(route.pairs.total())};
   ForEach(ctx, route.pairs.total(), split);
   RowPlan plan = NewPlan(ctx, route.pairs, RowLayout::Packed(2, rows->dim(0)));
   plan.expert_id = split.queue;
-  plan.running_counts = ctx.template Scratch<int64_t>(2);
+  plan.faults = ctx.Faults(route_table.name);
+  plan.overflow = Fault::kUnzippedRows;
   PlanRows(ctx, plan);
-  if constexpr (Context::kOnHost) {
-    Require(plan.running_counts[1] <= rows->dim(0),
-            "total_unzipped_tokens_num must be at least the ", plan.running_counts[1],
-            " rows that the tokens need, but received ", rows->dim(0));
-  }
   RowPermute permute = PermuteByPlan(plan, x, rows);
   CarryRouting(split.expert_id, probs, rowmap, row_probs, row_expert, &permute.metadata);
   PermuteRows(ctx, permute);
@@ -117,8 +108,7 @@ template <typename T, typename Context>
 void TokensGuidedUnzipKernel(const Context& ctx, const Tensor& x, const Tensor& rowmap,
                              Tensor* rows) {
   const RowMap map = RowMap::ByToken(rowmap, rows->dim(0));
-  if constexpr (Context::kOnHost) CheckMap(rowmap.name, map, /*distinct=*/true);
-  PermuteRows(ctx, PermuteByMap(ctx, map, x, rows));
+  PermuteRows(ctx, PermuteByMap(ctx, rowmap.name, map, x, rows));
 }
 
 template <typename T, typename Context>
@@ -131,11 +121,10 @@ void TokensUnzipGatherKernel(const Context& ctx, const Tensor& x, const Tensor& 
                                rowmap.data<int32_t>() + expert_id, row_token->dim(0));
   map.token_stride = rowmap.dim(1);
   map.first_row = static_cast<int32_t>(AlignedRows(tokens_per_expert, expert_id, alignment));
-  if constexpr (Context::kOnHost) CheckMap(rowmap.name, map, /*distinct=*/true);
+  RowPermute permute = PermuteByMap(ctx, rowmap.name, map, x, rows);
   if (map.num_rows == 0) return;
   FillMinusOne(ctx, row_token);
   ForEach(ctx, map.pairs.total(), ListTokens{map, row_token->data<int64_t>()});
-  RowPermute permute = PermuteByMap(ctx, map, x, rows);
   CarryScales(scale, row_scales, /*transposed=*/false, &permute);
   PermuteRows(ctx, permute);
 }
@@ -147,16 +136,11 @@ void RegroupTokensKernel(const Context& ctx, const Tensor& x, const Tensor& dout
   const Route route{{static_cast<int32_t>(expert_idx.dim(0)), 1},
                     expert_idx.data<int32_t>(),
                     static_cast<int32_t>(expert_num)};
-  if constexpr (Context::kOnHost) {
-    const std::vector<int64_t> counts = CheckRoute(expert_idx.name, route);
-    for (size_t expert = 0; expert < counts.size(); ++expert) {
-      Require(counts[expert] <= capacity, "token_max_per_expert must cover the ", counts[expert],
-              " rows of expert ", expert, ", but received ", capacity);
-    }
-  }
   RowPlan plan = NewPlan(ctx, route.pairs,
                          {0, route.experts, static_cast<int32_t>(capacity), /*padded=*/true});
   plan.expert_id = route.ids;
+  plan.faults = ctx.Faults(expert_idx.name);
+  plan.overflow = Fault::kRowsPerExpert;
   PlanRows(ctx, plan);
   PermuteRows(ctx, PermuteByPlan(plan, x, x_grouped));
   PermuteRows(ctx, PermuteByPlan(plan, dout, dout_grouped));

@@ -15,7 +15,7 @@ class RoutedRows {
              const Tensor& pair_weights, int64_t rows)
       : ctx_(ctx),
         map_(RowMap::ByToken(pair_rows, rows)),
-        groups_(GroupsOf(ctx, counts, {}, rows)),
+        groups_{TypedPtrOf(counts), static_cast<int32_t>(counts.dim(0)), map_.num_rows},
         weights_(ScratchTensor(ctx, {rows}, DType::kFloat32)) {
     ClearWords(ctx, weights_.memory, rows * sizeof(float));
     ForEach(ctx, map_.pairs.total(),

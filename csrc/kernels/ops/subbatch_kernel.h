@@ -16,7 +16,8 @@ void TokensZipUniqueAddKernel(const Context& ctx, const TensorList& totals, cons
     AddRowsAt(ctx,
               IndexedAdd<Total, T>{rows.data<T>(), index.data<int64_t>(),
                                    static_cast<int32_t>(index.dim(0)), rows.dim(1),
-                                   static_cast<int32_t>(num_totals), Divisor(totals[0].dim(0))},
+                                   static_cast<int32_t>(num_totals), Divisor(totals[0].dim(0)),
+                                   ctx.Faults(index.name)},
               pieces);
   });
 }

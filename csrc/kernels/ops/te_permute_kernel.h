@@ -1,8 +1,6 @@
 // Transformer Engine's permutation: the same plan, permute and sum, with its two kinds of map.
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/funcs/row_order.h"
 #include "kernels/ops/permute_kernel.h"
 #include "kernels/ops/unpermute_kernel.h"
@@ -16,14 +14,6 @@ inline RowMap TeMap(const Tensor& row_id_map, const Tensor& pad_offsets, int64_t
   const int64_t k = tokens == 0 ? 0 : row_id_map.dim(0) / tokens;
   return RowMap::ByChoice({static_cast<int32_t>(tokens), static_cast<int32_t>(k)},
                           row_id_map.data<int32_t>(), rows);
-}
-
-template <typename Context>
-RowMap CheckedTeMap(const Tensor& row_id_map, const Tensor& pad_offsets, int64_t tokens,
-                    int64_t rows, bool distinct) {
-  const RowMap map = TeMap(row_id_map, pad_offsets, tokens, rows);
-  if constexpr (Context::kOnHost) CheckMap(row_id_map.name, map, distinct);
-  return map;
 }
 
 // The gradient of the probabilities that travelled with a permute. An absent one counts as zeros.
@@ -43,8 +33,8 @@ void TePermuteByIndexKernel(const Context& ctx, const Tensor& x, const Tensor& i
   const RowMap map = TeMap(*row_id_map, {}, x.dim(0), rows->dim(0));
   SortPairs(ctx, {map.pairs, ids.data<int32_t>(), map.num_rows, row_id_map->data<int32_t>()});
   const bool has_spare_rows = map.num_rows > map.pairs.total();
-  PermuteRows(ctx,
-              has_spare_rows ? PermuteByMap(ctx, map, x, rows) : PermuteByFullMap(map, x, rows));
+  PermuteRows(ctx, has_spare_rows ? PermuteByMap(ctx, row_id_map->name, map, x, rows)
+                                  : PermuteByFullMap(map, x, rows));
 }
 
 template <typename T, typename Context>
@@ -61,17 +51,15 @@ void TePermuteByMaskKernel(const Context& ctx, const Tensor& x, const Tensor& ma
                            Tensor* row_probs, Tensor* row_id_map, Tensor* row_scales,
                            Tensor* pad_offsets, Tensor* padded_counts) {
   const bool pads = pad_offsets->numel() > 0;
-  if constexpr (Context::kOnHost) {
-    const std::vector<int64_t> counts = CheckMask(mask);
-    if (pads) CheckDeclaredCounts(counts, declared);
-    Require(rows->dim(0) > 0 || *std::max_element(counts.begin(), counts.end()) == 0,
-            "num_out_tokens must be above 0 for a mask that routes any token, but received 0");
-  }
   RowPlan plan = NewPlan(ctx, PairsOf(mask), RowLayout::Packed(mask.dim(1), rows->dim(0)));
+  plan.faults = ctx.Faults(mask.name);
+  // Fewer rows than the mask needs is a cut, as in Transformer Engine.
+  if (rows->dim(0) == 0) plan.overflow = Fault::kNoOutTokens;
   if (mask.dtype == DType::kBool) {
     plan.bool_mask = mask.data<bool>();
   } else {
     plan.int_mask = mask.data<int32_t>();
+    CheckEach(ctx, mask.numel(), MaskCheck{plan.int_mask, plan.pairs.by_k, plan.faults});
   }
   if (pads) {
     std::vector<int64_t> offsets, padded;
@@ -113,28 +101,27 @@ void TePermuteByMaskBackwardKernel(const Context& ctx, const Tensor& row_id_map,
 template <typename T, typename Context>
 void TeUnpermuteKernel(const Context& ctx, const Tensor& rows, const Tensor& row_id_map,
                        const Tensor& pad_offsets, Tensor* out) {
-  SumCopies<T>(
-      ctx,
-      CheckedTeMap<Context>(row_id_map, pad_offsets, out->dim(0), rows.dim(0), /*distinct=*/false),
-      rows, out);
+  SumCopies<T>(ctx, TeMap(row_id_map, pad_offsets, out->dim(0), rows.dim(0)), rows, out,
+               ctx.Faults(row_id_map.name));
 }
 
 template <typename T, typename Context>
 void TeUnpermuteWeightedKernel(const Context& ctx, const Tensor& rows, const Tensor& row_id_map,
                                const Tensor& probs, const Tensor& pad_offsets, Tensor* out) {
-  const RowMap map =
-      CheckedTeMap<Context>(row_id_map, pad_offsets, out->dim(0), rows.dim(0), /*distinct=*/false);
-  UnpermuteRows(
-      ctx, RowUnpermute<T>{{map, TypedPtrOf(probs)}, rows.data<T>(), rows.dim(1), out->data<T>()});
+  const RowMap map = TeMap(row_id_map, pad_offsets, out->dim(0), rows.dim(0));
+  UnpermuteRows(ctx, RowUnpermute<T>{{map, TypedPtrOf(probs)},
+                                     rows.data<T>(),
+                                     rows.dim(1),
+                                     out->data<T>(),
+                                     ctx.Faults(row_id_map.name)});
 }
 
 template <typename T, typename Context>
 void TePermuteByMapKernel(const Context& ctx, const Tensor& x, const Tensor& row_id_map,
                           const Tensor& pad_offsets, const Tensor& scale_inv, Tensor* rows,
                           Tensor* row_scales) {
-  const RowMap map =
-      CheckedTeMap<Context>(row_id_map, pad_offsets, x.dim(0), rows->dim(0), /*distinct=*/true);
-  RowPermute permute = PermuteByMap(ctx, map, x, rows);
+  const RowMap map = TeMap(row_id_map, pad_offsets, x.dim(0), rows->dim(0));
+  RowPermute permute = PermuteByMap(ctx, row_id_map.name, map, x, rows);
   CarryScales(scale_inv, row_scales, /*transposed=*/true, &permute);
   PermuteRows(ctx, permute);
 }
@@ -162,7 +149,7 @@ void TeSortChunksKernel(const Context& ctx, const Tensor& x, const Tensor& split
   const RowMap map = TeMap(*row_id_map, {}, x.dim(0), x.dim(0));
   OrderChunks(ctx, {TypedPtrOf(split_sizes), TypedPtrOf(sorted_index),
                     static_cast<int32_t>(split_sizes.dim(0)), map.pairs.tokens,
-                    row_id_map->data<int32_t>()});
+                    row_id_map->data<int32_t>(), ctx.Faults(sorted_index.name)});
   RowPermute permute = PermuteByFullMap(map, x, rows);
   permute.metadata.probs = TypedPtrOf(probs);
   permute.metadata.row_probs = TypedPtrOf(*row_probs);

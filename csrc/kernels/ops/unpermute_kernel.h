@@ -9,11 +9,12 @@ namespace pmo {
 
 // The gradient of a permute. Absent and FP8 gradients count as zeros.
 template <typename T, typename Context>
-void SumCopies(const Context& ctx, const RowMap& map, const Tensor& rows, Tensor* out) {
+void SumCopies(const Context& ctx, const RowMap& map, const Tensor& rows, Tensor* out,
+               const FaultSink& map_faults = {}) {
   if constexpr (sizeof(T) > 1) {
     if (rows.present) {
-      return UnpermuteRows(ctx,
-                           RowUnpermute<T>{{map}, rows.data<T>(), out->dim(1), out->data<T>()});
+      return UnpermuteRows(
+          ctx, RowUnpermute<T>{{map}, rows.data<T>(), out->dim(1), out->data<T>(), map_faults});
     }
   }
   FillZero(ctx, out);
@@ -31,17 +32,6 @@ void WeightedSumGrad(const Context& ctx, const RowTerms& terms, const Tensor& ro
 
 inline MappedPairs RoutedPairs(const Tensor& rowmap, const Tensor& route, int64_t rows) {
   return {RowMap::ByToken(rowmap, rows), Route::Of(route, rowmap.dim(1))};
-}
-
-template <typename Context>
-MappedPairs CheckedRoutedPairs(const Tensor& rowmap, const Tensor& route, int64_t rows,
-                               bool distinct) {
-  const MappedPairs pairs = RoutedPairs(rowmap, route, rows);
-  if constexpr (Context::kOnHost) {
-    CheckRoute(route.name, pairs.route);
-    CheckMap(rowmap.name, pairs.map, distinct);
-  }
-  return pairs;
 }
 
 inline RowTerms WeightedByRow(const RowMap& map, const Tensor& row_probs) {
@@ -63,12 +53,12 @@ template <typename T, typename Context>
 void UnpermuteWithProbs(const Context& ctx, const Tensor& rows, const Tensor& rowmap,
                         const Tensor& route, const Tensor& row_probs, bool weighted, Tensor* tokens,
                         Tensor* probs) {
-  const MappedPairs pairs =
-      CheckedRoutedPairs<Context>(rowmap, route, rows.dim(0), /*distinct=*/false);
+  const MappedPairs pairs = RoutedPairs(rowmap, route, rows.dim(0));
   const RowTerms terms = weighted ? WeightedByRow(pairs.map, row_probs) : RowTerms{pairs.map};
-  UnpermuteRows(ctx, RowUnpermute<T>{terms, rows.data<T>(), rows.dim(1), tokens->data<T>()});
-  ForEach(ctx, pairs.total(), PullValues{pairs, TypedPtrOf(*probs), TypedPtrOf(row_probs)},
-          Start::kAtOnce);
+  UnpermuteRows(ctx, RowUnpermute<T>{terms, rows.data<T>(), rows.dim(1), tokens->data<T>(),
+                                     ctx.Faults(rowmap.name)});
+  const PullValues pull{pairs, TypedPtrOf(*probs), TypedPtrOf(row_probs)};
+  CheckEach(ctx, pairs.total(), CheckedPullValues{pull, ctx.Faults(route.name)}, Start::kAtOnce);
 }
 
 template <typename T, typename Context>
@@ -89,9 +79,8 @@ template <typename T, typename Context>
 void TokensWeightedZipKernel(const Context& ctx, const Tensor& rows, const Tensor& row_probs,
                              const Tensor& rowmap, Tensor* tokens) {
   const RowMap map = RowMap::ByToken(rowmap, rows.dim(0));
-  if constexpr (Context::kOnHost) CheckMap(rowmap.name, map, /*distinct=*/false);
   UnpermuteRows(ctx, RowUnpermute<T>{WeightedByRow(map, row_probs), rows.data<T>(), rows.dim(1),
-                                     tokens->data<T>()});
+                                     tokens->data<T>(), ctx.Faults(rowmap.name)});
 }
 
 template <typename Context>
@@ -106,12 +95,14 @@ template <typename T, typename Context>
 void MoeUnpermuteBackwardKernel(const Context& ctx, const Tensor& rowmap, const Tensor& route,
                                 const Tensor& tokens_grad, const Tensor& probs_grad,
                                 Tensor* rows_grad, Tensor* row_probs_grad) {
-  const MappedPairs pairs =
-      CheckedRoutedPairs<Context>(rowmap, route, rows_grad->dim(0), /*distinct=*/true);
+  const MappedPairs pairs = RoutedPairs(rowmap, route, rows_grad->dim(0));
   FillZero(ctx, row_probs_grad);
   AddProbsGrad(ctx, pairs, probs_grad, row_probs_grad);
-  if (!tokens_grad.present) return FillZero(ctx, rows_grad);
-  PermuteRows(ctx, PermuteByMap(ctx, pairs.map, tokens_grad, rows_grad));
+  if (!tokens_grad.present) {
+    CheckDistinctRows(ctx, rowmap.name, pairs.map);
+    return FillZero(ctx, rows_grad);
+  }
+  PermuteRows(ctx, PermuteByMap(ctx, rowmap.name, pairs.map, tokens_grad, rows_grad));
 }
 
 template <typename T, typename Context>
@@ -120,8 +111,8 @@ void MoeUnpermuteWeightedBackwardKernel(const Context& ctx, const Tensor& rows,
                                         const Tensor& row_probs, const Tensor& tokens_grad,
                                         const Tensor& probs_grad, Tensor* rows_grad,
                                         Tensor* row_probs_grad) {
-  const MappedPairs pairs =
-      CheckedRoutedPairs<Context>(rowmap, route, rows.dim(0), /*distinct=*/true);
+  const MappedPairs pairs = RoutedPairs(rowmap, route, rows.dim(0));
+  CheckDistinctRows(ctx, rowmap.name, pairs.map);
   WeightedSumGrad<T>(ctx, WeightedByRow(pairs.map, row_probs), rows, tokens_grad, rows_grad,
                      row_probs_grad);
   AddProbsGrad(ctx, pairs, probs_grad, row_probs_grad);

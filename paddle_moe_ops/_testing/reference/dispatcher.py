@@ -11,7 +11,6 @@ from .arrays import Array, placed
 
 
 def _used_slots(route: Array, experts: int) -> Array:
-    """Ids out of range and repeated ones raise on CPU; this is how CUDA skips them."""
     repeats = np.tril(route[:, :, None] == route[:, None, :], -1).any(2)
     used: Array = (route >= 0) & (route < experts) & ~repeats
     return used

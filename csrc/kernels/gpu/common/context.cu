@@ -24,28 +24,45 @@ __global__ void StoreArgumentKernel(const __grid_constant__ HostWords words) {
 
 }  // namespace
 
-DeviceGuard::DeviceGuard(int device) {
-  Check(cudaGetDevice(&previous_));
-  Check(cudaSetDevice(device));
+int DeviceGuard::Current() {
+  int device = 0;
+  Check(cudaGetDevice(&device));
+  return device;
 }
+
+DeviceGuard::DeviceGuard(int device) : previous_(Current()) { Check(cudaSetDevice(device)); }
 
 DeviceGuard::~DeviceGuard() { cudaSetDevice(previous_); }
 
-GpuContext::GpuContext(Allocator& allocator, void* stream, int act_as)
-    : Context(allocator), stream_(stream) {
-  int device = 0;
-  Check(cudaGetDevice(&device));
+GpuContext::GpuContext(Allocator& allocator, const char* op, void* stream, int act_as)
+    : Context(allocator, op), stream_(stream) {
+  const int device = DeviceGuard::Current();
+  fault_record_ = RecordOf(device);
   Check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device));
   Check(
       cudaDeviceGetAttribute(&max_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
   int major = 0, minor = 0;
   Check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
   Check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
-  capability_ = Min(10 * major + minor, act_as ? act_as : INT32_MAX);
-  // A newer GPU may be running code compiled from sm_80's PTX, so ask the code, not the device.
   cudaFuncAttributes attributes;
   Check(cudaFuncGetAttributes(&attributes, ClearKernel));
-  hopper_ = attributes.ptxVersion >= 90 && capability_ >= 90;
+  generation_ =
+      GenerationOf(Min(10 * major + minor, act_as ? act_as : INT32_MAX), attributes.ptxVersion);
+}
+
+void* GpuContext::CopyToDevice(const Tensor& on_host) const {
+  Require(!IsCapturing(StreamOf(*this)), on_host.name,
+          " must be on the GPU while a CUDA graph is captured, but is in host memory");
+  const int64_t bytes = on_host.numel() * SizeOf(on_host.dtype);
+  void* copy = Scratch<uint8_t>(bytes);
+  Enqueue(/*kernel=*/false);
+  Check(cudaMemcpyAsync(copy, on_host.memory, bytes, cudaMemcpyHostToDevice, StreamOf(*this)));
+  // Pageable memory has been read by now, but pinned memory is read only when the stream gets
+  // there.
+  cudaPointerAttributes source;
+  Check(cudaPointerGetAttributes(&source, on_host.memory));
+  if (source.type != cudaMemoryTypeUnregistered) Check(cudaStreamSynchronize(StreamOf(*this)));
+  return copy;
 }
 
 int64_t GpuContext::Read(const int64_t* value) const {

@@ -9,7 +9,12 @@ namespace pmo {
 
 template void ForEach(const GpuContext&, int64_t, const PullValues&, Start);
 template void ForEach(const GpuContext&, int64_t, const PushValues&, Start);
-template void ForEach(const GpuContext&, int64_t, const MarkRows&, Start);
+template void ForEach(const GpuContext&, int64_t, const CheckedPullValues&, Start);
+template void ForEach(const GpuContext&, int64_t, const RouteCheck&, Start);
+template void ForEach(const GpuContext&, int64_t, const MaskCheck&, Start);
+template void ForEach(const GpuContext&, int64_t, const MapCheck&, Start);
+template void ForEach(const GpuContext&, int64_t, const SameCountsCheck&, Start);
+template void ForEach(const GpuContext&, int64_t, const LabelCheck&, Start);
 template void ForEach(const GpuContext&, int64_t, const KeepPlacedIds&, Start);
 template void ForEach(const GpuContext&, int64_t, const ListTokens&, Start);
 template void ForEach(const GpuContext&, int64_t, const SplitLeadingSlots&, Start);
@@ -22,6 +27,7 @@ template void ForEach(const GpuContext&, int64_t, const ListRowBlocks&, Start);
 template void ForEach(const GpuContext&, int64_t, const StoreGroupScales&, Start);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const RouterGrad&);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const StepBias&);
+template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const GroupSizesCheck&);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const GroupLabelledRows&);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const ClearStrayRows&);
 

@@ -7,7 +7,8 @@ namespace pmo::gpu {
 inline void Check(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // so that the framework's next check does not report it again
-  Fail(ErrorKind::kRuntime, "CUDA failed: ", cudaGetErrorString(status),
+  Fail(status == cudaErrorMemoryAllocation ? ErrorKind::kMemory : ErrorKind::kRuntime,
+       "CUDA failed: ", cudaGetErrorString(status),
        status == cudaErrorNoKernelImageForDevice
            ? ". Set PADDLE_CUDA_ARCH_LIST to this GPU's compute capability, such as 8.0"
            : "");
@@ -15,6 +16,12 @@ inline void Check(cudaError_t status) {
 
 inline cudaStream_t StreamOf(const GpuContext& ctx) {
   return static_cast<cudaStream_t>(ctx.stream());
+}
+
+inline bool IsCapturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status;
+  Check(cudaStreamIsCapturing(stream, &status));
+  return status != cudaStreamCaptureStatusNone;
 }
 
 struct LaunchShape {
@@ -55,7 +62,7 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters...), const LaunchSh
   config.stream = StreamOf(ctx);
   config.attrs = attributes;
   // CUDA graphs can hold this overlap from 12.3 on.
-  if (ctx.Enqueue(/*kernel=*/true) && ctx.hopper() && CUDART_VERSION >= 12030) {
+  if (ctx.Enqueue(/*kernel=*/true) && ctx.features().pdl && CUDART_VERSION >= 12030) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
   }

@@ -68,20 +68,14 @@ void Align(const GpuContext& ctx, const Gemm& gemm, GemmOperand* operand) {
 }  // namespace
 
 void GroupedGemm(const GpuContext& ctx, const Gemm& given) {
-  constexpr int kFirstWithFloat8 = 89;
-  const bool fp8_data = IsFloat8(given.a.dtype);
-  if (fp8_data && ctx.capability() < kFirstWithFloat8) {
-    Fail(ErrorKind::kRuntime,
-         "a float8 product needs a GPU of compute capability 8.9 or later, but this one has ",
-         ctx.capability() / 10, ".", ctx.capability() % 10, ". Use bfloat16 or float16");
-  }
+  const bool fp8 = IsFloat8(given.a.dtype);
   if (given.out_rows() == 0 || given.columns() == 0) return;
   Gemm gemm = given;
   Align(ctx, gemm, &gemm.a);
   Align(ctx, gemm, &gemm.b);
-  if (!ctx.has_warpgroups() || gemm.a.dtype == DType::kFloat32) return Sm80Gemm(ctx, gemm);
-  if (fp8_data && gemm.b.scales.VariesWithinTiles()) return Sm90Fp8Gemm1d1d(ctx, gemm);
-  if (fp8_data) return Sm90Fp8Gemm1d2d(ctx, gemm);
+  if (!ctx.features().wgmma || gemm.a.dtype == DType::kFloat32) return Sm80Gemm(ctx, gemm);
+  if (fp8 && gemm.b.scales.VariesWithinTiles()) return Sm90Fp8Gemm1d1d(ctx, gemm);
+  if (fp8) return Sm90Fp8Gemm1d2d(ctx, gemm);
   gemm.groups_split_k ? Sm90Bf16WgradGemm(ctx, gemm) : Sm90Bf16Gemm(ctx, gemm);
 }
 

@@ -15,8 +15,8 @@ struct Claims {
   int32_t head;
 };
 
-// items.Target(i) is the row of item i, or -1, also for an i past the last item. It is called while
-// an earlier kernel still runs.
+// items.Target(i) is the row of item i, or -1, also for an i past the last item. items.Check(i)
+// reports any fault of an item that has no row. Both are called while an earlier kernel still runs.
 struct ClaimLists {
   Claims* of_row;
   int32_t* next;  // by item
@@ -41,9 +41,10 @@ struct ClaimLists {
 };
 
 template <typename Items>
-__global__ void ClaimKernel(const Items items, const ClaimLists lists) {
+__global__ void ClaimKernel(const Items items, const int32_t count, const ClaimLists lists) {
   PdlLaunchDependents();
   const int32_t row = items.Target(GlobalThread());
+  if (row < 0 && GlobalThread() < count) items.Check(GlobalThread());
   PdlWait();
   if (row < 0) return;
   atomicAdd(&lists.of_row[row].count, 1);
@@ -54,10 +55,8 @@ template <typename Items>
 ClaimLists ListClaims(const GpuContext& ctx, const Items& items, int32_t count, int32_t rows) {
   constexpr int kThreads = 256;
   const ClaimLists lists{ctx.Scratch<Claims>(rows), ctx.Scratch<int32_t>(count)};
-  if (rows > 0) {
-    ClearWords(ctx, lists.of_row, rows * sizeof(Claims));
-    Launch(ctx, ClaimKernel<Items>, {CeilDiv(count, kThreads), kThreads}, items, lists);
-  }
+  ClearWords(ctx, lists.of_row, rows * sizeof(Claims));
+  Launch(ctx, ClaimKernel<Items>, {CeilDiv(count, kThreads), kThreads}, items, count, lists);
   return lists;
 }
 

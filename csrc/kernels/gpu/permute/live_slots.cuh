@@ -8,7 +8,8 @@ namespace pmo::gpu {
 
 struct LiveSlot {
   int32_t slot;
-  int32_t row;  // kNoRow if there are too few, or if a listed map is wrong
+  int32_t row;         // kNoRow if there are too few, or if a listed map is wrong
+  bool saw_bad_value;  // anywhere among those that this lane read
 };
 
 // Gives lane l the token's live slot number skip + l, and returns how many the token has. `list` is
@@ -19,6 +20,7 @@ PMO_DEVICE int32_t FindLiveSlots(const RowMap& map, int32_t token, int32_t skip,
   const uint32_t slots = Max(map.Slots(token), 0);
   const int32_t* entries = map.entries + token * map.token_stride;
   int32_t total = 0;
+  bool bad = map.listed && map.Entry(token, int64_t{2} * map.pairs.k) != slots;
   SyncWarp();
 #pragma unroll 1
   for (uint32_t start = 0; start < slots; start += kInFlight * kWarpSize) {
@@ -33,6 +35,7 @@ PMO_DEVICE int32_t FindLiveSlots(const RowMap& map, int32_t token, int32_t skip,
     for (int i = 0; i < kInFlight; ++i) {
       if (start + i * kWarpSize >= slots) break;
       const bool named = first + i * kWarpSize < slots && map.InRange(entry[i]);
+      bad |= first + i * kWarpSize < slots && !named && entry[i] != kNoRow;
       const LaneMask live = Ballot(named);
       const uint32_t place = total + Popcount(live & LowerLanes()) - skip;
       if (named && place < kWarpSize) {
@@ -42,10 +45,11 @@ PMO_DEVICE int32_t FindLiveSlots(const RowMap& map, int32_t token, int32_t skip,
     }
   }
   SyncWarp();
-  *mine = {0, kNoRow};
+  *mine = {0, kNoRow, bad};
   if (skip + Lane() < total) {
     const int2 found = list[Lane()];
     *mine = {found.x, map.RowOfEntry(token, found.x, found.y)};
+    mine->saw_bad_value = bad || mine->row == kNoRow;
   }
   return total;
 }

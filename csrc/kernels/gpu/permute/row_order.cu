@@ -37,27 +37,40 @@ __global__ void __launch_bounds__(kThreads)
   PdlWait();
   PdlLaunchDependents();
   bool bad = false;
-  // Calls use(i, running total of the sizes of chunk_at(0), ..., chunk_at(i)).
+  // Calls use(i, chunk_at(i), its size, the sum of the sizes before it) for each valid chunk.
   const auto scan = [&](const auto& chunk_at, const auto& use) {
     int64_t before = 0;
     for (int64_t first = 0; first < order.chunks; first += kThreads) {
       const int64_t i = first + threadIdx.x, chunk = i < order.chunks ? chunk_at(i) : 0;
       const bool known = i < order.chunks && chunk >= 0 && chunk < order.chunks;
       const int64_t size = known ? order.sizes.LoadInteger(chunk) : 0;
-      const bool fits = size >= 0 && size <= order.tokens;
-      int64_t end, in_window;
-      Scan(scan_storage).InclusiveSum(fits ? size : 0, end, in_window);
-      bad |= i < order.chunks && (!known || !fits || before + end > order.tokens);
-      if (known) use(chunk, static_cast<int32_t>(Min<int64_t>(before + end, order.tokens)));
+      int64_t start, in_window;
+      // A size out of range counts as too large, so that only the first bad one is reported.
+      Scan(scan_storage)
+          .ExclusiveSum(size >= 0 && size <= order.tokens ? size : order.tokens + int64_t{1}, start,
+                        in_window);
+      if (known) use(i, chunk, size, before + start);
+      if (i < order.chunks && !known) bad = true, order.ReportOrder(chunk, i);
       before += in_window;
       __syncthreads();
     }
   };
+  const auto end_of = [&](int64_t size, int64_t start) -> int32_t {
+    const bool fits = size >= 0 && size <= order.tokens - start;
+    bad |= !fits;
+    return fits ? start + size : 0;
+  };
   scan([](int64_t i) { return i; },
-       [&](int64_t chunk, int32_t end) { moves[chunk] = {end, kNoRow}; });
-  scan(
-      [&](int64_t i) { return order.order.LoadInteger(i); },
-      [&](int64_t chunk, int32_t end) { bad |= atomicExch(&moves[chunk].new_end, end) != kNoRow; });
+       [&](int64_t, int64_t chunk, int64_t size, int64_t start) {
+         if (start <= order.tokens) order.CheckSize(chunk, size, order.tokens - start);
+         moves[chunk] = {end_of(size, start), kNoRow};
+       });
+  scan([&](int64_t i) { return order.order.LoadInteger(i); },
+       [&](int64_t place, int64_t chunk, int64_t size, int64_t start) {
+         if (atomicExch(&moves[chunk].new_end, end_of(size, start)) == kNoRow) return;
+         bad = true;
+         order.ReportOrder(chunk, place);
+       });
   if (!__syncthreads_or(bad)) return;
   for (int64_t chunk = threadIdx.x; chunk < order.chunks; chunk += kThreads) moves[chunk] = {};
 }

@@ -149,6 +149,7 @@ __global__ void __launch_bounds__(kThreads)
       for (int i = 0; i < kPairsPerThread; ++i) {
         const int32_t e = tile.InWindow(i, window);
         if (e >= 0) plan.rows[tile.pair[i]] = warp_seen[e] + rank[i];
+        if (tile.pair[i] >= 0 && tile.queue[i] < 0) plan.CheckSkipped(tile.pair[i]);
       }
     }
     if (threadIdx.x < width) {
@@ -210,6 +211,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     if (threadIdx.x < width) {
       places[threadIdx.x] = plan.Place(window + threadIdx.x, count, preceding);
       if (blockIdx.x == 0) plan.WriteExpert(window + threadIdx.x, count, preceding);
+      if (blockIdx.x == gridDim.x - 1 && plan.faults)
+        plan.CheckRoom(window + threadIdx.x, count, preceding);
     }
     __syncthreads();
 

@@ -29,7 +29,7 @@ struct Wave {
 inline bool SuitsWaves(const GpuContext& ctx, const RowPermute& permute) {
   constexpr int kMinRowBytes = 4096;
   const int64_t tokens = permute.map.pairs.tokens;
-  return ctx.hopper() && tokens > 0 && permute.num_rows >= 2 * tokens &&
+  return ctx.features().bulk_copy && tokens > 0 && permute.num_rows >= 2 * tokens &&
          permute.row_bytes >= kMinRowBytes;
 }
 

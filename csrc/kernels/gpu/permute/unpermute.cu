@@ -3,7 +3,7 @@
 // One warp gathers one piece of one token, so there are no atomics: the sum runs in slot order and
 // rounds once. Memory bound: each thread has kTerms * kPacks loads in flight before its first add.
 #include "kernels/funcs/unpermute.h"
-#include "kernels/gpu/common/launch.cuh"
+#include "kernels/gpu/common/for_each.cuh"
 #include "kernels/gpu/common/pack.cuh"
 #include "kernels/gpu/permute/live_slots.cuh"
 
@@ -76,6 +76,17 @@ class Columns {
   typename P::Values totals_[kPacks] = {};
 };
 
+// The kernels only notice that something is wrong with a token, and come here last to say what.
+template <typename T>
+PMO_DEVICE void ReportToken(const RowUnpermute<T>& sum, int32_t token, bool saw_bad_value) {
+  if (!Ballot(saw_bad_value) || !sum.map_faults) return;
+  const int64_t k = sum.terms.map.pairs.k;
+#pragma unroll 1
+  for (int64_t slot = Lane(); slot < k; slot += kWarpSize) {
+    TermCheck<Acc<T>>{sum.terms, sum.map_faults}(token * k + slot);
+  }
+}
+
 // For zero_drops, where nearly every slot is live. The 1 in the launch bounds stops the compiler
 // from saving registers by serialising the loads.
 template <typename T, int N, int kTerms, int kPacks>
@@ -85,6 +96,7 @@ __global__ void __launch_bounds__(kWarpSize, 1)
   const RowMap& map = sum.terms.map;
   const auto [token, piece] = pieces.Divide(blockIdx.x);
   Columns<T, N, kTerms, kPacks> columns(sum, piece);
+  bool saw_bad_value = false;
 #pragma unroll 1
   for (uint32_t first = 0; first < map.pairs.k; first += kTerms) {
     int32_t row = kNoRow;
@@ -93,10 +105,12 @@ __global__ void __launch_bounds__(kWarpSize, 1)
       const int32_t entry = map.Entry(token, first + Lane());
       factor = sum.terms.template Factor<Acc<T>>(token * map.pairs.k + first + Lane());
       if (factor != 0 && map.InRange(entry)) row = map.interleave(entry);
+      saw_bad_value |= factor != 0 && row == kNoRow;
     }
     columns.Add(0, row, [&] { return factor; });
   }
   columns.StoreSum(token);
+  ReportToken(sum, token, saw_bad_value);
 }
 
 // For any other map. The bounds keep enough warps resident to hide the search for live slots.
@@ -109,11 +123,16 @@ __global__ void __launch_bounds__(kWarpSize, kPacks > 2 ? 20 : 24)
   const RowTerms& terms = sum.terms;
   const int32_t token = pieces.Divide(blockIdx.x).quotient;
   Columns<T, N, kTerms, kPacks> columns(sum, pieces.Divide(blockIdx.x).remainder);
+  bool saw_bad_value = false;
 #pragma unroll 1
   for (int32_t done = 0, total = 1; done < total; done += kWarpSize) {
     LiveSlot mine;
     total = FindLiveSlots(terms.map, token, done, list, &mine);
-    if (total == 1 && !terms.weights) return columns.Copy(Shfl(mine.row, 0), token);
+    saw_bad_value |= mine.saw_bad_value;
+    if (total == 1 && !terms.weights) {
+      columns.Copy(Shfl(mine.row, 0), token);
+      return ReportToken(sum, token, saw_bad_value);
+    }
     Acc<T> factor = 0;
 #pragma unroll 1
     for (int32_t first = 0; first < Min(total - done, kWarpSize); first += kTerms) {
@@ -125,6 +144,7 @@ __global__ void __launch_bounds__(kWarpSize, kPacks > 2 ? 20 : 24)
     }
   }
   columns.StoreSum(token);
+  ReportToken(sum, token, saw_bad_value);
 }
 
 template <int N, int kTerms, int kPacks, typename T>
@@ -144,6 +164,9 @@ void LaunchUnpermute(const GpuContext& ctx, const RowUnpermute<T>& sum) {
 template <typename T>
 void UnpermuteRows(const GpuContext& ctx, const RowUnpermute<T>& sum) {
   const RowMap& map = sum.terms.map;
+  if (sum.width == 0 && sum.map_faults) {
+    return CheckEach(ctx, map.pairs.total(), TermCheck<Acc<T>>{sum.terms, sum.map_faults});
+  }
   const bool few_terms =
       map.pairs.k <= 2 || (!sum.terms.zero_drops && map.num_rows <= int64_t{2} * map.pairs.tokens);
   const auto launch = [&](auto pack_size) {

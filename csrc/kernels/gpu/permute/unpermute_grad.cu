@@ -21,7 +21,11 @@ constexpr int kRowsPerExtraBlock = 16;
 template <typename Real>
 struct LivePairs {
   RowTerms terms;
+  FaultSink faults = {};
 
+  PMO_DEVICE void Check(int64_t pair) const {
+    if (faults) TermCheck<Real>{terms, faults}(pair);
+  }
   PMO_DEVICE int32_t Target(int64_t pair) const {
     return pair < terms.map.pairs.total() ? terms.LiveRow<Real>(pair) : kNoRow;
   }
@@ -172,8 +176,8 @@ void LaunchGrad(const GpuContext& ctx, const RowUnpermuteGrad<T>& grad, const Cl
 template <typename T>
 void UnpermuteRowsGrad(const GpuContext& ctx, const RowUnpermuteGrad<T>& grad) {
   const RowTerms& terms = grad.terms;
-  const ClaimLists lists =
-      ListClaims(ctx, LivePairs<Acc<T>>{terms}, terms.map.pairs.total(), terms.map.num_rows);
+  const ClaimLists lists = ListClaims(ctx, LivePairs<Acc<T>>{terms, grad.map_faults},
+                                      terms.map.pairs.total(), terms.map.num_rows);
   const auto launch = [&](auto pack_size) {
     constexpr int N = decltype(pack_size)::value;
     if constexpr (!std::is_same_v<T, double>) {  // only the gate dispatch ops take float64

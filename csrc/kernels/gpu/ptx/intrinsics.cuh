@@ -209,6 +209,8 @@ PMO_DEVICE void AddCount(Count* count, uint32_t amount) {
   atomicAdd(reinterpret_cast<Unsigned*>(count), amount);
 }
 
+PMO_DEVICE float Exchange(float* place, float value) { return atomicExch(place, value); }
+
 PMO_DEVICE uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }

@@ -74,7 +74,7 @@ void QuantiseAndPermuteRows(const GpuContext& ctx, const Quantiser& quantiser,
   const QuantSource& source = quantiser.source;
   const auto launch = [&](auto loader) {
     LaunchPieces(ctx, QuantScatterKernel<decltype(loader)>, permute, SuitsWaves(ctx, permute),
-                 quantiser, ctx.hopper());
+                 quantiser, ctx.features().bulk_copy);
   };
   VisitLoader<SourceKind::kBFloat16>(source.kind, SuitsVectors(source, source.data), launch);
 }

@@ -15,8 +15,9 @@ constexpr int kRowsPerThread = 4;
 template <typename T>
 __global__ void ExpandKernel(const ModalityExpansion<T> expansion) {
   PdlWait();
-  if (GlobalThread() < expansion.pairs.total())
-    expansion.out[GlobalThread()] = expansion.Expand(GlobalThread());
+  const int64_t pair = GlobalThread();
+  if (pair >= expansion.pairs.total()) return;
+  if ((expansion.out[pair] = expansion.Expand(pair)) < 0) expansion.Report(pair);
 }
 
 // Every block scans the counts, a window at a time, and searches each window for its own rows.

@@ -43,6 +43,10 @@ __global__ void WeightGradKernel(const WeightGrad grad) {
       if (column < columns) grad.out[token * columns + column] = sums[i];
     }
   }
+  // Last, where it adds no registers and its loads hit L1.
+#pragma unroll 1
+  for (int32_t choice = Lane(); columns > 0 && choice < k; choice += kWarpSize)
+    grad.Check(token, choice);
 }
 
 }  // namespace

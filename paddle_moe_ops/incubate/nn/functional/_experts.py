@@ -176,7 +176,7 @@ def fused_moe_experts(
         quantised: With fp8, `(fp8_weight_quant(w1), fp8_weight_quant(w2))`, which you keep current.
             If None, each call quantises the weights.
         max_rows: A bound on the pairs that have an expert, which saves memory and time if most ids
-            are -1. Pairs beyond it raise on CPU, and are skipped on CUDA.
+            are -1. More pairs than that raise.
         fuse_wgrad_accumulation: Whether the gradients of w1 and w2 are added to their float32
             `main_grad`, as in `GroupedLinear`.
 
