@@ -104,7 +104,7 @@ def _checked(op: Op, a: Argument, gets_gradient: bool) -> str:
     optional = ", optional=True" if a.optional else ""
     checked = f'check.{_TYPES[a.type][1]}("{a.name}", {value}{optional})'
     if a in op.inputs and a not in op.inplace and not gets_gradient:
-        return f"constant({checked})"
+        return f"constant(check, {checked})"
     return f"dtype_code({checked})" if a.type == "DataType" else checked
 
 
@@ -152,10 +152,11 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
+from paddle_moe_ops._runtime.autograd import constant
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import constant, run_op, updated_list
+from paddle_moe_ops._runtime.op_call import run_op, updated_list
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.

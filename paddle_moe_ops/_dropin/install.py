@@ -122,7 +122,7 @@ def install() -> None:
     for patch in patches:
         patch.namespace[patch.name] = patch.new
         if callable(patch.old) and patch.old is not patch.new:
-            _replaced()[patch.new] = patch.old
+            _replaced().setdefault(patch.new, patch.old)
     _applied.extend(patches)
     if early:
         warnings.warn(

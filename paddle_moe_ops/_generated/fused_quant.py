@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
+from paddle_moe_ops._runtime.autograd import constant
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import constant, run_op, updated_list
+from paddle_moe_ops._runtime.op_call import run_op, updated_list
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -50,7 +51,7 @@ def fused_act_quant(
     outputs = run_op(
         check,
         "pmo_fused_act_quant",
-        constant(check.tensor("x", x)),
+        constant(check, check.tensor("x", x)),
         check.flag("transpose_output", transpose_output),
         check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x),
         check.flag("using_pow2_scaling", using_pow2_scaling),
@@ -84,8 +85,8 @@ def fused_act_dequant_transpose_act_quant(
     outputs = run_op(
         check,
         "pmo_fused_act_dequant_transpose_act_quant",
-        constant(check.tensor("x", x)),
-        constant(check.tensor("xscale", xscale)),
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("xscale", xscale)),
         check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x),
         check.flag("using_pow2_scaling", using_pow2_scaling),
         differentiable=[],
@@ -104,8 +105,8 @@ def act_dequant(
     outputs = run_op(
         check,
         "pmo_act_dequant",
-        constant(check.tensor("x", x)),
-        constant(check.tensor("xscale", xscale)),
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("xscale", xscale)),
         check.text("caller", caller),
         differentiable=[],
     )
@@ -138,8 +139,8 @@ def fused_spaq(
     outputs = run_op(
         check,
         "pmo_fused_spaq",
-        constant(check.tensor("x", x)),
-        constant(check.tensor("prob", prob, optional=True)),
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("prob", prob, optional=True)),
         check.flag("using_pow2_scaling", using_pow2_scaling),
         differentiable=[],
     )
@@ -177,8 +178,8 @@ def fused_swiglu_act_quant(
     outputs = run_op(
         check,
         "pmo_fused_swiglu_act_quant",
-        constant(check.tensor("x", x)),
-        constant(check.tensor("y", y, optional=True)),
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("y", y, optional=True)),
         check.flag("transpose_output", transpose_output),
         check.flag("to_e4m3", to_e4m3),
         check.flag("using_pow2_scaling", using_pow2_scaling),
@@ -199,9 +200,9 @@ def swiglu_probs_bwd(
     outputs = run_op(
         check,
         "pmo_swiglu_probs_bwd",
-        constant(check.tensor("o1", o1)),
-        constant(check.tensor("do2_s", do2_s)),
-        constant(check.tensor("unzipped_probs", unzipped_probs)),
+        constant(check, check.tensor("o1", o1)),
+        constant(check, check.tensor("do2_s", do2_s)),
+        constant(check, check.tensor("unzipped_probs", unzipped_probs)),
         check.text("caller", caller),
         differentiable=[],
     )
@@ -221,7 +222,7 @@ def swiglu_probs_bwd_in_place(
         "pmo_swiglu_probs_bwd_in_place",
         check.tensor("o1", o1),
         check.tensor("do2_s", do2_s),
-        constant(check.tensor("unzipped_probs", unzipped_probs)),
+        constant(check, check.tensor("unzipped_probs", unzipped_probs)),
         check.text("caller", caller),
         differentiable=[],
         updated={0: "o1", 1: "do2_s"},
@@ -248,7 +249,7 @@ def fused_stack_quant(
     outputs = run_op(
         check,
         "pmo_fused_stack_quant",
-        constant(check.tensors("x", x)),
+        constant(check, check.tensors("x", x)),
         differentiable=[],
     )
     return [outputs[0], outputs[1]]

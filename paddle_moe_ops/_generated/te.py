@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
+from paddle_moe_ops._runtime.autograd import constant
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import constant, run_op, updated_list
+from paddle_moe_ops._runtime.op_call import run_op, updated_list
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -31,7 +32,7 @@ def te_permute_by_index(
         check,
         "pmo_te_permute_by_index",
         check.tensor("inp", inp),
-        constant(check.tensor("routing_map", routing_map)),
+        constant(check, check.tensor("routing_map", routing_map)),
         check.integer("num_out_tokens", num_out_tokens),
         check.text("caller", caller),
         differentiable=[0],
@@ -55,9 +56,9 @@ def te_permute_by_mask(
         check,
         "pmo_te_permute_by_mask",
         check.tensor("inp", inp),
-        constant(check.tensor("routing_map", routing_map)),
+        constant(check, check.tensor("routing_map", routing_map)),
         check.tensor("probs", probs, optional=True),
-        constant(check.tensor("scale_inv", scale_inv, optional=True)),
+        constant(check, check.tensor("scale_inv", scale_inv, optional=True)),
         check.integers("tokens_per_expert", tokens_per_expert),
         check.integer("align_size", align_size),
         check.integer("num_out_tokens", num_out_tokens, optional=True),
@@ -80,10 +81,10 @@ def te_permute_by_map(
     outputs = run_op(
         check,
         "pmo_te_permute_by_map",
-        constant(check.tensor("out_grad", out_grad)),
-        constant(check.tensor("row_id_map", row_id_map)),
-        constant(check.tensor("pad_offsets", pad_offsets, optional=True)),
-        constant(check.tensor("scale_inv", scale_inv, optional=True)),
+        constant(check, check.tensor("out_grad", out_grad)),
+        constant(check, check.tensor("row_id_map", row_id_map)),
+        constant(check, check.tensor("pad_offsets", pad_offsets, optional=True)),
+        constant(check, check.tensor("scale_inv", scale_inv, optional=True)),
         check.integer("num_out_tokens", num_out_tokens),
         check.text("caller", caller),
         differentiable=[],
@@ -105,8 +106,8 @@ def te_unpermute(
         check,
         "pmo_te_unpermute",
         check.tensor("inp", inp),
-        constant(check.tensor("row_id_map", row_id_map)),
-        constant(check.tensor("pad_offsets", pad_offsets, optional=True)),
+        constant(check, check.tensor("row_id_map", row_id_map)),
+        constant(check, check.tensor("pad_offsets", pad_offsets, optional=True)),
         check.integers("restore_shape", restore_shape),
         check.flag("by_index", by_index),
         check.text("caller", caller),
@@ -130,9 +131,9 @@ def te_unpermute_weighted(
         check,
         "pmo_te_unpermute_weighted",
         check.tensor("inp", inp),
-        constant(check.tensor("row_id_map", row_id_map)),
+        constant(check, check.tensor("row_id_map", row_id_map)),
         check.tensor("merging_probs", merging_probs),
-        constant(check.tensor("pad_offsets", pad_offsets, optional=True)),
+        constant(check, check.tensor("pad_offsets", pad_offsets, optional=True)),
         check.integers("restore_shape", restore_shape),
         check.flag("by_index", by_index),
         check.text("caller", caller),
@@ -154,8 +155,8 @@ def te_sort_chunks(
         check,
         "pmo_te_sort_chunks",
         check.tensor("inp", inp),
-        constant(check.tensor("split_sizes", split_sizes)),
-        constant(check.tensor("sorted_index", sorted_index)),
+        constant(check, check.tensor("split_sizes", split_sizes)),
+        constant(check, check.tensor("sorted_index", sorted_index)),
         check.tensor("probs", probs, optional=True),
         check.text("caller", caller),
         differentiable=[0, 1],
@@ -181,7 +182,7 @@ def te_topk(
         check,
         "pmo_te_topk",
         check.tensor("logits", logits),
-        constant(check.tensor("expert_bias", expert_bias, optional=True)),
+        constant(check, check.tensor("expert_bias", expert_bias, optional=True)),
         check.integer("topk", topk),
         check.flag("use_pre_softmax", use_pre_softmax),
         check.real("scaling_factor", scaling_factor),
@@ -233,8 +234,8 @@ def te_aux_loss(
         check,
         "pmo_te_aux_loss",
         check.tensor("probs", probs),
-        constant(check.tensor("tokens_per_expert", tokens_per_expert)),
-        constant(check.tensor("total_num_tokens_tensor", total_num_tokens_tensor, optional=True)),
+        constant(check, check.tensor("tokens_per_expert", tokens_per_expert)),
+        constant(check, check.tensor("total_num_tokens_tensor", total_num_tokens_tensor, optional=True)),
         check.integer("total_num_tokens", total_num_tokens),
         check.integer("num_experts", num_experts),
         check.integer("topk", topk),

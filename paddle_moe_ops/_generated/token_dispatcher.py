@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
+from paddle_moe_ops._runtime.autograd import constant
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import constant, run_op, updated_list
+from paddle_moe_ops._runtime.op_call import run_op, updated_list
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -67,10 +68,10 @@ def tokens_unzip_stable(
     outputs = run_op(
         check,
         "pmo_tokens_unzip_stable",
-        constant(check.tensor("x", x)),
-        constant(check.tensor("xscale", xscale, optional=True)),
-        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check.tensor("expert_prob_topk", expert_prob_topk)),
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("xscale", xscale, optional=True)),
+        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check, check.tensor("expert_prob_topk", expert_prob_topk)),
         check.integer("topk", topk),
         check.integer("num_experts", num_experts),
         check.integers("tokens_per_expert", tokens_per_expert),
@@ -115,9 +116,9 @@ def tokens_unzip(
     outputs = run_op(
         check,
         "pmo_tokens_unzip",
-        constant(check.tensor("x", x)),
-        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check.tensor("expert_prob_topk", expert_prob_topk)),
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check, check.tensor("expert_prob_topk", expert_prob_topk)),
         check.integer("total_unzipped_tokens_num", total_unzipped_tokens_num),
         check.integer("topk", topk),
         check.integer("num_experts", num_experts),
@@ -149,8 +150,8 @@ def tokens_guided_unzip(
     outputs = run_op(
         check,
         "pmo_tokens_guided_unzip",
-        constant(check.tensor("x", x)),
-        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("total_unzipped_token_num", total_unzipped_token_num),
         check.integer("num_experts", num_experts),
         differentiable=[],
@@ -186,9 +187,9 @@ def probs_topk_guided_unzip(
     outputs = run_op(
         check,
         "pmo_probs_topk_guided_unzip",
-        constant(check.tensor("probs_topk", probs_topk)),
-        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check, check.tensor("probs_topk", probs_topk)),
+        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("total_unzipped_token_num", total_unzipped_token_num),
         check.integer("num_experts", num_experts),
         check.integer("topk", topk),
@@ -228,9 +229,9 @@ def tokens_unzip_gather(
     outputs = run_op(
         check,
         "pmo_tokens_unzip_gather",
-        constant(check.tensor("x", x)),
-        constant(check.tensor("x_scale", x_scale, optional=True)),
-        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("x_scale", x_scale, optional=True)),
+        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("expert_id", expert_id),
         check.integers("tokens_per_expert", tokens_per_expert),
         check.integer("padding_multiplex", padding_multiplex),
@@ -265,9 +266,9 @@ def regroup_tokens(
     outputs = run_op(
         check,
         "pmo_regroup_tokens",
-        constant(check.tensor("x", x)),
-        constant(check.tensor("dout", dout)),
-        constant(check.tensor("expert_idx", expert_idx)),
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("dout", dout)),
+        constant(check, check.tensor("expert_idx", expert_idx)),
         check.integer("expert_num", expert_num),
         check.integer("token_max_per_expert", token_max_per_expert),
         differentiable=[],
@@ -304,10 +305,10 @@ def tokens_zip(
     outputs = run_op(
         check,
         "pmo_tokens_zip",
-        constant(check.tensor("unzipped_tokens", unzipped_tokens)),
-        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check.tensor("unzipped_token_probs", unzipped_token_probs)),
+        constant(check, check.tensor("unzipped_tokens", unzipped_tokens)),
+        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check, check.tensor("unzipped_token_probs", unzipped_token_probs)),
         check.integer("total_zipped_tokens", total_zipped_tokens),
         check.integer("num_experts", num_experts),
         differentiable=[],
@@ -340,9 +341,9 @@ def tokens_weighted_zip(
     outputs = run_op(
         check,
         "pmo_tokens_weighted_zip",
-        constant(check.tensor("unzipped_tokens", unzipped_tokens)),
-        constant(check.tensor("unzipped_token_probs", unzipped_token_probs)),
-        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check, check.tensor("unzipped_tokens", unzipped_tokens)),
+        constant(check, check.tensor("unzipped_token_probs", unzipped_token_probs)),
+        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("total_zipped_tokens", total_zipped_tokens),
         check.integer("num_experts", num_experts),
         differentiable=[],
@@ -364,8 +365,8 @@ def tokens_zip_unique_add(
         check,
         "pmo_tokens_zip_unique_add",
         updated_list(check, "x_zipped", x_zipped),
-        constant(check.tensor("x_unzipped", x_unzipped)),
-        constant(check.tensor("idx_unzipped", idx_unzipped)),
+        constant(check, check.tensor("x_unzipped", x_unzipped)),
+        constant(check, check.tensor("idx_unzipped", idx_unzipped)),
         check.integer("zipped_rows", zipped_rows),
         check.integer("subbatch_rows", subbatch_rows),
         check.text("caller", caller),
@@ -396,9 +397,9 @@ def tokens_zip_prob(
     outputs = run_op(
         check,
         "pmo_tokens_zip_prob",
-        constant(check.tensors("unzipped_prob", unzipped_prob)),
-        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        constant(check.tensor("dispatched_indices", dispatched_indices)),
+        constant(check, check.tensors("unzipped_prob", unzipped_prob)),
+        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check, check.tensor("dispatched_indices", dispatched_indices)),
         differentiable=[],
     )
     return outputs[0]
@@ -416,9 +417,9 @@ def tokens_zip_prob_seq_subbatch(
     outputs = run_op(
         check,
         "pmo_tokens_zip_prob_seq_subbatch",
-        constant(check.tensors("unzipped_prob", unzipped_prob)),
-        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        constant(check.tensor("dispatched_indices", dispatched_indices)),
+        constant(check, check.tensors("unzipped_prob", unzipped_prob)),
+        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check, check.tensor("dispatched_indices", dispatched_indices)),
         check.integer("subbatch_rows", subbatch_rows),
         check.text("caller", caller),
         differentiable=[],
@@ -440,7 +441,7 @@ def tokens_unzip_slice(
     outputs = run_op(
         check,
         "pmo_tokens_unzip_slice",
-        constant(check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
+        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
         check.integer("num_experts", num_experts),
         check.integer("total_unzipped_rows", total_unzipped_rows),
         check.integer("start_idx", start_idx),
@@ -471,7 +472,7 @@ def merge_subbatch_cast(
     outputs = run_op(
         check,
         "pmo_merge_subbatch_cast",
-        constant(check.tensors("x", x)),
+        constant(check, check.tensors("x", x)),
         dtype_code(check.dtype("dtype", dtype)),
         differentiable=[],
     )
@@ -491,8 +492,8 @@ def fused_topk_to_multihot(
     outputs = run_op(
         check,
         "pmo_fused_topk_to_multihot",
-        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check.tensor("expert_probability_topk", expert_probability_topk, optional=True)),
+        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check, check.tensor("expert_probability_topk", expert_probability_topk, optional=True)),
         check.integer("seqlen", seqlen),
         check.integer("topk", topk),
         check.integer("num_experts", num_experts),
@@ -528,8 +529,8 @@ def fused_multihot_prob_backto_topk(
     outputs = run_op(
         check,
         "pmo_fused_multihot_prob_backto_topk",
-        constant(check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check.tensor("expert_probability_multihot", expert_probability_multihot)),
+        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
+        constant(check, check.tensor("expert_probability_multihot", expert_probability_multihot)),
         check.integer("seqlen", seqlen),
         check.integer("topk", topk),
         check.integer("num_experts", num_experts),

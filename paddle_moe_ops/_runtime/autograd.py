@@ -17,6 +17,20 @@ def _no_second_derivative(caller: str) -> RuntimeError:
     return RuntimeError(f"{caller}: has no second derivative, so create_graph must be False")
 
 
+def constant(check: Checker, value: Any) -> Any:
+    """Detaches an input, or a list of them, that the op gives no gradient.
+
+    Paddle would wait for that gradient, and so skip all that came before the input.
+    """
+    if isinstance(value, list):
+        return [constant(check, item) for item in value]
+    if not isinstance(value, Tensor) or value.stop_gradient:
+        return value
+    if paddle.is_grad_enabled() and running_backward_pass().creates_graph:
+        raise _no_second_derivative(check.caller)  # the op is part of a user's PyLayer
+    return value.detach()
+
+
 def guard_op(caller: str, output: Tensor) -> None:
     """Watches the backward passes through the custom op that made `output`."""
     is_output, freed = weakref.ref(output), False

@@ -8,6 +8,7 @@ import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.paddle_internals import empty_on, zeros_on
+from paddle_moe_ops._runtime.training import trains
 
 
 def zeros(shape: Sequence[int], dtype: paddle.dtype, beside: Tensor) -> Tensor:
@@ -31,7 +32,8 @@ def updated(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> list[Tensor]
         if not tensor.is_contiguous():
             with paddle.no_grad():
                 tensor[:] = result
-    return list(inputs)
+    # If `to_static` ran the op, in its default mode, the inputs still have their old history.
+    return [tensor.detach() if trains(tensor) else tensor for tensor in inputs]
 
 
 def filled(out: Tensor, result: Tensor) -> Tensor:

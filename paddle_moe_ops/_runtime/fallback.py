@@ -16,7 +16,7 @@ REPLACED: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 def _holds_distributed(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
-        return bool(value) and is_distributed(value[0])
+        return any(map(is_distributed, value))
     return is_distributed(value)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.autograd import guard_op
+from paddle_moe_ops._runtime.autograd import constant, guard_op
 from paddle_moe_ops._runtime.checks import Checker, is_float8
 from paddle_moe_ops._runtime.native import take_error
 from paddle_moe_ops._runtime.paddle_internals import reshape_in_graph, run_custom_op
@@ -40,16 +40,6 @@ def updated_list(check: Checker, name: str, values: Any) -> list[Tensor]:
     return [reshape_in_graph(t, paddle.shape(t) if -1 in t.shape else t.shape) for t in tensors]
 
 
-def constant(value: Any) -> Any:
-    """Detaches an input, or a list of them, that the op gives no gradient.
-
-    Paddle would wait for that gradient, and so skip all that came before the input.
-    """
-    if isinstance(value, list):
-        return [constant(item) for item in value]
-    return value.detach() if isinstance(value, Tensor) and not value.stop_gradient else value
-
-
 def _memory_of(value: Any) -> list[range]:
     """Paddle gives an op a copy of a strided view, which so overlaps nothing."""
     return [
@@ -59,15 +49,22 @@ def _memory_of(value: Any) -> list[range]:
     ]
 
 
-def _for_update(check: Checker, arguments: Sequence[Any], updated: Mapping[int, str]) -> list[Any]:
-    """Refuses to overwrite what the op reads."""
+def _update_eagerly(
+    check: Checker, registered_name: str, arguments: Sequence[Any], updated: Mapping[int, str]
+) -> Any:
+    """Runs an op that works in place."""
     memory = [_memory_of(value) for value in arguments]
     for position, name in updated.items():
         others = [span for i, spans in enumerate(memory) if i != position for span in spans]
         if any(a.start < b.stop and b.start < a.stop for a in memory[position] for b in others):
             check.refuse(name, "not overlap another argument", arguments[position], ValueError)
-    # An overwritten tensor loses its gradient, but under no_grad a parameter must stay trainable.
-    return [value if paddle.is_grad_enabled() else constant(value) for value in arguments]
+    if not paddle.is_grad_enabled():  # a parameter must stay trainable
+        return run_custom_op(registered_name, *[constant(check, value) for value in arguments])
+    outputs = run_custom_op(registered_name, *arguments)
+    # What made the old values must not get the new ones' gradient. Paddle has refused a leaf.
+    for tensor in paddle.utils.flatten([arguments[position] for position in updated]):
+        tensor.stop_gradient = True
+    return outputs
 
 
 def run_op(
@@ -79,10 +76,11 @@ def run_op(
 ) -> Sequence[Tensor]:
     """Both keywords hold positions: of outputs that pass gradient, and of in-place arguments."""
     eager = paddle.in_dynamic_mode()
-    if eager and updated:
-        arguments = tuple(_for_update(check, arguments, updated))
-    run = run_custom_op if eager else _add_to_graph
-    outputs: Sequence[Tensor] = run(registered_name, *arguments)
+    outputs: Sequence[Tensor] = (
+        _update_eagerly(check, registered_name, arguments, updated)
+        if eager and updated
+        else (run_custom_op if eager else _add_to_graph)(registered_name, *arguments)
+    )
     trains = eager or graph_records_gradients()
     guarded = not eager
     for index, output in enumerate(outputs):

@@ -14,7 +14,7 @@ from paddle_moe_ops._runtime.checks import Checker
 
 
 def fused_act_dequant(x: Tensor, xscale: Tensor) -> Tensor:
-    """Multiply codes by the scales of their 1x128 blocks. No activation is applied.
+    """Multiply FP8 data by the scales of its 1x128 blocks. No activation is applied.
 
     Args:
         x: [M, N] float8_e4m3fn.
@@ -59,7 +59,7 @@ def fused_stack_transpose_quant(x: Sequence[Tensor]) -> list[Tensor]:
 
     Returns:
         codes: [n * K, M] float8_e4m3fn.
-        scales: float32, one for each tile of the codes.
+        scales: float32, one for each tile of that FP8 data.
     """
     return list(paddles_ops.fused_stack_transpose_quant(x))
 

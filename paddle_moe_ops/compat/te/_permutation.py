@@ -10,6 +10,7 @@ from paddle import Tensor
 
 from paddle_moe_ops._generated import te as _ops
 from paddle_moe_ops._runtime.checks import Checker, is_float8, is_tensor
+from paddle_moe_ops._runtime.tracing import traceable
 
 
 class Float8Tensor(NamedTuple):
@@ -55,9 +56,21 @@ def _is_index_map(caller: str, map_type: str) -> bool:
 
 
 def _lacks_probs_for_a_graph(data: Tensor, probs: Tensor | None) -> bool:
-    """A static graph cannot run an op's gradient if an input that would get one is None."""
+    """A static graph cannot run an op's gradient if an input that would get one is None.
+
+    Only a `traceable` function can tell: elsewhere, `to_static`'s default mode looks dynamic.
+    """
     in_graph = not paddle.in_dynamic_mode() and is_tensor(data)
     return probs is None and in_graph and not data.stop_gradient
+
+
+@traceable
+def _run_permute(
+    caller: str, data: Tensor, mask: Tensor, probs: Tensor | None, scales: Tensor | None, rows: int
+) -> Sequence[Tensor]:
+    if _lacks_probs_for_a_graph(data, probs) and is_tensor(mask):
+        probs = mask.astype("float32")
+    return _ops.te_permute_by_mask(data, mask, probs, scales, [], 1, rows, caller)
 
 
 def _permute_by_mask(
@@ -65,9 +78,7 @@ def _permute_by_mask(
 ) -> tuple[Any, Tensor, Tensor]:
     data, scales = _unpack(caller, "inp", inp)
     num_out_tokens = Checker(caller).integer("num_out_tokens", num_out_tokens)
-    if _lacks_probs_for_a_graph(data, probs) and is_tensor(mask):
-        probs = mask.astype("float32")
-    outputs = _ops.te_permute_by_mask(data, mask, probs, scales, [], 1, num_out_tokens, caller)
+    outputs = _run_permute(caller, data, mask, probs, scales, num_out_tokens)
     return _repack(inp, outputs[0], outputs[3]), outputs[1], outputs[2]
 
 
@@ -234,15 +245,22 @@ def moe_unpermute_grad(
     return _repack(out_grad, outputs[0], outputs[1])
 
 
+@traceable
+def _run_sort(
+    caller: str, data: Tensor, split_sizes: Tensor, sorted_index: Tensor, probs: Tensor | None
+) -> Sequence[Tensor]:
+    if _lacks_probs_for_a_graph(data, probs) and data.ndim == 2:
+        probs = paddle.zeros(paddle.shape(data)[:1], "float32")
+    return _ops.te_sort_chunks(data, split_sizes, sorted_index, probs, caller)
+
+
 def _sort_chunks(
     caller: str, inp: Any, probs: Tensor | None, split_sizes: Tensor, sorted_index: Tensor
 ) -> tuple[Any, Tensor]:
     data, scales = _unpack(caller, "inp", inp)
     if scales is not None:
         Checker(caller).refuse("inp.scale_inv", "have shape [] or [1]", scales, ValueError)
-    if _lacks_probs_for_a_graph(data, probs) and data.ndim == 2:
-        probs = paddle.zeros(paddle.shape(data)[:1], "float32")
-    rows, row_probs, _ = _ops.te_sort_chunks(data, split_sizes, sorted_index, probs, caller)
+    rows, row_probs, _ = _run_sort(caller, data, split_sizes, sorted_index, probs)
     return _repack(inp, rows, None), row_probs
 
 

@@ -1,4 +1,4 @@
-"""Float8 products as Paddle and DeepGEMM spell them."""
+"""FP8 GEMMs as Paddle and DeepGEMM spell them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def fp8_gemm_blockwise(
     is_a_1d_scaled: bool = True,
     is_b_1d_scaled: bool = True,
 ) -> Tensor:
-    """Compute `a @ b.T` from codes and their block scales. It has no autograd.
+    """Compute `a @ b.T` from FP8 data and its block scales. It has no autograd.
 
     Args:
         a: [M, K] float8_e4m3fn or float8_e5m2, where K is a multiple of 128.
@@ -63,8 +63,8 @@ def _operands(
     check.require_float8()
     for name, pair in (("a", a), ("b", b)):
         if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not all(map(is_tensor, pair)):
-            check.refuse(name, "be a pair of Tensors, (codes, scales)", pair)
-    if a[0].ndim == 2:  # otherwise the op objects to the codes first
+            check.refuse(name, "be a pair of Tensors, (FP8 data, scales)", pair)
+    if a[0].ndim == 2:  # otherwise the op objects to the FP8 data first
         rows, blocks = a[0].shape[0], -(-a[0].shape[1] // 128)
         shape = list(a[1].shape)
         known = min(*a[0].shape, *shape, 0) == 0
@@ -78,8 +78,8 @@ def fp8_gemm_nt(a: Sequence[Tensor], b: Sequence[Tensor], out: Tensor) -> Tensor
     """DeepGEMM's form of `a @ b.T`.
 
     Args:
-        a: Codes of [M, K], with K a multiple of 128, and float32 scales of [M or more, K / 128].
-        b: float8_e4m3fn codes of [N, K], and float32 scales of [ceil(N / 128), K / 128].
+        a: FP8 data of [M, K], with K a multiple of 128, and float32 scales of [M or more, K / 128].
+        b: float8_e4m3fn data of [N, K], and float32 scales of [ceil(N / 128), K / 128].
         out: [M, N] bfloat16, float16 or float32, which is overwritten. It may be a slice.
 
     Returns:
@@ -97,8 +97,8 @@ def m_grouped_fp8_gemm_nt_contiguous(
     """DeepGEMM's grouped form: row m is `a[m] @ b[m_indices[m]].T`.
 
     Args:
-        a: Codes of [M, K], and float32 scales of [M or more, ceil(K / 128)].
-        b: float8_e4m3fn codes of [E, N, K], and float32 scales of
+        a: FP8 data of [M, K], and float32 scales of [M or more, ceil(K / 128)].
+        b: float8_e4m3fn data of [E, N, K], and float32 scales of
             [E, ceil(N / 128), ceil(K / 128)].
         out: [M, N] bfloat16, float16 or float32, which is overwritten.
         m_indices: [M] int32. In each block of 128 rows, a row has the expert of the block's first

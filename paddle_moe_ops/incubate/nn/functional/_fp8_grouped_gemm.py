@@ -1,4 +1,4 @@
-"""The grouped float8 products, and the quantiser that feeds them."""
+"""The grouped FP8 GEMMs, and the quantiser that feeds them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def fp8_grouped_quant(
     columnwise: bool = False,
     name: str | None = None,
 ) -> tuple[Tensor, ...]:
-    """Quantise groups of rows for the grouped float8 products. No two groups share a scale.
+    """Quantise groups of rows for the grouped FP8 GEMMs. No two groups share a scale.
 
     In the transpose, each group starts at a multiple of 128 columns and is padded with zeros. Its
     width M' = 128 * (M // 128 + E + 1) suits any sizes. Rows past the last group count as zeros.
@@ -64,7 +64,7 @@ def fp8_grouped_gemm(
     accumulate: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Compute `a_e @ b[e].T + bias[e]` for each group of rows, from codes and their scales.
+    """Compute `a_e @ b[e].T + bias[e]` for each group of rows, from FP8 data and its scales.
 
     This is the forward pass and, with the transposed weights, the input's gradient. It has no
     autograd; `GroupedLinear` has.
@@ -107,7 +107,7 @@ def fp8_grouped_gemm_wgrad(
     accumulate: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Compute `a_e @ b_e.T` for each group of columns, from codes and their scales.
+    """Compute `a_e @ b_e.T` for each group of columns, from FP8 data and its scales.
 
     Each group takes its size rounded up to a multiple of 128, and its padding is part of the sum.
     The operands come from `fp8_grouped_quant(columnwise=True)` or, if every size is a multiple of

@@ -1,4 +1,4 @@
-"""The grouped products of float32 and 16-bit tensors."""
+"""The grouped GEMMs of float32 and bf16/fp16 tensors."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def grouped_gemm(
 ) -> Tensor:
     """Multiply consecutive groups of rows, each by its own weight: `x_e @ weight[e] + bias[e]`.
 
-    Gradients reach `x`, `weight` and `bias`. By hand, the gradient of x is this product of the
+    Gradients reach `x`, `weight` and `bias`. By hand, the gradient of x is this GEMM of the
     output's gradient with `trans_weight` flipped, and that of the weight is `grouped_gemm_wgrad`.
 
     Args:

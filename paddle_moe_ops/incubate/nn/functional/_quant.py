@@ -32,7 +32,7 @@ def fp8_quant_blockwise(
 ) -> tuple[Tensor, ...]:
     """Quantise x, its transpose or both to float8_e4m3fn, with a scale for each block.
 
-    A value is about its code times its scale. Before `output_scale_transpose`, the scales are:
+    A value is about its FP8 value times its scale. Before `output_scale_transpose`, the scales are:
 
     | quant_method | float32 | ue8m0, as int32 |
     |---|---|---|
