@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from paddle_moe_ops._testing import reference
-from paddle_moe_ops._testing.reference.arrays import FLOATS, assert_matches, is_float
+from paddle_moe_ops._testing.reference.arrays import FLOATS, is_float
 from paddle_moe_ops._testing.reference.gradients import (
     expected_gradients,
     has_raw_gradient,
     raw_gradient_arguments,
     trainable,
 )
-from paddle_moe_ops._testing.samples import Sampler
+from paddle_moe_ops._testing.samples import FP8_VARIANTS, Sampler, dtypes_of, op_of
 from tools.registry import differentiable_outputs, load_registry, names
 
 REGISTRY = load_registry()
@@ -22,8 +22,11 @@ FORWARD_OPS = [
     name for name, op in REGISTRY.items() if op.has_function and not name.endswith("_grad")
 ]
 DIFFERENTIABLE_OPS = [op for op in FORWARD_OPS if REGISTRY[op].backward]
-# Each op, and whether its gradient is meant.
-EVERY_CALL = [(op, False) for op in FORWARD_OPS] + [(op, True) for op in DIFFERENTIABLE_OPS]
+# What `OpTest.sample` takes: every op, and the variants that take other kernels.
+SAMPLES = [*FORWARD_OPS, *FP8_VARIANTS]
+# Each sample, and whether its gradient is meant.
+EVERY_CALL = [(name, False) for name in SAMPLES]
+EVERY_CALL += [(name, True) for name in SAMPLES if op_of(name) in DIFFERENTIABLE_OPS]
 GRAD_OPS = [f"{op}_grad" for op in DIFFERENTIABLE_OPS if has_raw_gradient(op)]
 PARTIAL = "moe_gate_dispatch_partial_nosoftmaxtopk"
 DISPATCH_OPS = ["moe_gate_dispatch", "moe_gate_dispatch_permute", PARTIAL]
@@ -41,7 +44,7 @@ each_float = pytest.mark.parametrize("dtype", FLOATS)
 
 
 def narrowest_dtype(op):
-    dtypes = REGISTRY[op].dtypes
+    dtypes = dtypes_of(op)
     return "bfloat16" if "bfloat16" in dtypes else min(dtypes, key=lambda d: np.dtype(d).itemsize)
 
 
@@ -92,14 +95,16 @@ class OpTest:
     @classmethod
     def sample(cls, op, dtype=None, **sizes):
         """Seeded random arguments; `sizes` are the fields of Sampler."""
-        sampler = Sampler(dtype or REGISTRY[op].dtypes[0], **sizes)
-        return cls(op, {}).given(**getattr(sampler, op)())
+        sampler = Sampler(dtype or dtypes_of(op)[0], **sizes)
+        return cls(op_of(op), {}).given(**getattr(sampler, op)())
 
     @classmethod
     def valid(cls, runner, op, dtype=None, **sizes):
         """Like `sample`, but a *_grad function gets the outputs of its op."""
         case = cls.sample(op.removesuffix("_grad"), dtype, **sizes)
-        return case if case.op == op else case.raw_gradient(runner.run(case.op, case.arguments))
+        return (
+            case if case.op == op_of(op) else case.raw_gradient(runner.run(case.op, case.arguments))
+        )
 
     def given(self, **changes):
         is_input = names(REGISTRY[self.op].inputs).__contains__
@@ -154,14 +159,10 @@ class OpTest:
         assert list(grads) == list(expected)
         for name, grad in grads.items():
             assert grad.dtype == self.inputs[name].dtype, name
-            assert_matches(
-                grad,
-                expected[name],
-                f"gradient of {name}",
-                sum_error=reference.sum_error(self.op, self.arguments),
-            )
-            if slope_factor is not None:
-                self._check_slope(name, grad, output_grads, slope_factor)
+            what = f"gradient of {name}"
+            reference.assert_close(self.op, self.arguments, grad, expected[name], what)
+            if slope_factor is not None and reference.is_smooth(self.op, self.arguments):
+                self.check_slope(name, grad, output_grads, slope_factor)
         if has_raw_gradient(self.op):
             self.raw_gradient(outputs, output_grads).check_output(runner, **options)
         return grads
@@ -180,7 +181,7 @@ class OpTest:
     def _forward_values(self, outputs, output_grads):
         return self.arguments | outputs | {f"{name}_grad": g for name, g in output_grads.items()}
 
-    def _check_slope(self, name, grad, output_grads, factor):
+    def check_slope(self, name, grad, output_grads, factor=1.0):
         """Central differences of the float64 forward reference, along one random direction."""
         point = self.inputs[name].astype(np.float64)
         # A weight of exactly 0 marks a dropped pair, so it stays. The step changes no ranking.
@@ -194,7 +195,13 @@ class OpTest:
             for output, g in output_grads.items()
         )
         terms = factor * grad.astype(np.float64) * direction
-        precision = max(2 * float(ml_dtypes.finfo(grad.dtype).eps), 1e-5)
-        if self.op == "moe_experts":  # its float32 gradients come from rounded rows too
-            precision = reference.sum_error(self.op, self.arguments)
-        assert abs(terms.sum() - slope) <= precision * np.abs(terms).sum() + 1e-6, name
+        limits = ml_dtypes.finfo(grad.dtype)
+        precision = 2 * float(limits.eps)
+        if self.op == "moe_experts":  # every step rounds, also on the way to a float32 gradient
+            precision = 2 * reference.sum_error(self.op, self.arguments)
+        # Along a random direction the roundings add up as a norm does, and so does the slope
+        # itself. A bound from their plain sum would outgrow the slope on a large tensor.
+        rounding = precision * np.linalg.norm(terms)
+        underflow = 2 * float(limits.smallest_subnormal) * np.linalg.norm(direction)
+        summation = 1e-5 * np.abs(terms).sum() + 1e-6
+        assert abs(terms.sum() - slope) <= rounding + underflow + summation, f"slope of {name}"

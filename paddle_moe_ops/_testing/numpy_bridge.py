@@ -14,6 +14,7 @@ from paddle_moe_ops._runtime.arrays import to_array, to_tensor
 from paddle_moe_ops._runtime.dtypes import FLOAT8
 from paddle_moe_ops._testing.reference.arrays import Array, joined
 from paddle_moe_ops._testing.reference.gradients import trainable
+from paddle_moe_ops._testing.samples import FP8_VARIANTS
 
 
 def has_dtype(name: str) -> bool:
@@ -21,7 +22,7 @@ def has_dtype(name: str) -> bool:
 
 
 def can_run(op: str) -> bool:
-    return not OPS[op].needs_float8 or has_dtype(FLOAT8[0])
+    return has_dtype(FLOAT8[0]) or not (op in FP8_VARIANTS or OPS[op].needs_float8)
 
 
 def to_paddle(value: Any, device: str) -> Any:

@@ -15,14 +15,14 @@ from paddle_moe_ops._build.gpu_code import dotted
 from paddle_moe_ops._generated.op_table import OPS
 from paddle_moe_ops._runtime.loader import load_kernels
 from paddle_moe_ops._testing import numpy_bridge, reference, usage_checks
-from paddle_moe_ops._testing.reference.arrays import Array, assert_matches
+from paddle_moe_ops._testing.reference.arrays import Array
 from paddle_moe_ops._testing.reference.gradients import (
     expected_gradients,
     has_raw_gradient,
     raw_gradient_arguments,
     trainable,
 )
-from paddle_moe_ops._testing.samples import Sampler
+from paddle_moe_ops._testing.samples import FP8_VARIANTS, Sampler, dtypes_of, op_of
 
 Arrays = Mapping[str, Array]
 
@@ -33,9 +33,10 @@ _SIZES: tuple[dict[str, Any], ...] = ({"tokens": 37, "hidden": 33}, {"tokens": 1
 def _assert_all_match(
     op: str, arguments: Arrays, actual: Arrays, expected: Arrays, where: str, roundings: int = 1
 ) -> None:
-    sum_error = reference.sum_error(op, arguments)
     for name, array in actual.items():
-        assert_matches(array, expected[name], f"{name} on {where}", roundings, sum_error)
+        reference.assert_close(
+            op, arguments, array, expected[name], f"{name} on {where}", roundings
+        )
 
 
 def _check_outputs(op: str, arguments: Mapping[str, Any], device: str) -> Arrays:
@@ -51,8 +52,8 @@ def _check_outputs(op: str, arguments: Mapping[str, Any], device: str) -> Arrays
     return on_cpu
 
 
-def _check_op(op: str, sampler: Sampler, device: str) -> None:
-    arguments = getattr(sampler, op)()
+def _check_sample(sample: str, sampler: Sampler, device: str) -> None:
+    op, arguments = op_of(sample), getattr(sampler, sample)()
     outputs = _check_outputs(op, arguments, device)
     grads = {
         name: sampler.normal(10 + i, *outputs[name].shape, dtype=outputs[name].dtype)
@@ -78,10 +79,10 @@ def _failure(run: Callable[..., None], *arguments: Any) -> str | None:
     return None
 
 
-def _op_failures(op: str, device: str) -> Iterator[str]:
-    for dtype in filter(numpy_bridge.has_dtype, OPS[op].dtypes):
+def _sample_failures(sample: str, device: str) -> Iterator[str]:
+    for dtype in filter(numpy_bridge.has_dtype, dtypes_of(sample)):
         for sizes in _SIZES:
-            if failure := _failure(_check_op, op, Sampler(dtype, **sizes), device):
+            if failure := _failure(_check_sample, sample, Sampler(dtype, **sizes), device):
                 yield f"{dtype}, {sizes['tokens']} tokens: {failure}"
 
 
@@ -90,13 +91,14 @@ def _report(what: str, failure: str | None) -> bool:
     return not failure
 
 
-def check_op(op: str, device: str) -> bool:
-    if not numpy_bridge.can_run(op):
-        print(f"absent {op}, which needs Paddle 3.0 or later")
+def check_op(sample: str, device: str) -> bool:
+    op = op_of(sample)
+    if not numpy_bridge.can_run(sample):
+        print(f"absent {sample}, which needs Paddle 3.0 or later")
         return True
     gradients = ", with autograd" if OPS[op].gradients else ""
     gradients += " and its raw gradient" if has_raw_gradient(op) else ""
-    return _report(op + gradients, next(_op_failures(op, device), None))
+    return _report(sample + gradients, next(_sample_failures(sample, device), None))
 
 
 def check_usage(device: str) -> list[bool]:
@@ -128,7 +130,8 @@ def _print_versions(device: str) -> None:
 
 def check(device: str) -> bool:
     _print_versions(device)
-    passed = [check_op(op, device) for op in OPS if not op.endswith("_grad")]
+    samples = [*(op for op in OPS if not op.endswith("_grad")), *FP8_VARIANTS]
+    passed = [check_op(sample, device) for sample in samples]
     failed = [*passed, *check_usage(device)].count(False)
     print(f"{failed} of the checks failed" if failed else "All checks pass.")
     return not failed

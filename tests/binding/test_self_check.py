@@ -8,7 +8,7 @@ import pytest
 from paddle_moe_ops import __version__
 from paddle_moe_ops._testing import numpy_bridge, self_check, usage_checks
 from paddle_moe_ops.incubate.nn import functional
-from tests.op_test import FORWARD_OPS
+from tests.op_test import SAMPLES
 from tests.processes import run_python
 
 
@@ -16,7 +16,7 @@ def test_passes_and_names_every_op():
     printed = run_python("-m", "paddle_moe_ops", "check", "--device", "cpu").stdout
     assert f"paddle_moe_ops {__version__}" in printed and "targets  cpu" in printed
     passed = [line[7:].split(",")[0] for line in printed.splitlines() if line.startswith("ok")]
-    assert passed == [*FORWARD_OPS, "a training step of MoELayer"]
+    assert passed == [*SAMPLES, "a training step of MoELayer"]
 
 
 @pytest.mark.parametrize("op", ["moe_combine", "cal_aux_loss_grad"])
@@ -78,6 +78,7 @@ def test_a_mismatch_sets_the_exit_status():
 import runpy, sys
 from paddle_moe_ops._testing import self_check
 from paddle_moe_ops.incubate.nn import functional
+self_check.FP8_VARIANTS = {}
 self_check.OPS = {"int_bincount": self_check.OPS["int_bincount"]}
 functional.int_bincount = lambda x, **_: x
 sys.argv[1:] = ["check"]

@@ -24,7 +24,7 @@ def stale_and_fresh(runner, op, backward, tokens):
     if op == PARTIAL:
         case = case.given(use_pad=True)
     if backward:
-        case = case.raw_gradient(runner.run(op, case.arguments))
+        case = case.raw_gradient(runner.run(case.op, case.arguments))
     tensors, replacements = runner.upload(case.inputs), runner.upload(case.inputs)
     for tensor in flat(tensors):
         tensor.zero_()

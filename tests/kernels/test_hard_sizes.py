@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.op_test import FORWARD_OPS, REGISTRY, OpTest, narrowest_dtype
+from paddle_moe_ops._testing.samples import dtypes_of
+from tests.op_test import SAMPLES, OpTest, narrowest_dtype
 
-each_op = pytest.mark.parametrize("op", FORWARD_OPS)
+each_op = pytest.mark.parametrize("op", SAMPLES)
 # Keeps the weights small, whatever the hidden size.
 NARROW = {"columns": 24, "expert_width": 16}
 
@@ -17,13 +18,13 @@ def shapes(case):
 def ops_with(size):
     return [
         op
-        for op in FORWARD_OPS
+        for op in SAMPLES
         if shapes(OpTest.sample(op, **{size: 8})) != shapes(OpTest.sample(op, **{size: 264}))
     ]
 
 
 @pytest.mark.parametrize(
-    ("op", "dtype"), [(op, dtype) for op in ops_with("hidden") for dtype in REGISTRY[op].dtypes]
+    ("op", "dtype"), [(op, dtype) for op in ops_with("hidden") for dtype in dtypes_of(op)]
 )
 def test_odd_hidden_sizes(c_runner, op, dtype):
     for hidden in (1, 7, 769, 2050):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from paddle_moe_ops._testing.reference.arrays import assert_matches, is_float
+from paddle_moe_ops._testing.samples import op_of
 from tests.op_test import EVERY_CALL, OpTest, narrowest_dtype
 
 SIZES = {"hidden": 512, "experts": 8, "columns": 256}
@@ -87,7 +88,7 @@ def assert_predicted(memory, name, two, four, many, repeats, power):
 
 
 @pytest.mark.parametrize(
-    ("op", "backward"), [call for call in EVERY_CALL if call[0] not in LIMITED | NONLINEAR]
+    ("op", "backward"), [call for call in EVERY_CALL if op_of(call[0]) not in LIMITED | NONLINEAR]
 )
 def test_past_2_to_the_31_elements(c_runner, op, backward):
     case, doubled = (sample(c_runner, op, backward, factor) for factor in (1, 2))

@@ -13,14 +13,15 @@ from hypothesis import strategies as st
 
 from paddle_moe_ops._testing import reference
 from paddle_moe_ops._testing.reference.arrays import is_float
+from paddle_moe_ops._testing.samples import dtypes_of, op_of
 from tests.mutations import mutations
-from tests.op_test import FORWARD_OPS, GRAD_OPS, REGISTRY, OpTest, assert_same_bits
+from tests.op_test import GRAD_OPS, REGISTRY, SAMPLES, OpTest, assert_same_bits
 from tests.runners import byte_count
 from tools.registry import CALLER
 
 # Only autograd calls this one, and with the forward pass's own outputs.
 each_op = pytest.mark.parametrize(
-    "op", [op for op in FORWARD_OPS + GRAD_OPS if op != "moe_experts_backward_into"]
+    "op", [op for op in SAMPLES + GRAD_OPS if op_of(op) != "moe_experts_backward_into"]
 )
 MOST_BYTES = 1 << 24
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -101,7 +102,7 @@ def test_each_argument_invalid_in_each_way(c_runner, make_runner, op):
                 on_cpu = refused_or_whole(make_runner("c-cpu"), case, {name: value})
                 assert (outputs is None) == (on_cpu is None) or is_absurd(value)
             if outputs and is_ordinary(value):
-                reference.assert_right(op, case.arguments | {name: value}, outputs)
+                reference.assert_right(case.op, case.arguments | {name: value}, outputs)
         except AssertionError as error:
             raise AssertionError(f"with {name} = {value!r}") from error
     assert refused
@@ -115,7 +116,7 @@ def test_random_arguments_invalid_together(c_runner, op, data):
         "tokens": data.draw(st.sampled_from([0, 1, 2, 130]), label="tokens"),
         "hidden": data.draw(st.sampled_from([1, 2, 128]), label="hidden"),
     }
-    dtype = data.draw(st.sampled_from(REGISTRY[op].dtypes), label="dtype")
+    dtype = data.draw(st.sampled_from(dtypes_of(op)), label="dtype")
     case = OpTest.valid(c_runner, op, dtype, **sizes)
     invalid = choices(case)
     picks = data.draw(st.lists(st.integers(0, len(invalid) - 1), min_size=1, max_size=3))

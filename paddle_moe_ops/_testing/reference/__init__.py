@@ -6,7 +6,6 @@ kernels count, and share no code with them. Lists of pieces and float8 arrays ke
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -59,8 +58,19 @@ def has_one_answer(op: str) -> bool:
     return not hasattr(swiglu, f"check_{op}")
 
 
+def _is_fp8_layer(op: str, arguments: Mapping[str, Any]) -> bool:
+    return hasattr(experts, op) and arguments["w1_codes"] is not None
+
+
+def is_smooth(op: str, arguments: Mapping[str, Any]) -> bool:
+    """If not, the reference rounds as it goes, and its finite differences mean nothing."""
+    return not _is_fp8_layer(op, arguments)
+
+
 def sum_error(op: str, arguments: Mapping[str, Any]) -> float:
     """For `assert_matches`."""
+    if _is_fp8_layer(op, arguments):
+        return experts.FP8_CHAIN_ERROR
     if hasattr(experts, op):
         return experts.chain_error(arguments["x"].dtype)
     if not hasattr(gemm, op):
@@ -71,6 +81,26 @@ def sum_error(op: str, arguments: Mapping[str, Any]) -> float:
     return gemm.SUM_ERROR * max(1, longest / gemm.SUM_LENGTH)
 
 
+def assert_close(
+    op: str,
+    arguments: Mapping[str, Any],
+    actual: Array,
+    expected: Array,
+    what: str,
+    roundings: int = 1,
+) -> None:
+    """`assert_matches`, with the error that this call's outputs and gradients may have."""
+    assert_matches(actual, expected, what, roundings, sum_error(op, arguments))
+    if _is_fp8_layer(op, arguments) and is_float(actual):
+        got, wanted = (
+            array.astype(np.float64)[np.isfinite(expected)] for array in (actual, expected)
+        )
+        miss, norm = np.linalg.norm(got - wanted), np.linalg.norm(wanted)
+        routes = arguments["expert_ids" if "expert_ids" in arguments else "pair_rows"]
+        if miss > experts.fp8_norm_error(int((routes >= 0).sum())) * norm:
+            raise AssertionError(f"{what} is off by {miss / norm:.1%} of its norm")
+
+
 def assert_right(
     op: str, arguments: Mapping[str, Any], outputs: Mapping[str, Array], where: str = ""
 ) -> None:
@@ -78,7 +108,8 @@ def assert_right(
         if not has_one_answer(op):
             getattr(swiglu, f"check_{op}")(**outputs, **_widened(arguments))
             return
-        close = functools.partial(assert_matches, sum_error=sum_error(op, arguments))
-        compare = assert_identical if hasattr(quant, op) else close
         for name, expected in zip(OPS[op].outputs, compute(op, arguments)):
-            compare(outputs[name], expected, name + where)
+            if hasattr(quant, op):
+                assert_identical(outputs[name], expected, name + where)
+            else:
+                assert_close(op, arguments, outputs[name], expected, name + where)

@@ -8,8 +8,13 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from . import quant
 from . import swiglu as activation
 from .arrays import Array
+
+# An intermediate value that rounds the other way in FP8 moves by an eighth, and so does any result
+# that it dominates. Such values are rare, which `fp8_norm_error` holds the results to.
+FP8_CHAIN_ERROR = 0.15
 
 
 def chain_error(dtype: np.dtype[Any]) -> float:
@@ -17,8 +22,38 @@ def chain_error(dtype: np.dtype[Any]) -> float:
     return max(2 * float(ml_dtypes.finfo(dtype).eps), 2e-5)
 
 
-def _pairs_of_each(expert_ids: Array, experts: int) -> Iterator[tuple[int, Array, Array]]:
-    for expert in range(experts):
+def fp8_norm_error(pairs: int) -> float:
+    """Relative to a result's norm. With few pairs, one rounding weighs more."""
+    return float(0.012 + 0.125 / np.sqrt(max(pairs, 1)))
+
+
+class _Recipe:
+    """Rounds where DeepSeek-V3's FP8 recipe does if the weights have FP8 data, and else nowhere."""
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self._arguments = arguments
+        self._fp8 = arguments.get("w1_codes") is not None
+
+    def weight(self, name: str, values: Array, expert: int) -> Array:
+        if not self._fp8:
+            return np.asarray(values[expert])
+        data, scales = (self._arguments[f"{name}_{part}"][expert] for part in ("codes", "scales"))
+        return quant.decoded(data, scales, quant.BLOCK)
+
+    def operand(self, values: Array) -> Array:
+        """A GEMM's operand, with K along its rows."""
+        rule = quant.Rule(power_of_two=True)
+        return quant.decoded(*quant.quantise(values, rule)) if self._fp8 else values
+
+    def stored(self, values: Array) -> Array:
+        return values.astype("bfloat16").astype(np.float64) if self._fp8 else values
+
+    def wgrad(self, rows: Array, out_grad: Array) -> Array:
+        return self.operand(rows.T) @ self.operand(out_grad.T).T
+
+
+def _pairs_of_each(expert_ids: Array) -> Iterator[tuple[int, Array, Array]]:
+    for expert in np.unique(expert_ids[expert_ids >= 0]):
         tokens, slots = np.nonzero(expert_ids == expert)
         yield expert, tokens, slots
 
@@ -30,38 +65,42 @@ def moe_experts(
     w1: Array,
     w2: Array,
     max_rows: int | None = None,
-    **_: Any,
+    **others: Any,
 ) -> list[Array]:
+    recipe = _Recipe(others)
     rows = expert_ids.size if max_rows is None else min(expert_ids.size, max_rows)
     y, hidden = np.zeros(x.shape), np.zeros((rows, w1.shape[2]))
     pair_rows, counts = np.full(expert_ids.shape, -1), np.zeros(len(w1), int)
-    for expert, tokens, slots in _pairs_of_each(expert_ids, len(w1)):
+    for expert, tokens, slots in _pairs_of_each(expert_ids):
         own = pair_rows[tokens, slots] = counts.sum() + np.arange(len(tokens))
         counts[expert] = len(tokens)
-        hidden[own] = x[tokens] @ w1[expert]
-        np.add.at(
-            y,
-            tokens,
-            weights[tokens, slots, None] * (activation.swiglu(hidden[own])[0] @ w2[expert]),
+        hidden[own] = recipe.operand(x[tokens]) @ recipe.weight("w1", w1, expert)
+        (activated,) = activation.weighted_swiglu(
+            recipe.stored(hidden[own]), weights[tokens, slots]
         )
+        np.add.at(y, tokens, recipe.operand(activated) @ recipe.weight("w2", w2, expert))
     return [y, hidden, pair_rows, counts]
 
 
 def moe_experts_backward(
-    x: Array, expert_ids: Array, weights: Array, w1: Array, w2: Array, y_grad: Array, **_: Any
+    x: Array, expert_ids: Array, weights: Array, w1: Array, w2: Array, y_grad: Array, **others: Any
 ) -> list[Array]:
+    recipe = _Recipe(others)
     grads = x_grad, weights_grad, w1_grad, w2_grad = [
         np.zeros(array.shape) for array in (x, weights, w1, w2)
     ]
-    for expert, tokens, slots in _pairs_of_each(expert_ids, len(w1)):
-        hidden = x[tokens] @ w1[expert]
-        (activated,) = activation.swiglu(hidden)
-        weights_grad[tokens, slots] = (y_grad[tokens] * (activated @ w2[expert])).sum(1)
-        out_grad = weights[tokens, slots, None] * y_grad[tokens]
-        w2_grad[expert] = activated.T @ out_grad
-        (hidden_grad,) = activation.swiglu_backward(hidden, out_grad @ w2[expert].T)
-        w1_grad[expert] = x[tokens].T @ hidden_grad
-        np.add.at(x_grad, tokens, hidden_grad @ w1[expert].T)
+    for expert, tokens, slots in _pairs_of_each(expert_ids):
+        up, down = recipe.weight("w1", w1, expert), recipe.weight("w2", w2, expert)
+        hidden = recipe.stored(recipe.operand(x[tokens]) @ up)
+        (activated,) = activation.weighted_swiglu(hidden, weights[tokens, slots])
+        activated_grad = recipe.stored(recipe.operand(y_grad[tokens]) @ down.T)
+        hidden_grad, weights_grad[tokens, slots] = activation.weighted_swiglu_backward(
+            hidden, weights[tokens, slots], activated_grad
+        )
+        hidden_grad = recipe.stored(hidden_grad)
+        w2_grad[expert] = recipe.wgrad(recipe.stored(activated), y_grad[tokens])
+        w1_grad[expert] = recipe.wgrad(x[tokens], hidden_grad)
+        np.add.at(x_grad, tokens, recipe.operand(hidden_grad) @ up.T)
     return grads
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, group_slices
-from .quant import BLOCK, spread
+from .quant import BLOCK, decoded
 
 # Tensor cores cut their sums short instead of rounding them, to about 14 bits for float8.
 SUM_ERROR, FLOAT8_SUM_ERROR = 2e-5, 1e-3
@@ -108,12 +108,6 @@ def batched_gemm_backward(
     ]
 
 
-def _decoded(codes: Array, scales: Array, height: int = 1) -> Array:
-    """With row-major scales for blocks of height x 128."""
-    values: Array = codes.astype(np.float64) * spread(scales, codes, height)
-    return values
-
-
 def _decoded_rows(codes: Array, scales: Array, groups: Sequence[slice]) -> Array:
     values = codes.astype(np.float64)
     for rows, scale in zip(groups, scales):
@@ -144,7 +138,7 @@ def fp8_grouped_linear(
     if a_scale.ndim == 1:
         x = _decoded_rows(a, a_scale, group_slices(group_sizes, listed_sizes))
     else:
-        x = _decoded(a, a_scale.T if a_scale_transposed else a_scale)
+        x = decoded(a, a_scale.T if a_scale_transposed else a_scale)
     return grouped_linear(x, _decoded_weights(b, b_scale), bias, group_sizes, listed_sizes, True)
 
 
@@ -163,7 +157,7 @@ def fp8_grouped_wgrad(
 ) -> list[Array]:
     groups = group_slices(group_sizes, listed_sizes, BLOCK)
     a, b = (
-        _decoded_rows(codes.T, scales, groups) if scales.ndim == 1 else _decoded(codes, scales.T).T
+        _decoded_rows(codes.T, scales, groups) if scales.ndim == 1 else decoded(codes, scales.T).T
         for codes, scales in ((a, a_scale), (b, b_scale))
     )
     return [_along_rows(a, b, groups)]
@@ -183,7 +177,7 @@ def fp8_gemm(
     **_: Any,
 ) -> list[Array]:
     a, b = (
-        _decoded(codes, scales.T) if runs else _decoded(codes, scales, BLOCK)
+        decoded(codes, scales.T) if runs else decoded(codes, scales, BLOCK)
         for codes, scales, runs in (
             (a, a_decode_scale, is_a_1d_scaled),
             (b, b_decode_scale, is_b_1d_scaled),
@@ -199,7 +193,7 @@ def fp8_gemm_into(out: Array, accumulate: bool, **arguments: Any) -> list[Array]
 def fp8_labelled_gemm(
     a: Array, a_scale: Array, b: Array, b_scale: Array, m_indices: Array, out: Array
 ) -> list[Array]:
-    x, result = _decoded(a, a_scale.T), np.zeros(out.shape)
+    x, result = decoded(a, a_scale.T), np.zeros(out.shape)
     for expert, weight in enumerate(_decoded_weights(b, b_scale)):
         result[m_indices == expert] = x[m_indices == expert] @ weight.T
     return [result]

@@ -72,6 +72,12 @@ def quantise(values: Array, rule: Rule, height: int = 1) -> tuple[Array, Array]:
     return rule.encode(scaled), np.float32(1) / multipliers
 
 
+def decoded(codes: Array, scales: Array, height: int = 1) -> Array:
+    """With row-major scales for blocks of height x 128."""
+    values: Array = codes.astype(np.float64) * spread(scales, codes, height)
+    return values
+
+
 def _packed(scales: Array) -> Array:
     exponents = padded((scales.view(np.uint32) >> 23).astype(np.uint8), columns_to=4)
     return exponents.ravel().view("<i4").reshape(len(scales), exponents.shape[1] // 4)
