@@ -1,5 +1,7 @@
+import fcntl
 import functools
 import importlib.util
+import pickle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,13 +74,33 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session")
-def make_runner(pytestconfig):
+def once_per_run(pytestconfig, tmp_path_factory):
+    """Calls make(an empty folder) in one of xdist's workers, and gives its result to them all."""
+    shared = tmp_path_factory.getbasetemp()
+    if hasattr(pytestconfig, "workerinput"):
+        shared = shared.parent
+
+    def get(name, make):
+        result = shared / f"{name}.pickle"
+        with open(shared / f"{name}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not result.exists():
+                result.write_bytes(pickle.dumps(make(tmp_path_factory.mktemp(name))))
+        return pickle.loads(result.read_bytes())
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def make_runner(pytestconfig, once_per_run):
     @functools.cache
     def make(name):
         if name.startswith("paddle"):
             return PaddleRunner("cpu" if name == "paddle-cpu" else "gpu:0")
         cuda = "cuda" in name
-        path = pytestconfig.getoption("library") or c_api.build(ROOT / "build", cuda)
+        path = pytestconfig.getoption("library") or once_per_run(
+            f"library-{cuda}", lambda _: c_api.build(ROOT / "build", cuda)
+        )
         act_as = 89 if name.endswith("portable") else int(name[-2:]) if "-sm" in name else 0
         memory = CudaMemory(not pytestconfig.getoption("no_poison")) if cuda else HostMemory()
         return CRunner(path, memory, act_as)
@@ -102,10 +124,13 @@ def cuda_runner(request, make_runner):
 
 
 @pytest.fixture(scope="session")
-def demo_run(tmp_path_factory):
+def demo_run(once_per_run):
     """A short run of the demo: what it printed, and its recorded step."""
     if not HAS_PADDLE:
         pytest.skip("without Paddle, pass --recording")
-    folder = tmp_path_factory.mktemp("demo")
-    printed = run_python(ROOT / "examples/train_lm.py", "--steps", "80", "--record", folder).stdout
-    return SimpleNamespace(printed=printed, recording=folder / "step.npz")
+
+    def run(folder):
+        result = run_python(ROOT / "examples/train_lm.py", "--steps", "80", "--record", folder)
+        return SimpleNamespace(printed=result.stdout, recording=folder / "step.npz")
+
+    return once_per_run("demo", run)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from benchmarks import report
-from paddle_moe_ops import _install
+from paddle_moe_ops._dropin import install
 from tests.processes import run_on_ranks, run_python
 from tools.registry import ROOT
 
@@ -55,7 +55,7 @@ def test_the_migration_page_runs_and_lists_what_is_replaced():
     page = (ROOT / "docs/migration.md").read_text(encoding="utf-8")
     table = page.partition("## What is replaced")[2].partition("\n## ")[0]
     listed = re.findall(r"`(\w+)`", table)
-    assert sorted(listed) == sorted(sum(_install._FUNCTIONS.values(), _install.PROVIDED_MODULES))
+    assert sorted(listed) == sorted(sum(install._FUNCTIONS.values(), install.PROVIDED_MODULES))
 
 
 def test_every_page_with_examples_has_a_test():
