@@ -6,15 +6,22 @@ PORT ?= 29731
 RUN := PYTHONPATH="$(CURDIR)" $(VENV)/bin/python
 LAUNCH = $(if $(RANKS),-m paddle.distributed.launch --nproc_per_node $(RANKS) \
 	--master 127.0.0.1:$(PORT) --host 127.0.0.1 --log_dir build/demo-logs)
+# A file stays on one worker, so that its fixtures are made once.
+WORKERS = -n auto --maxprocesses 8 --dist loadfile
 CPP_SOURCES = $(shell find csrc -type f)
 
-.PHONY: demo test sanitize integration build generate lint format clean
+.PHONY: demo test test-quick sanitize integration build generate lint format clean
 
 demo: build
 	$(RUN) $(LAUNCH) examples/train_lm.py $(if $(TEXT),--text "$(TEXT)") $(ARGS)
 
 test: build $(VENV)/.test
-	$(RUN) -m pytest $(ARGS)
+	$(RUN) -m pytest $(WORKERS) $(ARGS)
+
+test-quick: build $(VENV)/.test
+	$(RUN) -m pytest $(WORKERS) -q --runner paddle-cpu tests/kernels/test_worked_examples.py \
+		tests/kernels/test_every_op.py::test_matches_reference tests/binding/test_moe_layer.py \
+		tests/binding/test_grouped_linear.py tests/tooling/test_generator.py $(ARGS)
 
 # Python is not built with the sanitizer, so that has to load first.
 sanitize: $(VENV)/.test

@@ -23,7 +23,6 @@ from paddle_moe_ops.incubate.nn import functional as ops
 TOKENS, HIDDEN, EXPERTS, K, CAPACITY, RANKS = 4096, 2560, 64, 6, 384, 8
 EXPERT_WIDTH = 1536
 GROUP_SIZES = [384, 97, 611, 250, 0, 433, 305, 992]  # those of one rank
-TARGET, PRODUCT_TARGET = 2.0, 1.0
 _MIN_SECONDS = 1.0
 
 Work = Callable[[], Any]
@@ -104,7 +103,7 @@ def _pairs() -> Iterator[tuple[str, Work, Work, list[paddle.Tensor]]]:
     )
 
 
-def _products() -> Iterator[tuple[str, Work, Work]]:
+def _grouped_gemms() -> Iterator[tuple[str, Work, Work]]:
     """Each pass's name, our call, and the loop of `paddle.matmul`."""
     x, dy = (paddle.randn([sum(GROUP_SIZES), width]) for width in (HIDDEN, EXPERT_WIDTH))
     weight = paddle.randn([len(GROUP_SIZES), HIDDEN, EXPERT_WIDTH])
@@ -113,17 +112,17 @@ def _products() -> Iterator[tuple[str, Work, Work]]:
     yield (
         "forward",
         partial(ops.grouped_gemm, x, weight, GROUP_SIZES),
-        partial(plain.products, xs, weights),
+        partial(plain.gemms, xs, weights),
     )
     yield (
         "dgrad",
         partial(ops.grouped_gemm, dy, weight, GROUP_SIZES, trans_weight=True),
-        partial(plain.products, dys, weights, transpose_y=True),
+        partial(plain.gemms, dys, weights, transpose_y=True),
     )
     yield (
         "wgrad",
         partial(ops.grouped_gemm_wgrad, x, dy, GROUP_SIZES),
-        partial(plain.products, xs, dys, transpose_x=True),
+        partial(plain.gemms, xs, dys, transpose_x=True),
     )
 
 
@@ -170,7 +169,6 @@ def _measure(
         "us": us,
         "peer": "plain Paddle",
         "peer_us": peer_us,
-        "target": PRODUCT_TARGET if op == "grouped_gemm" else TARGET,
     }
 
 
@@ -194,7 +192,7 @@ def main() -> None:
             rows.append(
                 _measure(op, "backward", _backward(ours, inputs), _backward(peer, inputs)) | run
             )
-    for name, ours, peer in _products():
+    for name, ours, peer in _grouped_gemms():
         rows.append(_measure("grouped_gemm", name, ours, peer, in_pieces=True) | run)
     results_file.update("cpu.json", rows, output)
 

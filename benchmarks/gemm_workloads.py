@@ -1,4 +1,4 @@
-"""The grouped products. Peers that need padded groups get their inputs padded beforehand."""
+"""The grouped GEMMs. Peers that need padded groups get their inputs padded beforehand."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ import torch
 
 from benchmarks.timing import Work
 from benchmarks.workload import Tensor, Workload, calling, randn, require
+from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
 from tools.c_api import Library
-
-BLOCK = 128
 
 
 def _round_up(size: int, unit: int) -> int:
@@ -42,8 +41,8 @@ class Problem(NamedTuple):
     @classmethod
     def named(cls, shape: str) -> Problem:
         groups, least, most, unit, n, k = {
-            "A": (8, 3456, 4864, BLOCK, 4096, 7168),
-            "B": (32, 640, 1280, BLOCK, 4096, 7168),
+            "A": (8, 3456, 4864, QUANT_BLOCK, 4096, 7168),
+            "B": (32, 640, 1280, QUANT_BLOCK, 4096, 7168),
             "C": (64, 174, 1194, 1, 3072, 2560),
         }[shape]
         between = np.random.default_rng(0).integers(least // unit, most // unit + 1, groups - 2)
@@ -55,7 +54,7 @@ class Problem(NamedTuple):
 
     @property
     def padded_sizes(self) -> list[int]:
-        return [_round_up(size, BLOCK) for size in self.sizes]
+        return [_round_up(size, QUANT_BLOCK) for size in self.sizes]
 
     def groups(self) -> dict[str, Any]:
         return {"group_sizes": _int32(self.sizes), "listed_sizes": []}
@@ -85,7 +84,7 @@ class Problem(NamedTuple):
             require(out.shape == expected.shape, "the shapes differ")
             for part, wanted in zip(out.chunk(8), expected.chunk(8)):
                 close = (part - wanted).abs() <= 2**-7 * (wanted.abs() + typical)
-                require(close.all(), "the products differ")
+                require(close.all(), "the results differ")
 
         return Workload(ours, check, 0, peers, flops=2 * self.rows * self.n * self.k)
 
@@ -110,7 +109,7 @@ def _quack(a: Tensor, b: Tensor, **bounds: Tensor) -> tuple[Tensor]:
     return (gemm(a, b, **bounds),)
 
 
-def _row_product(library: Library, shape: str, forward: bool) -> Workload:
+def _m_grouped_gemm(library: Library, shape: str, forward: bool) -> Workload:
     problem = Problem.named(shape)
     weight = randn(len(problem.sizes), problem.n, problem.k)
     right = weight.mT if forward else weight
@@ -137,11 +136,11 @@ def _row_product(library: Library, shape: str, forward: bool) -> Workload:
 
 
 def gemm_fwd(library: Library, shape: str) -> Workload:
-    return _row_product(library, shape, forward=True)
+    return _m_grouped_gemm(library, shape, forward=True)
 
 
 def gemm_dgrad(library: Library, shape: str) -> Workload:
-    return _row_product(library, shape, forward=False)
+    return _m_grouped_gemm(library, shape, forward=False)
 
 
 def gemm_fwd_sm80(library: Library, shape: str) -> Workload:
@@ -168,7 +167,7 @@ def gemm_wgrad(library: Library, shape: str) -> Workload:
     return problem.workload(ours, expected, peers)
 
 
-def _codes(*shape: int) -> Tensor:
+def _fp8_data(*shape: int) -> Tensor:
     """Spread as quantised normal values are, since the values decide how much power is drawn."""
     return (randn(*shape) * 128).clamp(-448, 448).to(torch.float8_e4m3fn)
 
@@ -177,11 +176,11 @@ def _scales(*shape: int) -> Tensor:
     return (torch.rand(shape, device="cuda") + 0.5) / 128
 
 
-def _decoded(codes: Tensor, block_major_scales: Tensor) -> Tensor:
-    return codes.float() * block_major_scales.T.repeat_interleave(BLOCK, 1)
+def _dequantise(fp8_data: Tensor, block_major_scales: Tensor) -> Tensor:
+    return fp8_data.float() * block_major_scales.T.repeat_interleave(QUANT_BLOCK, 1)
 
 
-def _block_products(operands: Sequence[tuple[Tensor, ...]], outs: Sequence[Tensor]) -> None:
+def _block_scaled_gemms(operands: Sequence[tuple[Tensor, ...]], outs: Sequence[Tensor]) -> None:
     for (a, a_scale, b, b_scale), out in zip(operands, outs):
         torch._scaled_mm(a, b.T, a_scale.T, b_scale, out_dtype=out.dtype, out=out)
 
@@ -189,11 +188,12 @@ def _block_products(operands: Sequence[tuple[Tensor, ...]], outs: Sequence[Tenso
 def fp8_gemm_fwd(library: Library, shape: str) -> Workload:
     problem = Problem.named(shape)
     count, n, k = len(problem.sizes), problem.n, problem.k
-    a, a_scale = _codes(problem.rows, k), _scales(k // BLOCK, problem.rows)
-    b, b_scale = _codes(count, n, k), _scales(count, n // BLOCK, k // BLOCK)
+    a, a_scale = _fp8_data(problem.rows, k), _scales(k // QUANT_BLOCK, problem.rows)
+    b, b_scale = _fp8_data(count, n, k), _scales(count, n // QUANT_BLOCK, k // QUANT_BLOCK)
     expected = torch.cat(
         [
-            _decoded(a[rows], a_scale[:, rows]) @ _decoded(w, s.repeat_interleave(BLOCK, 0).T).T
+            _dequantise(a[rows], a_scale[:, rows])
+            @ _dequantise(w, s.repeat_interleave(QUANT_BLOCK, 0).T).T
             for rows, w, s in zip(_slices(problem.sizes), b, b_scale)
         ]
     )
@@ -216,7 +216,7 @@ def fp8_gemm_fwd(library: Library, shape: str) -> Workload:
         ),
         "cuBLAS block loop": _filling(
             _empty(len(padded), n),
-            lambda out: _block_products(operands, [out[rows] for rows in spans]),
+            lambda out: _block_scaled_gemms(operands, [out[rows] for rows in spans]),
         ),
     }
     tensors = {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "bias": None}
@@ -228,16 +228,18 @@ def fp8_gemm_fwd(library: Library, shape: str) -> Workload:
 def _fp8_wgrad(library: Library, shape: str, accumulate: bool) -> Workload:
     problem = Problem.named(shape)
     sizes = problem.padded_sizes
-    a, b = (problem.padded(_codes(problem.rows, n)).T.contiguous() for n in (problem.n, problem.k))
-    a_scale, b_scale = (_scales(sum(sizes) // BLOCK, len(codes)) for codes in (a, b))
+    a, b = (
+        problem.padded(_fp8_data(problem.rows, n)).T.contiguous() for n in (problem.n, problem.k)
+    )
+    a_scale, b_scale = (_scales(sum(sizes) // QUANT_BLOCK, len(fp8_data)) for fp8_data in (a, b))
     operands = [
         (a[:, span].contiguous(), a_scale[blocks], b[:, span].contiguous(), b_scale[blocks])
-        for span, blocks in zip(_slices(sizes), _slices([size // BLOCK for size in sizes]))
+        for span, blocks in zip(_slices(sizes), _slices([size // QUANT_BLOCK for size in sizes]))
     ]
-    expected = torch.stack([_decoded(*four[:2]) @ _decoded(*four[2:]).T for four in operands])
+    expected = torch.stack([_dequantise(*four[:2]) @ _dequantise(*four[2:]).T for four in operands])
     arguments = {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, **problem.groups()}
     if not accumulate:
-        loop = _filling(_empty(*expected.shape), lambda out: _block_products(operands, out))
+        loop = _filling(_empty(*expected.shape), lambda out: _block_scaled_gemms(operands, out))
         ours = calling(library, "fp8_grouped_wgrad", **arguments, out_dtype=None)
         return problem.workload(ours, expected, {"cuBLAS block loop": loop})
 

@@ -23,53 +23,48 @@ from tools import c_api
 _BOTH = ("dsv3", "ernie")
 _WIDTHS = ("2560", "7168", "8192")
 _GROUPS = ("A", "B", "C")
-# Each op's shapes, and its target: the fastest peer's time over ours.
-ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[tuple[str, ...], float | None]] = {
-    dispatch.gate_dispatch: (_BOTH, 1.25),
-    dispatch.gate_dispatch_small: (_BOTH, 1.5),
-    dispatch.gate_dispatch_grad: (_BOTH, 0.9),
-    dispatch.gate_dispatch_padded: (("ernie",), 0.8),
-    dispatch.gate_dispatch_permute: (("ernie",), 0.8),
-    dispatch.gate_dispatch_partial: (("ernie",), 0.7),
-    sums.combine: (_BOTH, 1.0),
-    sums.combine_grad: (_BOTH, 1.03),
-    sums.rms_norm: (_WIDTHS, 1.0),
-    sums.rms_norm_grad: (_WIDTHS, 1.05),
-    sums.aux_loss: (("dsv3",), 1.2),
-    sums.int_bincount: (("dsv3",), 1.5),
-    permutes.permute: (_BOTH, 1.25),
-    permutes.permute_sparse: (("dsv3",), 1.25),
-    permutes.unpermute: (_BOTH, 1.0),
-    permutes.te_permute: (_BOTH, 1.0),
-    permutes.te_unpermute: (_BOTH, 1.0),
-    routers.router_softmax: (_BOTH, 1.05),
-    routers.router_softmax_counts: (_BOTH, 1.05),
-    routers.router_grouped: (("dsv3",), 5.0),
-    quant.fp8_quant: (("7168",), 1.0),
-    quant.fp8_quant_transposed: (("7168",), 0.88),
-    quant.fp8_quant_both: (("7168",), 0.88),
-    quant.fp8_dequant: (("7168",), 0.92),
-    quant.fp8_split_quant: (("7168",), 0.85),
-    quant.fp8_split_requant: (("7168",), 0.85),
-    quant.fp8_stack_quant: (("7168",), 0.88),
-    quant.swiglu_quant: (("4096",), 1.0),
-    quant.swiglu: (("4096",), 0.92),
-    quant.swiglu_grad: (("4096",), 0.92),
-    quant.gate_dispatch_quant: (("dsv3",), 1.35),
-    gemms.gemm_fwd: (_GROUPS, 1.0),
-    gemms.gemm_dgrad: (_GROUPS, 1.0),
-    gemms.gemm_wgrad: (_GROUPS, 1.0),
-    gemms.fp8_gemm_fwd: (_GROUPS, 1.0),
-    gemms.fp8_gemm_wgrad: (_GROUPS, 1.1),
-    gemms.fp8_gemm_wgrad_f32: (_GROUPS, 1.1),
-    gemms.gemm_fwd_sm80: (("A", "C"), None),
-    layers.layer: (("ernie", "skewed", "128 tokens", "dsv3 rank"), None),
-    layers.layer_fp8: (("ernie",), 1.35),
-}
-_OWN_TARGETS = {
-    ("gemm_fwd", "C"): 1.05,
-    ("gemm_dgrad", "C"): 1.05,
-    ("layer", "ernie"): 1.1,
+# Each op's shapes.
+ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[str, ...]] = {
+    dispatch.gate_dispatch: _BOTH,
+    dispatch.gate_dispatch_small: _BOTH,
+    dispatch.gate_dispatch_grad: _BOTH,
+    dispatch.gate_dispatch_padded: ("ernie",),
+    dispatch.gate_dispatch_permute: ("ernie",),
+    dispatch.gate_dispatch_partial: ("ernie",),
+    sums.combine: _BOTH,
+    sums.combine_grad: _BOTH,
+    sums.rms_norm: _WIDTHS,
+    sums.rms_norm_grad: _WIDTHS,
+    sums.aux_loss: ("dsv3",),
+    sums.int_bincount: ("dsv3",),
+    permutes.permute: _BOTH,
+    permutes.permute_sparse: ("dsv3",),
+    permutes.unpermute: _BOTH,
+    permutes.te_permute: _BOTH,
+    permutes.te_unpermute: _BOTH,
+    routers.router_softmax: _BOTH,
+    routers.router_softmax_counts: _BOTH,
+    routers.router_grouped: ("dsv3",),
+    quant.fp8_quant: ("7168",),
+    quant.fp8_quant_transposed: ("7168",),
+    quant.fp8_quant_both: ("7168",),
+    quant.fp8_dequant: ("7168",),
+    quant.fp8_split_quant: ("7168",),
+    quant.fp8_split_requant: ("7168",),
+    quant.fp8_stack_quant: ("7168",),
+    quant.swiglu_quant: ("4096",),
+    quant.swiglu: ("4096",),
+    quant.swiglu_grad: ("4096",),
+    quant.gate_dispatch_quant: ("dsv3",),
+    gemms.gemm_fwd: _GROUPS,
+    gemms.gemm_dgrad: _GROUPS,
+    gemms.gemm_wgrad: _GROUPS,
+    gemms.fp8_gemm_fwd: _GROUPS,
+    gemms.fp8_gemm_wgrad: _GROUPS,
+    gemms.fp8_gemm_wgrad_f32: _GROUPS,
+    gemms.gemm_fwd_sm80: ("A", "C"),
+    layers.layer: ("ernie", "skewed", "128 tokens", "dsv3 rank"),
+    layers.layer_fp8: ("ernie",),
 }
 
 
@@ -124,17 +119,16 @@ def main() -> None:
         "launch_floor_us": round(timing.launch_floor_us(options.repeats), 2),
     }
     print(run)
-    for op, (shapes, usual_target) in ROWS.items():
+    for op, shapes in ROWS.items():
         if not any(fnmatch.fnmatch(op.__name__, pattern) for pattern in options.only):
             continue
         for shape in shapes:
-            target = _OWN_TARGETS.get((op.__name__, shape), usual_target)
             torch.manual_seed(0)
             row = _measure(op(library, shape), copy_rate, options.repeats)
             ratio = f"{row['peer_us'] / row['us']:.2f}" if row["peer_us"] else "-"
-            summary = f"{row['us']} us, {ratio} (target {target}), {row['peers_us']}"
+            summary = f"{row['us']} us, {ratio}, {row['peers_us']}"
             print(f"{op.__name__} {shape}: {summary}", flush=True)
-            row = {"op": op.__name__, "shape": shape, **row, "target": target, **run}
+            row = {"op": op.__name__, "shape": shape, **row, **run}
             results_file.update("h100.json", [row], options.output)
 
 

@@ -92,10 +92,10 @@ class LayerCase(NamedTuple):
         def check(*results: Tensor) -> None:
             require(len(results) == len(expected), "the number of results differs")
             for name, result, wanted in zip(("y", *self._fields), results, expected):
-                misses = (result.reshape(wanted.shape) - wanted).norm(dim=-1)
+                errors = (result.reshape(wanted.shape) - wanted).norm(dim=-1)
                 sizes = wanted.norm(dim=-1)
-                require(misses.norm() <= error * sizes.norm(), f"{name} differs")
+                require(errors.norm() <= error * sizes.norm(), f"{name} differs")
                 bound = 3 * error * (sizes + sizes.mean())
-                require((misses <= bound).all(), f"a row of {name} differs")
+                require((errors <= bound).all(), f"a row of {name} differs")
 
         return check

@@ -37,7 +37,7 @@ def sonic(case: LayerCase) -> Work:
     return work
 
 
-class _Spread(torch.autograd.Function):
+class _Permute(torch.autograd.Function):
     """x[tokens]. Its gradient gathers, where indexing's own would scatter with atomics."""
 
     @staticmethod
@@ -50,8 +50,8 @@ class _Spread(torch.autograd.Function):
         return grad[ctx.saved_tensors[0]].sum(1), None, None
 
 
-class _Collect(torch.autograd.Function):
-    """The transpose of _Spread."""
+class _Unpermute(torch.autograd.Function):
+    """The transpose of _Permute."""
 
     @staticmethod
     def forward(ctx: Tensor, out: Tensor, tokens: Tensor, rows: Tensor) -> Tensor:
@@ -73,8 +73,8 @@ def torch_compile(case: LayerCase) -> Work:
         ends = torch.searchsorted(by_expert, experts.int(), right=True, out_int32=True)
         rows = torch.empty_like(pairs).scatter(0, pairs, torch.arange(len(pairs), device="cuda"))
         maps = (pairs // case.k, rows.view(ids.shape))
-        gates, ups = torch._grouped_mm(_Spread.apply(x, *maps), w1, ends).chunk(2, 1)
+        gates, ups = torch._grouped_mm(_Permute.apply(x, *maps), w1, ends).chunk(2, 1)
         activated = functional.silu(gates) * ups * weights.flatten()[pairs, None]
-        return _Collect.apply(torch._grouped_mm(activated.to(x.dtype), w2, ends), *maps)
+        return _Unpermute.apply(torch._grouped_mm(activated.to(x.dtype), w2, ends), *maps)
 
     return lambda: case.step(forward, case[:4])

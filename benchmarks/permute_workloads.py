@@ -24,12 +24,12 @@ from benchmarks.workload import (
     require,
     size_of,
 )
+from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
 from tools.c_api import Library
 
 _SPARSE_TOKENS = 28000
 _LOCAL_EXPERTS = 8
 _SPARSE_ALIGNMENT = 128
-_SCALE_BLOCK = 128
 
 
 class _Routing:
@@ -114,7 +114,7 @@ def permute_sparse(library: Library, shape: str) -> Workload:
     x = randn(_SPARSE_TOKENS, model.hidden).to(torch.float8_e4m3fn)
     data, scales = (
         x.view(torch.uint8),
-        torch.rand(len(x), model.hidden // _SCALE_BLOCK, device="cuda"),
+        torch.rand(len(x), model.hidden // QUANT_BLOCK, device="cuda"),
     )
     expected = routing.rows_of(data), routing.rows_of(scales), routing.row_weights()
     pads, add_pad_offsets = (expected[2] == 0).nonzero()[:, 0], compiled(_add_pad_offsets)

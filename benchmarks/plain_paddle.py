@@ -90,6 +90,6 @@ def row_owners(counts: Tensor, local: int) -> tuple[Tensor, Tensor]:
     )
 
 
-def products(lefts: list[Tensor], rights: list[Tensor], **transposes: bool) -> list[Tensor]:
+def gemms(lefts: list[Tensor], rights: list[Tensor], **transposes: bool) -> list[Tensor]:
     """The operands are split beforehand, and the results are not joined."""
     return [paddle.matmul(left, right, **transposes) for left, right in zip(lefts, rights)]

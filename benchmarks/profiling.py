@@ -21,8 +21,8 @@ def peak_bytes(work: Work) -> int:
 
 
 def _short_name(kernel: str) -> str:
-    """Generic kernels are known by the roles or the job that they run."""
-    for pattern in (r"\w+Roles", r"JobKernel<(?:\w+::)*(\w+)", r"\w+Kernel"):
+    """Generic kernels are known by the GEMM or the functor that they run."""
+    for pattern in (r"(?:Sm90Gemm|ForEach\w*)Kernel<(?:[\w() ]+::)*(\w+)", r"\w+Kernel"):
         if "pmo::" in kernel and (found := re.search(pattern, kernel)):
             return found[found.lastindex or 0]
     return "memset" if "memset" in kernel.lower() else "torch"

@@ -22,41 +22,43 @@ from benchmarks.workload import (
     require,
     size_of,
 )
+from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
 from tools.c_api import Library
 
-_ROWS, _BLOCK, _LARGEST = 32768, 128, 448.0
-_COUNTS = [128 * blocks for blocks in (27, 38, 30, 33, 29, 35, 31, 33)]
+_ROWS, _E4M3_MAX = 32768, 448.0
+_COUNTS = [QUANT_BLOCK * blocks for blocks in (27, 38, 30, 33, 29, 35, 31, 33)]
 _WEIGHTS, _WEIGHT_WIDTH = 8, 4096
 
 
 def _quantise(values: Tensor) -> tuple[Tensor, Tensor]:
     """In 1x128 blocks, with row-major scales that are powers of two."""
-    blocks = values.float().unflatten(1, (-1, _BLOCK))
-    largest = blocks.abs().amax(2, keepdim=True)
-    multipliers = torch.where(largest == 0, 1.0, _LARGEST / largest)
+    blocks = values.float().unflatten(1, (-1, QUANT_BLOCK))
+    amax = blocks.abs().amax(2, keepdim=True)
+    multipliers = torch.where(amax == 0, 1.0, _E4M3_MAX / amax)
     multipliers = (multipliers.view(torch.int32) & 0x7F800000).view(torch.float32)
     return (blocks * multipliers).to(torch.float8_e4m3fn).flatten(1), 1 / multipliers[:, :, 0]
 
 
-def _dequantise(codes: Tensor, scales: Tensor) -> Tensor:
-    return (codes.float().unflatten(1, (-1, _BLOCK)) * scales[:, :, None]).flatten(1)
+def _dequantise(fp8_data: Tensor, scales: Tensor) -> Tensor:
+    return (fp8_data.float().unflatten(1, (-1, QUANT_BLOCK)) * scales[:, :, None]).flatten(1)
 
 
-def _require_quantised(values: Tensor, codes: Tensor, scales: Tensor, height: int = 1) -> None:
-    """Every scale fits its block to a factor of two, and every code is the nearest."""
+def _require_quantised(values: Tensor, fp8_data: Tensor, scales: Tensor, height: int = 1) -> None:
+    """Every scale fits its block to a factor of two, and every FP8 value is the nearest."""
     values = values.float()
-    largest = values.abs().unflatten(1, (-1, _BLOCK)).unflatten(0, (-1, height)).amax((1, 3))
-    used = largest / scales / _LARGEST
+    amax = values.abs().unflatten(1, (-1, QUANT_BLOCK)).unflatten(0, (-1, height)).amax((1, 3))
+    used = amax / scales / _E4M3_MAX
     require(((used > 0.499) & (used < 1.001)).all(), "a scale does not fit its block")
     scales = scales.repeat_interleave(height, 0)
-    half_step = torch.maximum(values.abs() / 16, scales.repeat_interleave(_BLOCK, 1) / 1024)
+    half_step = torch.maximum(values.abs() / 16, scales.repeat_interleave(QUANT_BLOCK, 1) / 1024)
     require(
-        ((_dequantise(codes, scales) - values).abs() <= 1.001 * half_step).all(), "a code is wrong"
+        ((_dequantise(fp8_data, scales) - values).abs() <= 1.001 * half_step).all(),
+        "an FP8 value is wrong",
     )
 
 
 def _min_bytes(x: Tensor, copies: int = 1) -> int:
-    return size_of(x) + copies * int(x.numel() + 4 * x.numel() // _BLOCK)
+    return size_of(x) + copies * int(x.numel() + 4 * x.numel() // QUANT_BLOCK)
 
 
 def _blockwise(library: Library, x: Tensor, results: list[str]) -> Work:
@@ -82,12 +84,12 @@ def fp8_quant(library: Library, shape: str) -> Workload:
     x, quantise = randn(_ROWS, int(shape)), compiled(_quantise)
 
     def peer() -> tuple[Tensor, Tensor]:
-        codes, scales = quantise(x)
-        return codes, scales.T
+        fp8_data, scales = quantise(x)
+        return fp8_data, scales.T
 
     return Workload(
         _blockwise(library, x, ["codes", "scales"]),
-        lambda codes, scales: _require_quantised(x, codes, scales.T),
+        lambda fp8_data, scales: _require_quantised(x, fp8_data, scales.T),
         _min_bytes(x),
         {"torch.compile": peer},
     )
@@ -97,39 +99,39 @@ def fp8_quant_transposed(library: Library, shape: str) -> Workload:
     x = randn(_ROWS, int(shape))
     ours = _blockwise(library, x, ["codes_t", "scales_t"])
     return Workload(
-        ours, lambda codes, scales: _require_quantised(x.T, codes, scales.T), _min_bytes(x)
+        ours, lambda fp8_data, scales: _require_quantised(x.T, fp8_data, scales.T), _min_bytes(x)
     )
 
 
 def fp8_quant_both(library: Library, shape: str) -> Workload:
     x = randn(_ROWS, int(shape))
 
-    def check(codes: Tensor, scales: Tensor, codes_t: Tensor, scales_t: Tensor) -> None:
-        _require_quantised(x, codes, scales.T)
-        _require_quantised(x.T, codes_t, scales_t.T)
+    def check(fp8_data: Tensor, scales: Tensor, fp8_data_t: Tensor, scales_t: Tensor) -> None:
+        _require_quantised(x, fp8_data, scales.T)
+        _require_quantised(x.T, fp8_data_t, scales_t.T)
 
     ours = _blockwise(library, x, ["codes", "scales", "codes_t", "scales_t"])
     return Workload(ours, check, _min_bytes(x, copies=2))
 
 
 def fp8_dequant(library: Library, shape: str) -> Workload:
-    codes, scales = _quantise(randn(_ROWS, int(shape)))
-    expected = _dequantise(codes, scales).bfloat16()
+    fp8_data, scales = _quantise(randn(_ROWS, int(shape)))
+    expected = _dequantise(fp8_data, scales).bfloat16()
     return Workload(
-        calling(library, "fused_act_dequant", x=codes, x_scale=scales),
+        calling(library, "fused_act_dequant", x=fp8_data, x_scale=scales),
         lambda out: require(torch.equal(out, expected), "a value is wrong"),
-        size_of(codes, scales, expected),
+        size_of(fp8_data, scales, expected),
     )
 
 
 def _split(library: Library, values: Tensor, x: Tensor, input_scales: Tensor = None) -> Workload:
     width = x.shape[1]
     outs = [x.new_zeros(width, count, dtype=torch.float8_e4m3fn) for count in _COUNTS]
-    scales = [x.new_zeros(count // _BLOCK, width, dtype=torch.float32) for count in _COUNTS]
+    scales = [x.new_zeros(count // QUANT_BLOCK, width, dtype=torch.float32) for count in _COUNTS]
 
-    def check(all_codes: list[Tensor], all_scales: list[Tensor]) -> None:
-        for rows, codes, its_scales in zip(values.split(_COUNTS), all_codes, all_scales):
-            _require_quantised(rows.T, codes, its_scales.T)
+    def check(all_data: list[Tensor], all_scales: list[Tensor]) -> None:
+        for rows, fp8_data, its_scales in zip(values.split(_COUNTS), all_data, all_scales):
+            _require_quantised(rows.T, fp8_data, its_scales.T)
 
     tensors = {"x": x, "input_scales": input_scales, "outs": outs, "scales": scales}
     ours = calling(library, "transpose_split_quant", **tensors, pow_2_scales=True, wlch=False)
@@ -143,8 +145,8 @@ def fp8_split_quant(library: Library, shape: str) -> Workload:
 
 
 def fp8_split_requant(library: Library, shape: str) -> Workload:
-    codes, scales = _quantise(randn(_ROWS, int(shape)))
-    return _split(library, _dequantise(codes, scales), codes, scales)
+    fp8_data, scales = _quantise(randn(_ROWS, int(shape)))
+    return _split(library, _dequantise(fp8_data, scales), fp8_data, scales)
 
 
 def fp8_stack_quant(library: Library, shape: str) -> Workload:
@@ -152,7 +154,7 @@ def fp8_stack_quant(library: Library, shape: str) -> Workload:
     stacked = torch.cat([weight.T for weight in weights])
     return Workload(
         calling(library, "fused_stack_transpose_quant", x=weights, transpose=True),
-        partial(_require_quantised, stacked, height=_BLOCK),
+        partial(_require_quantised, stacked, height=QUANT_BLOCK),
         size_of(stacked) * 3 // 2,
     )
 
@@ -200,8 +202,8 @@ def swiglu_grad(library: Library, shape: str) -> Workload:
 
 
 def _quantise_and_scatter(x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    codes, scales = _quantise(x)
-    return scatter_rows(codes.view(torch.uint8), rows), scatter_rows(scales, rows)
+    fp8_data, scales = _quantise(x)
+    return scatter_rows(fp8_data.view(torch.uint8), rows), scatter_rows(scales, rows)
 
 
 def gate_dispatch_quant(library: Library, shape: str) -> Workload:
@@ -213,20 +215,22 @@ def gate_dispatch_quant(library: Library, shape: str) -> Workload:
     )
 
     def te_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
-        codes, scales = quantise(x)
+        fp8_data, scales = quantise(x)
         row_map[:, :k] = rows
-        return peers.te_permute(codes.view(torch.uint8), row_map, rows.numel(), scales=scales)[:2]
+        return peers.te_permute(fp8_data.view(torch.uint8), row_map, rows.numel(), scales=scales)[
+            :2
+        ]
 
     def after_sonic(permute: Callable[[Tensor], tuple[Tensor, Tensor]]) -> tuple[Tensor, ...]:
         ids = peers.sonic_top_k(scores, k)[0]
         rows = peers.sonic_index(ids, model.experts)[0]
         return *permute(rows), ids, rows.T
 
-    def check(codes: Tensor, scales: Tensor, ids: Tensor, rows: Tensor) -> None:
+    def check(fp8_data: Tensor, scales: Tensor, ids: Tensor, rows: Tensor) -> None:
         require_routed(scores, ids, rows)
         for choice in rows:
             _require_quantised(
-                x, codes.view(torch.uint8)[choice].view(torch.float8_e4m3fn), scales[choice]
+                x, fp8_data.view(torch.uint8)[choice].view(torch.float8_e4m3fn), scales[choice]
             )
 
     ours = calling(

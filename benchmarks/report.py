@@ -11,8 +11,8 @@ from typing import Any
 from benchmarks import results_file
 from benchmarks.results_file import Row
 
-# Runs repeat to about this much, so a ratio this near its target meets it.
-_TOLERANCE = 0.02
+# The data sheet's limits for an H100 SXM, without sparsity.
+_PEAK_GB_PER_S, _PEAK_BF16_TFLOPS, _PEAK_FP8_TFLOPS = 3350, 989, 1979
 _SMALL_KERNEL_US = 50
 _CHART_END = 2
 _GPU_RUN = "{card}, torch {torch}, commit {commit}."
@@ -22,8 +22,29 @@ def _ratio(row: Row) -> float:
     return float(row["peer_us"] or "nan") / float(row["us"])
 
 
-def _meets_target(row: Row) -> bool:
-    return _ratio(row) >= float(row["target"]) * (1 - _TOLERANCE)
+def _rate(row: Row) -> float:
+    """In TFLOPS if the row counts them, and else in GB/s."""
+    return float(row["flops"] / 1e6 if "flops" in row else row["bytes"] / 1e3) / float(row["us"])
+
+
+def _share_of_peak(row: Row) -> str:
+    tflops = _PEAK_FP8_TFLOPS if "fp8" in row["op"] else _PEAK_BF16_TFLOPS
+    return f"{_rate(row) / (tflops if 'flops' in row else _PEAK_GB_PER_S):.0%}"
+
+
+def _is_layer(row: Row) -> bool:
+    return "kernels_us" in row
+
+
+def _in_order(rows: Sequence[Row]) -> list[Row]:
+    """The layers and the GEMMs come first, since they take most of a model's time."""
+
+    def place(row: Row) -> tuple[bool, ...]:
+        counts_flops = "flops" in row
+        is_fp8_gemm = counts_flops and "fp8" in row["op"]
+        return not _is_layer(row), not counts_flops, is_fp8_gemm, "sm80" in row["op"]
+
+    return sorted(rows, key=place)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -31,18 +52,12 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def _verdict(row: Row) -> list[str]:
-    if row["target"] is None:
-        return [f"{_ratio(row):.2f}", "none"]
-    return [f"{_ratio(row):.2f}", f"{row['target']}{'' if _meets_target(row) else ' **missed**'}"]
-
-
 def _runs(rows: Sequence[Row], template: str) -> str:
     return "\n".join(dict.fromkeys(template.format(**row) for row in rows))
 
 
-def gpu_section(rows: Sequence[Row]) -> str:
-    headings = ["Op", "Shape", "Ours, µs", "Fastest peer", "Peer, µs", "Ratio", "Target"]
+def _gpu_table(rows: Sequence[Row], unit: str) -> str:
+    headings = ["Op", "Shape", "Ours, µs", "Fastest peer", "Peer, µs", "Ratio", unit, "Of peak"]
     cells = [
         [
             f"`{r['op']}`",
@@ -50,10 +65,24 @@ def gpu_section(rows: Sequence[Row]) -> str:
             f"{r['us']:.1f}",
             r["peer"],
             f"{r['peer_us'] or float('nan'):.1f}",
-            *_verdict(r),
+            f"{_ratio(r):.2f}",
+            f"{_rate(r):.0f}",
+            _share_of_peak(r),
         ]
-        for r in rows
+        for r in _in_order(rows)
     ]
+    return _table(headings, cells)
+
+
+def gemm_section(rows: Sequence[Row]) -> str:
+    return _gpu_table([row for row in rows if "flops" in row], "TFLOPS")
+
+
+def bandwidth_section(rows: Sequence[Row]) -> str:
+    return _gpu_table([row for row in rows if "bytes" in row], "GB/s")
+
+
+def runs_section(rows: Sequence[Row]) -> str:
     rates, floors = ([row[key] for row in rows] for key in ("copy_gb_per_s", "launch_floor_us"))
     runs = (
         f"{_runs(rows, _GPU_RUN)}\nA copy ran at {min(rates)} to {max(rates)} GB/s, and a trivial "
@@ -61,7 +90,7 @@ def gpu_section(rows: Sequence[Row]) -> str:
     )
     missing = sorted({name for row in rows for name in row["missing_peers"]})
     notes = [f"Peers that did not run: {', '.join(missing)}."] if missing else []
-    return "\n\n".join([_table(headings, cells), runs, *notes])
+    return "\n\n".join([runs, *notes])
 
 
 def memory_section(rows: Sequence[Row]) -> str:
@@ -88,7 +117,7 @@ def _kernel_table(row: Row) -> str:
 
 
 def kernels_section(rows: Sequence[Row]) -> str:
-    return "\n\n".join(_kernel_table(r) for r in rows if "kernels_us" in r and r["target"])
+    return "\n\n".join(_kernel_table(r) for r in rows if _is_layer(r) and r["shape"] == "ernie")
 
 
 def growth_section(rows: Sequence[Row]) -> str:
@@ -106,14 +135,14 @@ def growth_section(rows: Sequence[Row]) -> str:
 
 
 def cpu_section(rows: Sequence[Row]) -> str:
-    headings = ["Op", "Pass", "Ours, ms", "Plain Paddle, ms", "Ratio", "Target"]
+    headings = ["Op", "Pass", "Ours, ms", "Plain Paddle, ms", "Ratio"]
     cells = [
         [
             f"`{r['op']}`",
             r["shape"],
             f"{r['us'] / 1000:.3g}",
             f"{r['peer_us'] / 1000:.3g}",
-            *_verdict(r),
+            f"{_ratio(r):.2f}",
         ]
         for r in rows
     ]
@@ -123,7 +152,9 @@ def cpu_section(rows: Sequence[Row]) -> str:
 
 # Each marker of the page, with the results that it shows and how.
 _SECTIONS = {
-    "h100": ("h100.json", gpu_section),
+    "gemms": ("h100.json", gemm_section),
+    "bandwidth": ("h100.json", bandwidth_section),
+    "runs": ("h100.json", runs_section),
     "layers": ("h100.json", memory_section),
     "kernels": ("h100.json", kernels_section),
     "growth": ("growth.json", growth_section),
@@ -141,32 +172,35 @@ def with_current_tables(page: str) -> str:
 
 
 def _draw_bars(axes: Any, rows: Sequence[Row], slots: int) -> None:
-    labels = [
-        f"{row['op']} {row['shape']}" + " (vs copy)" * (row["peer"] == "copy") for row in rows
-    ]
-    colours = ["#3b7dbf" if _meets_target(row) else "#e08a2e" for row in rows]
+    labels = [f"{row['op']} {row['shape']}" for row in rows]
+    colours = ["#7f8b96" if row["peer"] == "copy" else "#3b7dbf" for row in rows]
     axes.barh(labels, [min(_ratio(row), _CHART_END) for row in rows], color=colours, height=0.75)
     for place, row in enumerate(rows):
-        beyond = f"  (target {row['target']:g})" * (row["target"] > _CHART_END)
-        axes.text(0.03, place, f"{_ratio(row):.2f}{beyond}", va="center", color="white", size=8)
-    axes.scatter([row["target"] for row in rows], labels, marker="|", s=110, color="black")
-    axes.axvline(1, color="grey", linewidth=0.6, zorder=0)
+        axes.text(0.03, place, f"{_ratio(row):.2f}", va="center", color="white", size=8)
+    axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlim=(0, _CHART_END), ylim=(slots - 0.4, -0.6))
     axes.tick_params(labelsize=8)
+    shares = axes.secondary_yaxis("right")
+    shares.set_yticks(range(len(rows)), list(map(_share_of_peak, rows)))
+    shares.tick_params(labelsize=8, length=0)
 
 
 def draw_chart(rows: Sequence[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    # The layers and the products come first, since they take most of the time.
-    rows = [row for row in rows if row["target"] is not None]
-    rows.sort(key=lambda row: ("kernels_us" not in row, "flops" not in row))
+    rows = _in_order(rows)
     half = (len(rows) + 1) // 2
     figure = Figure(figsize=(10, 0.21 * half + 1), layout="constrained")
-    for axes, part in zip(figure.subplots(1, 2), (rows[:half], rows[half:])):
+    for axes, part in zip(
+        figure.subplots(1, 2, gridspec_kw={"wspace": 0.08}), (rows[:half], rows[half:])
+    ):
         _draw_bars(axes, part, half)
     figure.suptitle(f"The fastest peer's time over ours, on an {rows[0]['card']}")
-    figure.supxlabel("A black mark is the target, and an orange bar misses it.", size=9)
+    figure.supxlabel(
+        "Past the line, ours is faster. A grey bar has no peer, and is against a plain copy.\n"
+        "On the right is the share of the card's peak TFLOPS (layers, GEMMs) or bandwidth.",
+        size=9,
+    )
     figure.savefig(path, dpi=110)
 
 

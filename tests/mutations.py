@@ -1,4 +1,4 @@
-"""Ways to spoil one argument of a valid call. Some results happen to be valid too."""
+"""Ways to make one argument of a valid call invalid. Some results happen to be valid too."""
 
 import numpy as np
 

@@ -146,7 +146,7 @@ def with_codes(case):
 
 def through_float8(values, height=1):
     codes, scales = quant.quantise(values, quant.Rule(power_of_two=True), height)
-    return codes.astype(np.float64) * quant.spread(scales, codes, height)
+    return codes.astype(np.float64) * quant.per_element(scales, codes, height)
 
 
 def by_the_recipe(case, y_grad):

@@ -40,11 +40,11 @@ def test_scores_that_are_not_finite(runner, op, name):
 
 
 @pytest.mark.parametrize("op", QUANTISERS)
-@pytest.mark.parametrize("largest", [0, 1, 1e-36, 1e-38, 3e38])
-def test_blocks_of_zeros_and_one_extreme_value(runner, op, largest):
+@pytest.mark.parametrize("amax", [0, 1, 1e-36, 1e-38, 3e38])
+def test_blocks_of_zeros_and_one_extreme_value(runner, op, amax):
     def sparse(array):
         values = np.zeros_like(array)
-        values.flat[0] = largest
+        values.flat[0] = amax
         if is_float(array) and array.shape[-1] == 2 * 256:  # a SwiGLU's other half
             values.flat[256] = 1
         return values
@@ -52,7 +52,7 @@ def test_blocks_of_zeros_and_one_extreme_value(runner, op, largest):
     case = OpTest.sample(op, "bfloat16" if "bfloat16" in REGISTRY[op].dtypes else None, hidden=256)
     name = REGISTRY[op].data_type
     if "bfloat16" not in REGISTRY[op].dtypes:
-        largest = min(largest, 448)
+        amax = min(amax, 448)
     case = case.given(**{name: map_arrays(sparse, case.inputs[name])})
     if "prob" in case.inputs:
         case = case.given(prob=None)

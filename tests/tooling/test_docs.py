@@ -10,8 +10,8 @@ from tools.registry import ROOT
 
 def test_the_readme_example_runs():
     variables = run_examples("README.md")
-    assert variables["y"].shape == [128, 64]
-    assert variables["experts"].grad.any() and variables["gate"].weight.grad.any()
+    assert variables["y"].shape == [4, 32, 64]
+    assert all(weight.grad.any() for weight in variables["layer"].parameters())
 
 
 def examples(name):
@@ -66,6 +66,21 @@ def test_every_page_with_examples_has_a_test():
         page.name for page in pages if page not in signatures_only and f'{page.name}"' not in tests
     ]
     assert len(pages) > len(signatures_only) and not untested
+
+
+def test_the_share_of_peak_follows_the_rows_kind():
+    run = {"shape": "A", "us": 1000, "peer": "other", "peer_us": 500}
+    rows = [
+        run | {"op": "gemm", "flops": 494.5e9},
+        run | {"op": "fp8_gemm", "flops": 494.5e9},
+        run | {"op": "fp8_quant", "bytes": 2.68e9},
+    ]
+    tables = report.gemm_section(rows) + report.bandwidth_section(rows)
+    assert re.findall(r"0.50 \| (\d+) \| (\d+)%", tables) == [
+        ("494", "50"),
+        ("494", "25"),
+        ("2680", "80"),
+    ]
 
 
 def test_the_performance_tables_are_the_recorded_results():

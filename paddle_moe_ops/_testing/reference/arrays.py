@@ -59,7 +59,7 @@ def assert_matches(
     """Integers and float8 must be equal. A float may be off by its rounding and its sum's error.
 
     `roundings` is 2 when `expected` is itself a rounded result. `sum_error` is relative to the
-    largest value; by default it suits a short sum.
+    amax; by default it suits a short sum.
     """
     if actual.shape != expected.shape:
         raise AssertionError(f"{what} has shape {actual.shape}, not {expected.shape}")
@@ -73,11 +73,11 @@ def assert_matches(
     sum_error = sum_error or 16 * float(
         np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps
     )
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    amax = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     np.testing.assert_allclose(
         actual.astype(np.float64),
         expected,
         rtol=roundings * float(limits.eps) / 2,
-        atol=roundings * (sum_error * largest + float(limits.smallest_subnormal)),
+        atol=roundings * (sum_error * amax + float(limits.smallest_subnormal)),
         err_msg=what,
     )

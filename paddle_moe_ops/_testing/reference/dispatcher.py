@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, placed
+from .quant import BLOCK
 
 
 def _used_slots(route: Array, experts: int) -> Array:
@@ -194,7 +195,7 @@ def tokens_unzip_gather(
     spans, count = _padded(tokens_per_expert, padding_multiplex), tokens_per_expert[expert_id]
     column = zipped_expertwise_rowmap[:, expert_id, None] - spans[:expert_id].sum()
     tokens, rows = _entries(column, count)
-    no_scales = np.zeros((0, -(-x.shape[1] // 128)))
+    no_scales = np.zeros((0, -(-x.shape[1] // BLOCK)))
     return (
         placed(spans[expert_id], rows, x[tokens]),
         no_scales if x_scale is None else placed(spans[expert_id], rows, x_scale[tokens]),

@@ -38,12 +38,12 @@ class _Recipe:
         if not self._fp8:
             return np.asarray(values[expert])
         data, scales = (self._arguments[f"{name}_{part}"][expert] for part in ("codes", "scales"))
-        return quant.decoded(data, scales, quant.BLOCK)
+        return quant.dequantise(data, scales, quant.BLOCK)
 
     def operand(self, values: Array) -> Array:
         """A GEMM's operand, with K along its rows."""
         rule = quant.Rule(power_of_two=True)
-        return quant.decoded(*quant.quantise(values, rule)) if self._fp8 else values
+        return quant.dequantise(*quant.quantise(values, rule)) if self._fp8 else values
 
     def stored(self, values: Array) -> Array:
         return values.astype("bfloat16").astype(np.float64) if self._fp8 else values

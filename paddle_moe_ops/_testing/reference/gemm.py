@@ -1,4 +1,4 @@
-"""The matrix products."""
+"""The grouped GEMMs."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, group_slices
-from .quant import BLOCK, decoded
+from .quant import BLOCK, dequantise
 
-# Tensor cores cut their sums short instead of rounding them, to about 14 bits for float8.
+# Tensor cores truncate their accumulators instead of rounding, to about 14 bits for float8.
 SUM_ERROR, FLOAT8_SUM_ERROR = 2e-5, 1e-3
-SUM_LENGTH = 16384  # the cuts all go one way, so a longer sum has that much more error
+SUM_LENGTH = 16384  # truncation is biased, so a longer sum has that much more error
 
 Sizes = Sequence[int]
 
 
-def _into(product: Array, out: Array, accumulate: bool) -> list[Array]:
-    return [product + out if accumulate else product]
+def _into(result: Array, out: Array, accumulate: bool) -> list[Array]:
+    return [result + out if accumulate else result]
 
 
 def grouped_linear(
@@ -45,7 +45,7 @@ def grouped_linear_into(out: Array, accumulate: bool, **arguments: Any) -> list[
     return _into(grouped_linear(**arguments)[0], out, accumulate)
 
 
-def _along_rows(a: Array, b: Array, groups: Sequence[slice]) -> Array:
+def _wgrad(a: Array, b: Array, groups: Sequence[slice]) -> Array:
     return np.array([a[rows].T @ b[rows] for rows in groups]).reshape(
         len(groups), a.shape[1], b.shape[1]
     )
@@ -54,7 +54,7 @@ def _along_rows(a: Array, b: Array, groups: Sequence[slice]) -> Array:
 def grouped_wgrad(
     a: Array, b: Array, group_sizes: Array | None, listed_sizes: Sizes, **_: Any
 ) -> list[Array]:
-    return [_along_rows(a, b, group_slices(group_sizes, listed_sizes))]
+    return [_wgrad(a, b, group_slices(group_sizes, listed_sizes))]
 
 
 def grouped_wgrad_into(out: Array, accumulate: bool, **arguments: Any) -> list[Array]:
@@ -71,7 +71,7 @@ def grouped_linear_backward(
     **_: Any,
 ) -> list[Array]:
     groups = group_slices(group_sizes, listed_sizes)
-    weight_grad = _along_rows(x, out_grad, groups)
+    weight_grad = _wgrad(x, out_grad, groups)
     return [
         *grouped_linear(out_grad, weight, None, group_sizes, listed_sizes, not trans_weight),
         weight_grad.swapaxes(1, 2) if trans_weight else weight_grad,
@@ -108,17 +108,19 @@ def batched_gemm_backward(
     ]
 
 
-def _decoded_rows(codes: Array, scales: Array, groups: Sequence[slice]) -> Array:
-    values = codes.astype(np.float64)
+def _dequantise_groups(fp8_data: Array, scales: Array, groups: Sequence[slice]) -> Array:
+    values = fp8_data.astype(np.float64)
     for rows, scale in zip(groups, scales):
         values[rows] *= scale
     return values
 
 
-def _decoded_weights(codes: Array, scales: Array) -> Array:
+def _dequantise_weights(fp8_data: Array, scales: Array) -> Array:
     if scales.ndim == 3:
-        scales = scales.repeat(BLOCK, 1).repeat(BLOCK, 2)[:, : codes.shape[1], : codes.shape[2]]
-    values: Array = codes.astype(np.float64) * (
+        scales = scales.repeat(BLOCK, 1).repeat(BLOCK, 2)[
+            :, : fp8_data.shape[1], : fp8_data.shape[2]
+        ]
+    values: Array = fp8_data.astype(np.float64) * (
         scales[:, None, None] if scales.ndim == 1 else scales
     )
     return values
@@ -136,10 +138,10 @@ def fp8_grouped_linear(
     **_: Any,
 ) -> list[Array]:
     if a_scale.ndim == 1:
-        x = _decoded_rows(a, a_scale, group_slices(group_sizes, listed_sizes))
+        x = _dequantise_groups(a, a_scale, group_slices(group_sizes, listed_sizes))
     else:
-        x = decoded(a, a_scale.T if a_scale_transposed else a_scale)
-    return grouped_linear(x, _decoded_weights(b, b_scale), bias, group_sizes, listed_sizes, True)
+        x = dequantise(a, a_scale.T if a_scale_transposed else a_scale)
+    return grouped_linear(x, _dequantise_weights(b, b_scale), bias, group_sizes, listed_sizes, True)
 
 
 def fp8_grouped_linear_into(out: Array, accumulate: bool, **arguments: Any) -> list[Array]:
@@ -157,10 +159,12 @@ def fp8_grouped_wgrad(
 ) -> list[Array]:
     groups = group_slices(group_sizes, listed_sizes, BLOCK)
     a, b = (
-        _decoded_rows(codes.T, scales, groups) if scales.ndim == 1 else decoded(codes, scales.T).T
-        for codes, scales in ((a, a_scale), (b, b_scale))
+        _dequantise_groups(fp8_data.T, scales, groups)
+        if scales.ndim == 1
+        else dequantise(fp8_data, scales.T).T
+        for fp8_data, scales in ((a, a_scale), (b, b_scale))
     )
-    return [_along_rows(a, b, groups)]
+    return [_wgrad(a, b, groups)]
 
 
 def fp8_grouped_wgrad_into(out: Array, accumulate: bool, **arguments: Any) -> list[Array]:
@@ -177,8 +181,8 @@ def fp8_gemm(
     **_: Any,
 ) -> list[Array]:
     a, b = (
-        decoded(codes, scales.T) if runs else decoded(codes, scales, BLOCK)
-        for codes, scales, runs in (
+        dequantise(fp8_data, scales.T) if runs else dequantise(fp8_data, scales, BLOCK)
+        for fp8_data, scales, runs in (
             (a, a_decode_scale, is_a_1d_scaled),
             (b, b_decode_scale, is_b_1d_scaled),
         )
@@ -193,7 +197,7 @@ def fp8_gemm_into(out: Array, accumulate: bool, **arguments: Any) -> list[Array]
 def fp8_labelled_gemm(
     a: Array, a_scale: Array, b: Array, b_scale: Array, m_indices: Array, out: Array
 ) -> list[Array]:
-    x, result = decoded(a, a_scale.T), np.zeros(out.shape)
-    for expert, weight in enumerate(_decoded_weights(b, b_scale)):
+    x, result = dequantise(a, a_scale.T), np.zeros(out.shape)
+    for expert, weight in enumerate(_dequantise_weights(b, b_scale)):
         result[m_indices == expert] = x[m_indices == expert] @ weight.T
     return [result]

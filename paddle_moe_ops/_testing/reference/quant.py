@@ -23,12 +23,12 @@ class Rule(NamedTuple):
     cap: float = BFLOAT16_MAX
 
     @property
-    def largest(self) -> float:
+    def fp8_max(self) -> float:
         return float(ml_dtypes.finfo(self.dtype).max)
 
-    def multipliers(self, maxima: Array) -> Array:
-        floored = np.maximum(maxima, self.epsilon).astype(np.float32)
-        result: Array = np.where(floored == 0, 1, np.float32(self.largest) / floored).astype(
+    def multipliers(self, amax: Array) -> Array:
+        floored = np.maximum(amax, self.epsilon).astype(np.float32)
+        result: Array = np.where(floored == 0, 1, np.float32(self.fp8_max) / floored).astype(
             np.float32
         )
         result[np.isinf(result)] = self.cap
@@ -37,10 +37,10 @@ class Rule(NamedTuple):
         return result
 
     def encode(self, scaled: Array) -> Array:
-        clipped = np.clip(scaled, -self.largest, self.largest).astype(np.float32)
-        codes: Array = clipped.astype(self.dtype)
-        codes.view(np.uint8)[np.isnan(scaled)] = 0x7F
-        return codes
+        clipped = np.clip(scaled, -self.fp8_max, self.fp8_max).astype(np.float32)
+        fp8_data: Array = clipped.astype(self.dtype)
+        fp8_data.view(np.uint8)[np.isnan(scaled)] = 0x7F
+        return fp8_data
 
 
 def flattened(x: Array) -> Array:
@@ -54,27 +54,27 @@ def padded(table: Array, rows_to: int = 1, columns_to: int = 1) -> Array:
     return result
 
 
-def block_maxima(values: Array, height: int = 1) -> Array:
+def block_amax(values: Array, height: int = 1) -> Array:
     whole = padded(np.where(np.isnan(values), 0, np.abs(values)), height, BLOCK)
     blocks = whole.reshape(len(whole) // height, height, whole.shape[1] // BLOCK, BLOCK)
-    maxima: Array = blocks.max((1, 3))
-    return maxima
+    amax: Array = blocks.max((1, 3))
+    return amax
 
 
-def spread(by_block: Array, like: Array, height: int = 1) -> Array:
+def per_element(by_block: Array, like: Array, height: int = 1) -> Array:
     return by_block.repeat(height, 0).repeat(BLOCK, 1)[: len(like), : like.shape[1]]
 
 
 def quantise(values: Array, rule: Rule, height: int = 1) -> tuple[Array, Array]:
     """In blocks of height x 128."""
-    multipliers = rule.multipliers(block_maxima(values, height))
-    scaled = values.astype(np.float32) * spread(multipliers, values, height)
+    multipliers = rule.multipliers(block_amax(values, height))
+    scaled = values.astype(np.float32) * per_element(multipliers, values, height)
     return rule.encode(scaled), np.float32(1) / multipliers
 
 
-def decoded(codes: Array, scales: Array, height: int = 1) -> Array:
+def dequantise(fp8_data: Array, scales: Array, height: int = 1) -> Array:
     """With row-major scales for blocks of height x 128."""
-    values: Array = codes.astype(np.float64) * spread(scales, codes, height)
+    values: Array = fp8_data.astype(np.float64) * per_element(scales, fp8_data, height)
     return values
 
 
@@ -83,11 +83,11 @@ def _packed(scales: Array) -> Array:
     return exponents.ravel().view("<i4").reshape(len(scales), exponents.shape[1] // 4)
 
 
-def _dequantised(codes: Array, scales: Array) -> Array:
+def _dequantise_float32(fp8_data: Array, scales: Array) -> Array:
     if scales.dtype == np.int32:
         exponents = scales.ravel().view(np.uint8).reshape(len(scales), 4 * scales.shape[1])
         scales = (exponents.astype(np.uint32) << 23).view(np.float32)
-    values: Array = codes.astype(np.float32) * spread(scales.astype(np.float32), codes)
+    values: Array = fp8_data.astype(np.float32) * per_element(scales.astype(np.float32), fp8_data)
     return values
 
 
@@ -110,11 +110,11 @@ def fp8_quant_blockwise(
     def of(values: Array, wanted: bool) -> tuple[Array, Array]:
         if not wanted:
             return np.zeros(0, E4M3), np.zeros(0, np.int32 if using_ue8m0_scale else np.float32)
-        codes, scales = quantise(values, rule, height)
+        fp8_data, scales = quantise(values, rule, height)
         if using_ue8m0_scale:
             scales = _packed(scales).repeat(height, 0)
         scales = padded(scales, rows_to=4 if height == 1 else 1)
-        return codes, scales.T if output_scale_transpose else scales
+        return fp8_data, scales.T if output_scale_transpose else scales
 
     return *of(x, not return_transpose_only), *of(x.T, input_transpose)
 
@@ -129,11 +129,11 @@ def fused_act_quant(
 def fused_act_dequant_transpose_act_quant(
     x: Array, xscale: Array, **flags: Any
 ) -> tuple[Array, Array]:
-    return fused_act_quant(_dequantised(flattened(x), xscale), True, **flags)
+    return fused_act_quant(_dequantise_float32(flattened(x), xscale), True, **flags)
 
 
 def fused_act_dequant(x: Array, x_scale: Array) -> tuple[Array]:
-    return (_dequantised(x, x_scale).astype("bfloat16"),)
+    return (_dequantise_float32(x, x_scale).astype("bfloat16"),)
 
 
 def act_dequant(x: Array, xscale: Array) -> tuple[Array]:
@@ -162,7 +162,9 @@ def transpose_split_quant(
     rows = flattened(x.swapaxes(0, 1) if wlch else x)
     ends = np.cumsum([out.shape[1] for out in outs])
     results = [quantise(part.T, Rule(pow_2_scales)) for part in np.split(rows, ends[:-1])]
-    return joined([codes for codes, _ in results]), joined([scales.T for _, scales in results])
+    return joined([fp8_data for fp8_data, _ in results]), joined(
+        [scales.T for _, scales in results]
+    )
 
 
 def moe_gate_dispatch_and_quant(use_pow2_scale: bool, **arguments: Any) -> tuple[Array, ...]:
@@ -174,7 +176,7 @@ def _by_recipe(values: Array, recipe: str, dtype: str, height: int = 1) -> tuple
     if recipe == "block":
         return quantise(values, Rule(power_of_two=True, dtype=dtype), height)
     rule = Rule(dtype=dtype)
-    multiplier = rule.multipliers(np.array([block_maxima(values).max(initial=0)]))
+    multiplier = rule.multipliers(np.array([block_amax(values).max(initial=0)]))
     return rule.encode(values.astype(np.float32) * multiplier), np.float32(1) / multiplier
 
 
@@ -197,10 +199,10 @@ def fp8_grouped_quant(
     def together(parts: list[Array], axis: int, wanted: bool) -> list[Array]:
         if not wanted:
             return [np.zeros(0, dtype), np.zeros(0, np.float32)]
-        codes, scales = zip(*(_by_recipe(part, recipe, dtype) for part in parts))
+        fp8_data, scales = zip(*(_by_recipe(part, recipe, dtype) for part in parts))
         by_group = recipe == "tensor"
         return [
-            np.concatenate(codes, axis),
+            np.concatenate(fp8_data, axis),
             np.concatenate(scales)[:-1] if by_group else np.concatenate(scales, axis).T,
         ]
 
@@ -214,9 +216,9 @@ def fp8_grouped_quant(
 def fp8_weight_quant(weight: Array, recipe: str) -> list[Array]:
     outputs = []
     for matrices in (weight, weight.swapaxes(1, 2)):
-        codes, scales = zip(*(_by_recipe(matrix, recipe, E4M3, BLOCK) for matrix in matrices))
+        fp8_data, scales = zip(*(_by_recipe(matrix, recipe, E4M3, BLOCK) for matrix in matrices))
         outputs += [
-            np.stack(codes),
+            np.stack(fp8_data),
             np.stack(scales) if recipe == "block" else np.concatenate(scales),
         ]
     return outputs

@@ -60,7 +60,7 @@ def _at(table: Array, ids: Array) -> Array:
     return np.take_along_axis(table, ids, -1)
 
 
-def _spread(ids: Array, values: Any, experts: int, dtype: type = float) -> Array:
+def _scatter(ids: Array, values: Any, experts: int, dtype: type = float) -> Array:
     table: Array = np.zeros((*ids.shape[:-1], experts), dtype)
     np.put_along_axis(table, ids, values, -1)
     return table
@@ -70,7 +70,9 @@ def _choose(ranked: Array, k: int, groups: int, kept: int, scored: int) -> Array
     size = ranked.shape[-1] // groups
     grouped = ranked.reshape(*ranked.shape[:-1], groups, size)
     group_scores = _at(grouped, _best(grouped, scored)).sum(-1)
-    return _best(ranked, k, _spread(_best(group_scores, kept), True, groups, bool).repeat(size, -1))
+    return _best(
+        ranked, k, _scatter(_best(group_scores, kept), True, groups, bool).repeat(size, -1)
+    )
 
 
 def moe_route(
@@ -111,7 +113,7 @@ def moe_route_backward(
         grad = _through_division(
             _at(_scores(logits, score_function), expert_ids), grad, 0, norm_min
         )
-    return (_through_scores(logits, score_function, _spread(expert_ids, grad, logits.shape[-1])),)
+    return (_through_scores(logits, score_function, _scatter(expert_ids, grad, logits.shape[-1])),)
 
 
 def te_aux_scores(
@@ -165,7 +167,7 @@ def moe_update_bias(bias: Array, load: Array, rate: float) -> tuple[Array]:
 
 
 def _routing_map(ids: Array, experts: int, bitmap: bool) -> Array:
-    chosen = _spread(ids, True, experts, bool)
+    chosen = _scatter(ids, True, experts, bool)
     return np.packbits(chosen, -1, "little") if bitmap else chosen
 
 
@@ -192,7 +194,7 @@ def te_topk(
     elif not softmax and topk > 1:
         weights = weights / (_row_sum(weights) + _EPSILON)
     experts = logits.shape[-1]
-    return _spread(ids, scaling_factor * weights, experts), _routing_map(ids, experts, bitmap), ids
+    return _scatter(ids, scaling_factor * weights, experts), _routing_map(ids, experts, bitmap), ids
 
 
 def te_topk_backward(
@@ -207,10 +209,10 @@ def te_topk_backward(
     ids, experts = expert_ids, logits.shape[-1]
     grad = scaling_factor * _at(probs_grad, ids)
     if score_function == "softmax" and not use_pre_softmax:
-        return (_spread(ids, _through_scores(_at(logits, ids), "softmax", grad), experts),)
+        return (_scatter(ids, _through_scores(_at(logits, ids), "softmax", grad), experts),)
     if score_function != "softmax" and ids.shape[-1] > 1:
         grad = _through_division(_at(_scores(logits, score_function), ids), grad, _EPSILON)
-    return (_through_scores(logits, score_function, _spread(ids, grad, experts)),)
+    return (_through_scores(logits, score_function, _scatter(ids, grad, experts)),)
 
 
 def te_aux_loss(

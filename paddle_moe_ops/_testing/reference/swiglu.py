@@ -1,4 +1,4 @@
-"""The SwiGLU ops. Those that quantise give a check, since their codes may round either way."""
+"""The SwiGLU ops. Those that quantise give a check, since their FP8 data may round either way."""
 
 from __future__ import annotations
 
@@ -56,13 +56,19 @@ def fused_swiglu_weighted_bwd(**arguments: Any) -> tuple[Array, ...]:
     return do1, _by_row(probs_grad, do1), o2_s
 
 
-def _check_quantised(values: Array, rule: quant.Rule, codes: Array, scales: Array) -> None:
-    maxima = quant.block_maxima(values)
-    if (codes.dtype.name, codes.shape, scales.shape) != (rule.dtype, values.shape, maxima.shape):
-        raise AssertionError(f"the outputs are {codes.dtype} {codes.shape} and {scales.shape}")
+def _check_quantised(values: Array, rule: quant.Rule, fp8_data: Array, scales: Array) -> None:
+    amax = quant.block_amax(values)
+    if (fp8_data.dtype.name, fp8_data.shape, scales.shape) != (
+        rule.dtype,
+        values.shape,
+        amax.shape,
+    ):
+        raise AssertionError(
+            f"the outputs are {fp8_data.dtype} {fp8_data.shape} and {scales.shape}"
+        )
     # A maximum near a power of two may give either of its neighbours.
     low, high = (
-        np.float32(1) / rule.multipliers(maxima * (1 + error))
+        np.float32(1) / rule.multipliers(amax * (1 + error))
         for error in (-_SCALE_ERROR, _SCALE_ERROR)
     )
     np.testing.assert_array_equal(
@@ -72,14 +78,17 @@ def _check_quantised(values: Array, rule: quant.Rule, codes: Array, scales: Arra
         assert_matches(
             scales.view(np.int32) & 0x3FFFFF, np.zeros(scales.shape, int), "the scales' fractions"
         )
-    limits, steps = ml_dtypes.finfo(rule.dtype), quant.spread(scales.astype(np.float64), values)
+    limits, steps = (
+        ml_dtypes.finfo(rule.dtype),
+        quant.per_element(scales.astype(np.float64), values),
+    )
     half_step = (
         np.maximum(np.abs(values) * float(limits.eps), steps * float(limits.smallest_subnormal)) / 2
     )
-    decoded = codes.astype(np.float64) * steps
+    decoded = fp8_data.astype(np.float64) * steps
     right = (np.abs(decoded - values) <= 1.001 * half_step) | (np.isnan(decoded) & np.isnan(values))
     if not right.all():
-        raise AssertionError(f"codes stand for {decoded[~right][:4]}, not {values[~right][:4]}")
+        raise AssertionError(f"the FP8 data is {decoded[~right][:4]}, not {values[~right][:4]}")
 
 
 def check_fused_spaq(

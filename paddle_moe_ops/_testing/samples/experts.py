@@ -24,9 +24,9 @@ def _fp8_inputs(name: str, weight: Array, fp8: bool) -> Arguments:
 class ExpertsSamples(SampleSizes):
     expert_width: int | None = None  # by default, 8 more than `hidden`
 
-    def _matrices(self, stream: int, depth: int, columns: int) -> Array:
-        normal = self.normal(stream, self.experts, depth, columns, dtype="float32")
-        values: Array = normal / depth**0.5
+    def _matrices(self, stream: int, rows: int, columns: int) -> Array:
+        normal = self.normal(stream, self.experts, rows, columns, dtype="float32")
+        values: Array = normal / rows**0.5
         return values.astype(self.dtype)
 
     def _layer(self, fp8: bool) -> Arguments:

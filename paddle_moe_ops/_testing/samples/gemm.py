@@ -1,4 +1,4 @@
-"""Arguments for the matrix products. `hidden` is their depth."""
+"""Arguments for the GEMMs. `hidden` is their K."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .sizes import Arguments
 
 @dataclass(frozen=True)
 class GemmSamples(QuantSamples):
-    columns: int | None = None  # by default, 8 more than the depth
+    columns: int | None = None  # by default, K + 8
     sizes: tuple[int, ...] | None = None  # by default, random ones that leave a tail
 
     @property
@@ -45,7 +45,7 @@ class GemmSamples(QuantSamples):
     def _factors(self, stream: int, *shape: int) -> Array:
         return np.exp2(self.normal(stream, *shape, dtype="float32"))
 
-    def _product(self) -> Arguments:
+    def _gemm(self) -> Arguments:
         transposed = self._flag(3)
         return {
             "x": self.rows(),
@@ -58,13 +58,13 @@ class GemmSamples(QuantSamples):
         return {"bias": self.normal(2, len(self._sizes()), self._width, dtype=dtype)}
 
     def grouped_matmul(self) -> Arguments:
-        return self._product() | {"x_trains": True, "weight_trains": True}
+        return self._gemm() | {"x_trains": True, "weight_trains": True}
 
     def grouped_linear(self) -> Arguments:
         return self.grouped_matmul() | self._bias()
 
     def grouped_linear_into(self) -> Arguments:
-        return self._added_to(self._product() | self._bias(), self.tokens, self._width)
+        return self._added_to(self._gemm() | self._bias(), self.tokens, self._width)
 
     def grouped_wgrad(self) -> Arguments:
         b = self.normal(1, self.tokens, self._width)
@@ -162,7 +162,7 @@ class GemmSamples(QuantSamples):
         return {"weight": weight, "recipe": "tensor" if self.seed % 2 else "block"}
 
     def fp8_weight_refresh(self) -> Arguments:
-        """The old codes are wrong everywhere, which shows the tiles that keep them."""
+        """The old FP8 data is wrong everywhere, which shows the tiles that keep it."""
         arguments = self.fp8_weight_quant()
         weight = arguments["weight"]
         digests = tile_digests(weight)

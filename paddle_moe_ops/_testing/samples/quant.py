@@ -25,7 +25,7 @@ class QuantSamples(ErnieSamples):
     def _flag(self, stream: int) -> bool:
         return bool(self._rng(60 + stream).integers(2))
 
-    def _codes(self, rows: int, scale_name: str) -> Arguments:
+    def _fp8_rows(self, rows: int, scale_name: str) -> Arguments:
         scales = 2 ** self.normal(1, rows + 3, blocks_in(self.hidden), dtype="float32")
         return {"x": self.normal(0, rows, self.hidden), scale_name: scales}
 
@@ -52,10 +52,10 @@ class QuantSamples(ErnieSamples):
         }
 
     def fused_act_dequant(self) -> Arguments:
-        return self._codes(self.tokens, "x_scale")
+        return self._fp8_rows(self.tokens, "x_scale")
 
     def act_dequant(self) -> Arguments:
-        return self._codes(self.tokens, "xscale")
+        return self._fp8_rows(self.tokens, "xscale")
 
     def fused_act_dequant_transpose_act_quant(self) -> Arguments:
         return self.act_dequant() | self._old_flags()
@@ -74,7 +74,7 @@ class QuantSamples(ErnieSamples):
         )
         rows = BLOCK * blocks_in(self.tokens)
         plain = {"x": self.varied(0, rows, self.hidden), "input_scales": None}
-        return (self._codes(rows, "input_scales") if self.dtype == E4M3 else plain) | {
+        return (self._fp8_rows(rows, "input_scales") if self.dtype == E4M3 else plain) | {
             "outs": [np.full((self.hidden, BLOCK * n), np.nan, E4M3) for n in blocks],
             "scales": [np.full((n, self.hidden), np.nan, np.float32) for n in blocks],
             "pow_2_scales": self._flag(0),

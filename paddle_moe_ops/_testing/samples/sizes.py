@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from paddle_moe_ops._runtime.dtypes import FLOAT8
+from paddle_moe_ops._runtime.dtypes import FLOAT8, QUANT_BLOCK
 from paddle_moe_ops._testing.reference.arrays import Array
 
 Arguments = dict[str, Any]
@@ -39,7 +39,7 @@ class SampleSizes:
 
     def scales(self) -> Array | None:
         """For 1x128 blocks, if the rows are float8."""
-        blocks = -(-self.hidden // 128)
+        blocks = -(-self.hidden // QUANT_BLOCK)
         return (
             self.normal(4, self.tokens, blocks, dtype="float32") if self.dtype in FLOAT8 else None
         )

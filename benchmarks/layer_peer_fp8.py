@@ -1,6 +1,6 @@
 """No peer ships a block-scaled layer that runs, so this composes one from DeepGEMM and torch.
 
-Its weight gradients are bfloat16 products, which is quicker than any peer's float8 ones on groups
+Its weight gradients are bf16 GEMMs, which are quicker than any peer's FP8 ones on groups
 this small. It is told beforehand how many rows its padded groups take.
 """
 
@@ -15,30 +15,31 @@ from benchmarks import peers
 from benchmarks.layer_case import LayerCase
 from benchmarks.timing import Work
 from benchmarks.workload import Tensor, compiled
+from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
 
-_BLOCK, _LARGEST_CODE = 128, 448
-_Codes = tuple[Tensor, Tensor]
+_E4M3_MAX = 448
+_Quantised = tuple[Tensor, Tensor]  # FP8 data and scales
 
 
-def _quantised(values: Tensor, blocks: Tensor, axes: tuple[int, ...]) -> _Codes:
-    scales = blocks.float().abs().amax(axes, keepdim=True).clamp(min=1e-12) / _LARGEST_CODE
+def _quantised(values: Tensor, blocks: Tensor, axes: tuple[int, ...]) -> _Quantised:
+    scales = blocks.float().abs().amax(axes, keepdim=True).clamp(min=1e-12) / _E4M3_MAX
     return (blocks / scales).to(torch.float8_e4m3fn).view(values.shape), scales.squeeze(axes)
 
 
-def _row_codes(rows: Tensor) -> _Codes:
-    codes, scales = _quantised(rows, rows.view(len(rows), -1, _BLOCK), (2,))
-    return codes, scales.T.contiguous().T
+def _quantise_rows(rows: Tensor) -> _Quantised:
+    fp8_data, scales = _quantised(rows, rows.view(len(rows), -1, QUANT_BLOCK), (2,))
+    return fp8_data, scales.T.contiguous().T
 
 
-def _weight_codes(weight: Tensor) -> _Codes:
+def _quantise_weight(weight: Tensor) -> _Quantised:
     weight = weight.contiguous()
-    tiles = weight.unflatten(2, (-1, _BLOCK)).unflatten(1, (-1, _BLOCK))
+    tiles = weight.unflatten(2, (-1, QUANT_BLOCK)).unflatten(1, (-1, QUANT_BLOCK))
     return _quantised(weight, tiles, (2, 4))
 
 
 def _padded_counts(ids: Tensor, experts: int) -> tuple[Tensor, Tensor]:
     counts = torch.histc(ids, experts, 0, experts)
-    return counts, (counts + _BLOCK - 1) // _BLOCK * _BLOCK
+    return counts, (counts + QUANT_BLOCK - 1) // QUANT_BLOCK * QUANT_BLOCK
 
 
 class _Plan(NamedTuple):
@@ -63,35 +64,35 @@ def _plan(
     return _Plan(rows, by_row(tokens, 0), by_row(weights, 0), by_row(ids, -1), ends)
 
 
-def _spread(x: Tensor, tokens: Tensor) -> Tensor:
+def _permute(x: Tensor, tokens: Tensor) -> Tensor:
     return x[tokens]
 
 
-def _spread_codes(x: Tensor, tokens: Tensor) -> _Codes:
-    return _row_codes(x[tokens])
+def _permute_fp8(x: Tensor, tokens: Tensor) -> _Quantised:
+    return _quantise_rows(x[tokens])
 
 
-def _collect(out: Tensor, rows: Tensor) -> Tensor:
+def _unpermute(out: Tensor, rows: Tensor) -> Tensor:
     total: Tensor = sum(out[column].float() for column in rows.unbind(1))
     return total.to(out.dtype)
 
 
-def _activated_codes(hidden: Tensor, probs: Tensor) -> _Codes:
+def _activate_fp8(hidden: Tensor, probs: Tensor) -> _Quantised:
     gate, up = hidden.float().chunk(2, 1)
-    return _row_codes(functional.silu(gate) * up * probs[:, None])
+    return _quantise_rows(functional.silu(gate) * up * probs[:, None])
 
 
 def _swiglu_grad(
     hidden: Tensor, probs: Tensor, grad: Tensor
-) -> tuple[_Codes, Tensor, Tensor, Tensor]:
+) -> tuple[_Quantised, Tensor, Tensor, Tensor]:
     gate, up = hidden.float().chunk(2, 1)
     sigmoid, weighted = gate.sigmoid(), grad * probs[:, None]
     out, slope = gate * sigmoid * up, sigmoid * (1 + gate * (1 - sigmoid))
     both = torch.cat([weighted * up * slope, weighted * gate * sigmoid], 1).to(hidden.dtype)
-    return _row_codes(both), both, (out * probs[:, None]).to(hidden.dtype), (grad * out).sum(1)
+    return _quantise_rows(both), both, (out * probs[:, None]).to(hidden.dtype), (grad * out).sum(1)
 
 
-def _product(a: _Codes, b: _Codes, plan: _Plan) -> Tensor:
+def _gemm(a: _Quantised, b: _Quantised, plan: _Plan) -> Tensor:
     import deep_gemm
 
     out = torch.empty(len(a[0]), b[0].shape[1], dtype=torch.bfloat16, device="cuda")
@@ -101,30 +102,30 @@ def _product(a: _Codes, b: _Codes, plan: _Plan) -> Tensor:
 
 def deep_gemm(case: LayerCase) -> Work:
     experts = len(case.w1)
-    up, down, up_back, down_back = map(_weight_codes, (case.w1.mT, case.w2.mT, case.w1, case.w2))
+    up, down, up_back, down_back = map(_quantise_weight, (case.w1.mT, case.w2.mT, case.w1, case.w2))
     total = int(_padded_counts(case.route(case.x, case.gate)[0], experts)[1].sum())
-    route, make_plan, collect = compiled(case.route), compiled(_plan), compiled(_collect)
-    spread, spread_codes = compiled(_spread), compiled(_spread_codes)
-    activated_codes, swiglu_grad = compiled(_activated_codes), compiled(_swiglu_grad)
+    route, make_plan, unpermute = compiled(case.route), compiled(_plan), compiled(_unpermute)
+    permute, permute_fp8 = compiled(_permute), compiled(_permute_fp8)
+    activate_fp8, swiglu_grad = compiled(_activate_fp8), compiled(_swiglu_grad)
 
     class Experts(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Tensor, x: Tensor, ids: Tensor, weights: Tensor, *_: Tensor) -> Tensor:
             rows = peers.sonic_index(ids, experts)[0]
             plan = make_plan(ids, rows, weights, _padded_counts(ids, experts), total)
-            hidden = _product(spread_codes(x, plan.tokens), up, plan)
+            hidden = _gemm(permute_fp8(x, plan.tokens), up, plan)
             ctx.save_for_backward(x, hidden, *plan)
-            return collect(_product(activated_codes(hidden, plan.probs), down, plan), plan.rows)
+            return unpermute(_gemm(activate_fp8(hidden, plan.probs), down, plan), plan.rows)
 
         @staticmethod
         def backward(ctx: Tensor, y_grad: Tensor) -> tuple[Tensor, ...]:
             x, hidden, *parts = (tensor.detach() for tensor in ctx.saved_tensors)
             plan = _Plan(*parts)
-            inside = _product(spread_codes(y_grad, plan.tokens), down_back, plan)
-            codes, hidden_grad, out, probs_grad = swiglu_grad(hidden, plan.probs, inside)
-            w2_grad = torch._grouped_mm(out.T, spread(y_grad, plan.tokens), plan.ends)
-            w1_grad = torch._grouped_mm(spread(x, plan.tokens).T, hidden_grad, plan.ends)
-            x_grad = collect(_product(codes, up_back, plan), plan.rows)
+            activated_grad = _gemm(permute_fp8(y_grad, plan.tokens), down_back, plan)
+            fp8_data, hidden_grad, out, probs_grad = swiglu_grad(hidden, plan.probs, activated_grad)
+            w2_grad = torch._grouped_mm(out.T, permute(y_grad, plan.tokens), plan.ends)
+            w1_grad = torch._grouped_mm(permute(x, plan.tokens).T, hidden_grad, plan.ends)
+            x_grad = unpermute(_gemm(fp8_data, up_back, plan), plan.rows)
             return x_grad, None, probs_grad[plan.rows], w1_grad, w2_grad
 
     def forward(x: Tensor, gate: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
