@@ -66,7 +66,10 @@ def available_runners():
 
 
 def pytest_generate_tests(metafunc):
-    chosen = metafunc.config.getoption("runner") or available_runners()
+    chosen = metafunc.config.getoption("runner")
+    if not chosen:
+        is_sweep = metafunc.definition.get_closest_marker("sweep")
+        chosen = [name for name in available_runners() if not (is_sweep and name == "paddle-cpu")]
     for fixture, prefix in FIXTURES.items():
         if fixture in metafunc.fixturenames:
             runners = [name for name in chosen if name.startswith(prefix)]

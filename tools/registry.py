@@ -389,7 +389,7 @@ def _link_backward(forward: Op, backward: Op) -> Op:
     return replace(backward, dtypes=backward.dtypes or forward.dtypes, namespace=forward.namespace)
 
 
-class _StrictLoader(yaml.SafeLoader):
+class _StrictLoader(yaml.CSafeLoader):
     """Refuses a repeated key, of which plain YAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:

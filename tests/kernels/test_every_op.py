@@ -80,6 +80,7 @@ def test_inputs_are_not_modified(c_runner, op):
     assert_same_bits(c_runner.download(read_only), before)
 
 
+@pytest.mark.sweep
 @each_op
 def test_same_bits_on_every_run(runner, op):
     sizes = {"tokens": 4096, "hidden": 64, "k": 4, "crowded": True}
@@ -101,6 +102,7 @@ def test_dtype_without_kernel(runner, op):
     wrong.check_raises(runner, TypeError, f"{name} must have dtype")
 
 
+@pytest.mark.sweep
 @each_op
 @settings(max_examples=15)
 @given(data=st.data())

@@ -5,19 +5,16 @@ from tests.tooling.scripts import write_script
 
 
 @pytest.fixture(scope="session")
-def quick_compiler(tmp_path_factory):
-    """A value for CXX that does not optimise, for tests of the build and not of the kernels."""
-    return write_script(tmp_path_factory.mktemp("compiler") / "c++", 'exec c++ "$@" -O0')
-
-
-@pytest.fixture(scope="session")
 def stand_in_compiler(tmp_path_factory):
-    """A value for CXX that compiles only broken.cc, and links by copying the library in use."""
+    """A value for CXX, for tests of the build and not of the kernels.
+
+    It only preprocesses, which finds a missing header or an #error, and links by copying the
+    library in use.
+    """
     script = f"""
 for word; do [ "$previous" = -o ] && output=$word; previous=$word; done
 case "$*" in
-  *broken.cc*) exec c++ "$@" ;;
   *-shared*) cp "{load_kernels()}" "$output" ;;
-  *) : >"$output" ;;
+  *) c++ "$@" -M && : >"$output" ;;
 esac"""
     return write_script(tmp_path_factory.mktemp("compiler") / "c++", script)

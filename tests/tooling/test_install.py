@@ -9,7 +9,9 @@ from pathlib import Path
 
 import paddle
 import pytest
+from filelock import FileLock
 
+from paddle_moe_ops._runtime.loader import load_kernels
 from tests.processes import finish, run_python, start_python
 from tools.registry import ROOT
 
@@ -110,13 +112,16 @@ def test_damaged_installed_kernels_are_rebuilt(compiled_install, tmp_path, stand
     assert Path(result.stdout.strip()) == tmp_path / library.name
 
 
-def test_ranks_that_start_together_compile_once(isolated_install, tmp_path, quick_compiler):
+def test_ranks_that_start_together_compile_once(isolated_install, tmp_path, stand_in_compiler):
     assert not list(isolated_install.rglob("*.so"))
     cache = tmp_path / "a cache"
-    ranks = [use(isolated_install, cache, CXX=quick_compiler) for _ in range(3)]
+    cache.mkdir()
+    with FileLock((cache / load_kernels().name).with_suffix(".lock")):
+        ranks = [use(isolated_install, cache, CXX=stand_in_compiler) for _ in range(3)]
+        for rank in ranks:
+            assert any("waiting for another process" in line for line in rank.stderr)
     results = [finish(rank) for rank in ranks]
     assert sum("paddle_moe_ops: compiling the" in result.stderr for result in results) == 1
-    assert any("waiting for another process" in result.stderr for result in results)
     assert {result.stdout.strip() for result in results} == set(map(str, cache.glob("*.so")))
     assert "paddle_moe_ops:" not in finish(use(isolated_install, cache, CXX="absent")).stderr
 
@@ -157,7 +162,7 @@ def test_without_paddle_it_says_what_to_install(isolated_install, tmp_path, comm
 
 
 def test_a_failed_compile_fails_the_build(project, stand_in_compiler):
-    (project / "csrc/core/broken.cc").write_text("#error this does not compile\n")
+    (project / "csrc/kernels/cpu/a_broken_file.cc").write_text("#error this does not compile\n")
     build = ["setup.py", "build_ext", "--inplace"]
     result = run_python(*build, cwd=project, path="", CXX=stand_in_compiler, succeeds=False)
     assert "this does not compile" in result.stderr
