@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from paddle_moe_ops import __version__
+from paddle_moe_ops import __version__, synchronize
 from paddle_moe_ops._build import driver, extension
 from paddle_moe_ops._build.gpu_code import dotted
 from paddle_moe_ops._generated.op_table import OPS
@@ -73,7 +73,10 @@ def _check_sample(sample: str, sampler: Sampler, device: str) -> None:
 
 def _failure(run: Callable[..., None], *arguments: Any) -> str | None:
     try:
-        run(*arguments)
+        try:
+            run(*arguments)
+        finally:
+            synchronize()  # a late GPU error belongs to this check, and explains any mismatch
     except Exception as error:  # whatever goes wrong, the other checks still get their turn
         return f"{type(error).__name__}: {error}"
     return None

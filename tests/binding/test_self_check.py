@@ -73,6 +73,15 @@ def test_notices_kernels_that_a_graph_missed(monkeypatch, captures):
         usage_checks.graph_replay("gpu:0")
 
 
+def test_a_late_gpu_error_fails_the_check_that_caused_it(monkeypatch, capsys):
+    def synchronize():
+        raise ValueError("an id out of range")
+
+    monkeypatch.setattr(self_check, "synchronize", synchronize)
+    assert not self_check.check_op("int_bincount", "cpu")
+    assert "an id out of range" in capsys.readouterr().out
+
+
 def test_a_mismatch_sets_the_exit_status():
     script = """
 import runpy, sys

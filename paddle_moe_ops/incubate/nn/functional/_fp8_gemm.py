@@ -9,6 +9,7 @@ from paddle import Tensor
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime import buffers
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike, is_tensor
+from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
 
 
@@ -65,11 +66,11 @@ def _operands(
         if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not all(map(is_tensor, pair)):
             check.refuse(name, "be a pair of Tensors, (FP8 data, scales)", pair)
     if a[0].ndim == 2:  # otherwise the op objects to the FP8 data first
-        rows, blocks = a[0].shape[0], -(-a[0].shape[1] // 128)
+        rows, blocks = a[0].shape[0], -(-a[0].shape[1] // QUANT_BLOCK)
         shape = list(a[1].shape)
         known = min(*a[0].shape, *shape, 0) == 0
         if len(shape) != 2 or (known and (shape[0] < rows or shape[1] != blocks)):
-            rule = f"have shape [M or more, ceil(K / 128)] = [{rows}, {blocks}]"
+            rule = f"have shape [M or more, ceil(K / {QUANT_BLOCK})] = [{rows}, {blocks}]"
             check.refuse("the scales of a", rule, shape, ValueError)
     return a[0], a[1].T, b[0], b[1]
 

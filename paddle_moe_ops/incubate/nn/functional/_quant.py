@@ -12,9 +12,8 @@ from paddle import Tensor
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime import buffers
 from paddle_moe_ops._runtime.checks import Checker
+from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-
-_BLOCK = 128
 
 
 @may_replace_paddles
@@ -93,9 +92,12 @@ def _checked_counts(
     except (TypeError, ValueError, OverflowError):
         check.refuse(name, "be a list of ints", tokens_per_expert)
     for count in counts:
-        if count < 0 or count % _BLOCK:
+        if count < 0 or count % QUANT_BLOCK:
             check.refuse(
-                f"each count of {name}", "be 0 or a positive multiple of 128", count, ValueError
+                f"each count of {name}",
+                f"be 0 or a positive multiple of {QUANT_BLOCK}",
+                count,
+                ValueError,
             )
     if min(leading) >= 0 and sum(counts) != math.prod(leading):
         check.refuse(
@@ -120,7 +122,7 @@ def _split(
     if not counts:
         return [], []
     outs = [buffers.empty([width, count], paddle.float8_e4m3fn, x) for count in counts]
-    scales = [buffers.empty([count // _BLOCK, width], paddle.float32, x) for count in counts]
+    scales = [buffers.empty([count // QUANT_BLOCK, width], paddle.float32, x) for count in counts]
     return _ops.transpose_split_quant(
         x, input_scales, outs, scales, pow_2_scales, x.ndim == 4, caller
     )
