@@ -1839,3 +1839,43 @@
     x : *weight_list
     codes : "[n * M, K] float8_e4m3fn."
     scales : *tile_scales
+
+# ---------------------------------------------------------------------------------- token exchange
+
+- op : exchange_layout
+  wrapped : true
+  args : (Tensor topk_idx, int64_t num_experts, int64_t num_ranks)
+  output : Tensor(num_tokens_per_rank), Tensor(num_tokens_per_expert), Tensor(is_token_in_rank)
+  infer_meta :
+    func : ExchangeLayoutInferMeta
+  kernel :
+    func : exchange_layout
+    param : [topk_idx]
+    data_type : topk_idx
+    dtypes : *integers
+
+# A copy of each token for each of its ranks, by rank and then by token, with that rank's own ids.
+- op : exchange_pack
+  wrapped : true
+  args : (Tensor x, Tensor x_scales, Tensor is_token_in_rank, Tensor topk_idx, Tensor topk_weights, int64_t[] num_tokens_per_rank, int64_t experts_per_rank)
+  output : Tensor(rows), Tensor(row_scales), Tensor(row_ids), Tensor(row_weights), Tensor(rowmap)
+  infer_meta :
+    func : ExchangePackInferMeta
+  kernel :
+    func : exchange_pack
+    data_type : x
+    dtypes : *movable
+  optional : x_scales, topk_idx, topk_weights
+
+# In place, since the caller of an asynchronous combine holds its result before the rows arrive.
+- op : exchange_sum
+  wrapped : true
+  args : (Tensor rows, Tensor rowmap, Tensor out)
+  output : Tensor(result)
+  inplace : (out -> result)
+  infer_meta :
+    func : ExchangeSumInferMeta
+  kernel :
+    func : exchange_sum
+    data_type : rows
+    dtypes : *narrow_floats

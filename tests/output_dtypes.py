@@ -68,6 +68,9 @@ OUTPUT_DTYPES = {
     "fp8_weight_quant": CODES * 2,
     "moe_experts": ["x", "x", "int32", "int64"],
     "moe_experts_backward_into": ["x", "float32", "float32", "float32"],
+    "exchange_layout": ["int32", "int32", "bool"],
+    "exchange_pack": ["x", "float32", "topk_idx", "float32", "int32"],
+    "exchange_sum": ["out"],
     "moe_limit_capacity": ["int32"],
     "fp8_weight_refresh": ["int64", *CODES * 2],
 } | dict.fromkeys(

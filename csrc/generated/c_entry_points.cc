@@ -1636,3 +1636,47 @@ PMO_EXPORT int32_t pmo_fused_stack_quant(
       {{x, x_size}},
       {});
 }
+
+PMO_EXPORT int32_t pmo_exchange_layout(
+    PmoRuntime* runtime,
+    const PmoTensor* topk_idx,
+    int64_t num_experts,
+    int64_t num_ranks,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kExchangeLayout,
+      runtime,
+      {{topk_idx}},
+      {num_experts, num_ranks, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_exchange_pack(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* x_scales,
+    const PmoTensor* is_token_in_rank,
+    const PmoTensor* topk_idx,
+    const PmoTensor* topk_weights,
+    const int64_t* num_tokens_per_rank,
+    int64_t num_tokens_per_rank_size,
+    int64_t experts_per_rank,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kExchangePack,
+      runtime,
+      {{x}, {x_scales}, {is_token_in_rank}, {topk_idx}, {topk_weights}},
+      {std::vector<int64_t>(num_tokens_per_rank, num_tokens_per_rank + num_tokens_per_rank_size), experts_per_rank, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_exchange_sum(
+    PmoRuntime* runtime,
+    const PmoTensor* rows,
+    const PmoTensor* rowmap,
+    const PmoTensor* out,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kExchangeSum,
+      runtime,
+      {{rows}, {rowmap}, {out}},
+      {std::string(caller)});
+}

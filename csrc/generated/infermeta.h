@@ -903,4 +903,31 @@ void StackQuantInferMeta(
     MetaTensor* codes,
     MetaTensor* scales);
 
+void ExchangeLayoutInferMeta(
+    const MetaTensor& topk_idx,
+    int64_t num_experts,
+    int64_t num_ranks,
+    MetaTensor* num_tokens_per_rank,
+    MetaTensor* num_tokens_per_expert,
+    MetaTensor* is_token_in_rank);
+
+void ExchangePackInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& x_scales,
+    const MetaTensor& is_token_in_rank,
+    const MetaTensor& topk_idx,
+    const MetaTensor& topk_weights,
+    const std::vector<int64_t>& num_tokens_per_rank,
+    int64_t experts_per_rank,
+    MetaTensor* rows,
+    MetaTensor* row_scales,
+    MetaTensor* row_ids,
+    MetaTensor* row_weights,
+    MetaTensor* rowmap);
+
+void ExchangeSumInferMeta(
+    const MetaTensor& rows,
+    const MetaTensor& rowmap,
+    const MetaTensor& out);
+
 }  // namespace pmo

@@ -8,6 +8,7 @@
 #include "kernels/ops/combine_kernel.h"
 #include "kernels/ops/dispatch_grad_kernel.h"
 #include "kernels/ops/dispatch_kernel.h"
+#include "kernels/ops/exchange_kernel.h"
 #include "kernels/ops/expert_ids_kernel.h"
 #include "kernels/ops/experts_kernel.h"
 #include "kernels/ops/fp8_gemm_kernel.h"
@@ -3691,5 +3692,108 @@ const OpDef kFusedStackQuant = {
     InferFusedStackQuant,
     RunFusedStackQuant<CpuContext>,
     PMO_IF_CUDA(RunFusedStackQuant<GpuContext>)};
+
+static void InferExchangeLayout(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<int32_t>, kDTypeOf<int64_t>});
+  ExchangeLayoutInferMeta(
+      /*topk_idx=*/call.inputs[0],
+      /*num_experts=*/call.Get<int64_t>(0),
+      /*num_ranks=*/call.Get<int64_t>(1),
+      /*num_tokens_per_rank=*/&call.outputs[0],
+      /*num_tokens_per_expert=*/&call.outputs[1],
+      /*is_token_in_rank=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunExchangeLayout(const Context& ctx, Call& call) {
+  VisitDType<int32_t, int64_t>(call.inputs[0].dtype, [&](auto element) {
+    ExchangeLayoutKernel<decltype(element)>(
+        ctx,
+        /*topk_idx=*/call.inputs[0],
+        /*num_tokens_per_rank=*/&call.outputs[0],
+        /*num_tokens_per_expert=*/&call.outputs[1],
+        /*is_token_in_rank=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kExchangeLayout = {
+    "exchange_layout",
+    {{"topk_idx", false, false}},
+    {"num_tokens_per_rank", "num_tokens_per_expert", "is_token_in_rank"},
+    InferExchangeLayout,
+    RunExchangeLayout<CpuContext>,
+    PMO_IF_CUDA(RunExchangeLayout<GpuContext>)};
+
+static void InferExchangePack(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  ExchangePackInferMeta(
+      /*x=*/call.inputs[0],
+      /*x_scales=*/call.inputs[1],
+      /*is_token_in_rank=*/call.inputs[2],
+      /*topk_idx=*/call.inputs[3],
+      /*topk_weights=*/call.inputs[4],
+      /*num_tokens_per_rank=*/call.Get<std::vector<int64_t>>(0),
+      /*experts_per_rank=*/call.Get<int64_t>(1),
+      /*rows=*/&call.outputs[0],
+      /*row_scales=*/&call.outputs[1],
+      /*row_ids=*/&call.outputs[2],
+      /*row_weights=*/&call.outputs[3],
+      /*rowmap=*/&call.outputs[4]);
+}
+
+template <typename Context>
+static void RunExchangePack(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16, Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    ExchangePackKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*x_scales=*/call.inputs[1],
+        /*is_token_in_rank=*/call.inputs[2],
+        /*topk_idx=*/call.inputs[3],
+        /*topk_weights=*/call.inputs[4],
+        /*num_tokens_per_rank=*/call.Get<std::vector<int64_t>>(0),
+        /*experts_per_rank=*/call.Get<int64_t>(1),
+        /*rows=*/&call.outputs[0],
+        /*row_scales=*/&call.outputs[1],
+        /*row_ids=*/&call.outputs[2],
+        /*row_weights=*/&call.outputs[3],
+        /*rowmap=*/&call.outputs[4]);
+  });
+}
+
+const OpDef kExchangePack = {
+    "exchange_pack",
+    {{"x", false, false}, {"x_scales", true, false}, {"is_token_in_rank", false, false}, {"topk_idx", true, false}, {"topk_weights", true, false}},
+    {"rows", "row_scales", "row_ids", "row_weights", "rowmap"},
+    InferExchangePack,
+    RunExchangePack<CpuContext>,
+    PMO_IF_CUDA(RunExchangePack<GpuContext>)};
+
+static void InferExchangeSum(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  ExchangeSumInferMeta(
+      /*rows=*/call.inputs[0],
+      /*rowmap=*/call.inputs[1],
+      /*out=*/call.inputs[2]);
+}
+
+template <typename Context>
+static void RunExchangeSum(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    ExchangeSumKernel<decltype(element)>(
+        ctx,
+        /*rows=*/call.inputs[0],
+        /*rowmap=*/call.inputs[1],
+        /*out=*/call.inputs[2]);
+  });
+}
+
+const OpDef kExchangeSum = {
+    "exchange_sum",
+    {{"rows", false, false}, {"rowmap", false, false}, {"out", false, false}},
+    {},
+    InferExchangeSum,
+    RunExchangeSum<CpuContext>,
+    PMO_IF_CUDA(RunExchangeSum<GpuContext>)};
 
 }  // namespace pmo

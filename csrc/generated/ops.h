@@ -112,5 +112,8 @@ extern const OpDef kFusedSwigluActQuant;
 extern const OpDef kSwigluProbsBwd;
 extern const OpDef kSwigluProbsBwdInPlace;
 extern const OpDef kFusedStackQuant;
+extern const OpDef kExchangeLayout;
+extern const OpDef kExchangePack;
+extern const OpDef kExchangeSum;
 
 }  // namespace pmo

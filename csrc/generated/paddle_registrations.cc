@@ -776,3 +776,25 @@ PD_BUILD_OP(pmo_fused_stack_quant)
     .Outputs({"codes", "scales"})
     .Attrs({})
     .PMO_SET_CALLBACKS(kFusedStackQuantForward);
+
+static const pmo::Binding kExchangeLayoutForward = {pmo::kExchangeLayout, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_exchange_layout)
+    .Inputs({"topk_idx"})
+    .Outputs({"num_tokens_per_rank", "num_tokens_per_expert", "is_token_in_rank"})
+    .Attrs({"num_experts: int64_t", "num_ranks: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kExchangeLayoutForward);
+
+static const pmo::Binding kExchangePackForward = {pmo::kExchangePack, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_exchange_pack)
+    .Inputs({"x", "x_scales@OPTIONAL", "is_token_in_rank", "topk_idx@OPTIONAL", "topk_weights@OPTIONAL"})
+    .Outputs({"rows", "row_scales", "row_ids", "row_weights", "rowmap"})
+    .Attrs({"num_tokens_per_rank: std::vector<int64_t>", "experts_per_rank: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kExchangePackForward);
+
+static const pmo::Binding kExchangeSumForward = {pmo::kExchangeSum, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_exchange_sum)
+    .Inputs({"rows", "rowmap", "out"})
+    .Outputs({"result"})
+    .Attrs({"caller: std::string"})
+    .SetInplaceMap({{"out", "result"}})
+    .PMO_SET_CALLBACKS(kExchangeSumForward);

@@ -1889,3 +1889,72 @@ def moe_experts_backward_into(
         updated={12: "w1_main_grad", 13: "w2_main_grad"},
     )
     return outputs[0], outputs[1], outputs[2], outputs[2 + 1]
+
+
+@traceable
+def exchange_layout(
+    topk_idx: Tensor,
+    num_experts: int,
+    num_ranks: int,
+    caller: str = "exchange_layout",
+) -> tuple[Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_exchange_layout",
+        constant(check, check.tensor("topk_idx", topk_idx)),
+        check.integer("num_experts", num_experts),
+        check.integer("num_ranks", num_ranks),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1], outputs[2]
+
+
+@traceable
+def exchange_pack(
+    x: Tensor,
+    x_scales: Tensor | None,
+    is_token_in_rank: Tensor,
+    topk_idx: Tensor | None,
+    topk_weights: Tensor | None,
+    num_tokens_per_rank: Sequence[int],
+    experts_per_rank: int,
+    caller: str = "exchange_pack",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_exchange_pack",
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("x_scales", x_scales, optional=True)),
+        constant(check, check.tensor("is_token_in_rank", is_token_in_rank)),
+        constant(check, check.tensor("topk_idx", topk_idx, optional=True)),
+        constant(check, check.tensor("topk_weights", topk_weights, optional=True)),
+        check.integers("num_tokens_per_rank", num_tokens_per_rank),
+        check.integer("experts_per_rank", experts_per_rank),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+@traceable
+def exchange_sum(
+    rows: Tensor,
+    rowmap: Tensor,
+    out: Tensor,
+    caller: str = "exchange_sum",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_exchange_sum",
+        constant(check, check.tensor("rows", rows)),
+        constant(check, check.tensor("rowmap", rowmap)),
+        check.tensor("out", out),
+        check.text("caller", caller),
+        differentiable=[],
+        updated={2: "out"},
+    )
+    return outputs[0]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from paddle_moe_ops._generated.op_table import OPS
 
 from .dispatcher import DispatcherSamples
+from .exchange import ExchangeSamples
 from .experts import ExpertsSamples
 from .gemm import GemmSamples
 from .router import RouterSamples
@@ -14,7 +15,9 @@ from .te_permute import TePermuteSamples
 
 
 @dataclass(frozen=True)
-class Sampler(GemmSamples, ExpertsSamples, DispatcherSamples, TePermuteSamples, RouterSamples):
+class Sampler(
+    GemmSamples, ExpertsSamples, DispatcherSamples, TePermuteSamples, RouterSamples, ExchangeSamples
+):
     """Has a method for each forward op and variant, which returns its arguments."""
 
 
