@@ -12,12 +12,14 @@ from paddle_moe_ops._testing.reference import sum_error
 from paddle_moe_ops._testing.reference.arrays import assert_matches
 from paddle_moe_ops._testing.reference.gradients import expected_gradients
 from tests.binding.eager import arrays_of, auto_cast, gradients_of, tensors_of
-from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, OpTest, assert_same_bits
+from tests.op_test import EVERY_CALL, FORWARD_OPS, OpTest, assert_same_bits
 from tests.processes import run_python
 from tools.registry import CALLER
 
 DEVICE = paddle.get_device()
-each_differentiable_op = pytest.mark.parametrize("op", DIFFERENTIABLE_OPS)
+each_differentiable_op = pytest.mark.parametrize(
+    "op", [op for op, backward in EVERY_CALL if backward and bridge.can_run(op)]
+)
 
 
 def plain_step(case):
@@ -33,8 +35,8 @@ def test_auto_cast_changes_nothing(op, level):
     output_grads, expected = plain_step(case)
     leaves = tensors_of(case, trainable=True)
     with auto_cast(level, "bfloat16"):
-        outputs = bridge.call(op, leaves)
-    assert_same_bits(arrays_of(outputs), bridge.run(op, case.arguments, DEVICE))
+        outputs = bridge.call(case.op, leaves)
+    assert_same_bits(arrays_of(outputs), bridge.run(case.op, case.arguments, DEVICE))
     assert_same_bits(gradients_of(leaves, outputs, output_grads, expected), expected)
 
 
@@ -46,7 +48,7 @@ def test_recompute_changes_nothing(op, use_reentrant):
     leaves = tensors_of(case, trainable=True)
 
     def block(*trained):
-        outputs = bridge.call(op, leaves | dict(zip(expected, trained)))
+        outputs = bridge.call(case.op, leaves | dict(zip(expected, trained)))
         return tuple(outputs[name] for name in output_grads)
 
     options = {"use_reentrant": use_reentrant, "preserve_rng_state": False}
@@ -58,17 +60,19 @@ def test_recompute_changes_nothing(op, use_reentrant):
 @each_differentiable_op
 def test_a_loss_from_one_output_with_a_broadcast_gradient(op):
     case = OpTest.sample(op)
-    arrays = bridge.run(op, case.arguments, DEVICE)
+    arrays = bridge.run(case.op, case.arguments, DEVICE)
     for used in case.output_grads(arrays):
         leaves = tensors_of(case, trainable=True)
-        output = bridge.call(op, leaves)[used]
+        output = bridge.call(case.op, leaves)[used]
         output.backward(paddle.full([], 0.5, output.dtype).expand(output.shape))
         output_grads = {
             f"{name}_grad": np.full(arrays[name].shape, 0.5 * (name == used))
             for name in case.output_grads(arrays)
         }
-        for name, grad in expected_gradients(op, case.arguments | arrays | output_grads).items():
-            error = sum_error(op, case.arguments)
+        for name, grad in expected_gradients(
+            case.op, case.arguments | arrays | output_grads
+        ).items():
+            error = sum_error(case.op, case.arguments)
             assert_matches(bridge.to_numpy(leaves[name].grad), grad, name, sum_error=error)
 
 

@@ -13,7 +13,14 @@ from paddle_moe_ops._testing.numpy_bridge import call
 from paddle_moe_ops.incubate.nn import functional as ops
 from tests.binding.eager import arrays_of, gradients_of, tensors_of
 from tests.binding.old_paddle import PADDLE_VERSION
-from tests.op_test import DIFFERENTIABLE_OPS, FORWARD_OPS, REGISTRY, OpTest, assert_same_bits
+from tests.op_test import (
+    DIFFERENTIABLE_OPS,
+    FORWARD_OPS,
+    REGISTRY,
+    SAMPLES,
+    OpTest,
+    assert_same_bits,
+)
 from tools.registry import differentiable_outputs
 
 PERMUTES = ["moe_permute", "moe_unpermute"]
@@ -131,12 +138,12 @@ def strided(tensor, how):
     return paddle.concat([flat[:1], flat])[1:].reshape(tensor.shape)
 
 
-@each_op
+@pytest.mark.parametrize("op", SAMPLES)
 @pytest.mark.parametrize("how", ["transposed", "every other", "shifted"])
 def test_strided_inputs(op, how):
     case = OpTest.sample(op, hidden=33)
     views = {name: strided(value, how) for name, value in tensors_of(case).items()}
-    assert_same_bits(arrays_of(call(op, views)), arrays_of(call(op, tensors_of(case))))
+    assert_same_bits(arrays_of(call(case.op, views)), arrays_of(call(case.op, tensors_of(case))))
 
 
 @each_differentiable_op

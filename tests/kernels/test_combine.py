@@ -21,6 +21,7 @@ def test_hidden_sizes(runner, op, dtype, hidden):
     OpTest.sample(op, dtype, tokens=9, hidden=hidden).check(runner)
 
 
+@pytest.mark.sweep
 @each_combine
 @pytest.mark.parametrize("k", [0, 1, 2, 8, 9, 17, 40])
 def test_choice_counts(runner, op, k):

@@ -27,6 +27,7 @@ def test_capacities(runner, op, use_pad, tokens, share):
     case.given(capacity=int(share * tokens), use_pad=use_pad).check(runner)
 
 
+@pytest.mark.sweep
 @each_dispatch
 @few_and_many
 @pytest.mark.parametrize("hidden", [0, 1, 7, 769, 2050, 4104])
@@ -41,6 +42,7 @@ def test_no_tokens_of_a_large_hidden_size(runner, op, use_pad):
     OpTest.sample(op, tokens=0, hidden=2048).given(use_pad=use_pad, capacity=3).check(runner)
 
 
+@pytest.mark.sweep
 @each_dispatch
 @pytest.mark.parametrize("tokens", [20, 800])
 @pytest.mark.parametrize("experts", [1, 3, 60, 160, 384, 513, 1024, 1025, 4096])
@@ -56,6 +58,7 @@ def test_expert_counts(runner, op, tokens, experts):
     case.check_grad(runner, slope_factor=None)
 
 
+@pytest.mark.sweep
 @each_dispatch
 @pytest.mark.parametrize("hidden", [24, 1024])
 @pytest.mark.parametrize(("experts", "k"), [(40, 32), (40, 33), (70, 70), (600, 40)])
@@ -77,6 +80,7 @@ def test_more_pairs_than_one_pass_of_the_grid(runner, op):
     OpTest.sample(op, tokens=35000, hidden=1, experts=6, k=4).check_output(runner)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("op", "k"), [("moe_gate_dispatch", 2), (PARTIAL, 1), (PARTIAL, 4)])
 def test_more_rows_than_shared_memory_holds(runner, op, k):
     case = OpTest.sample(op, tokens=2400, hidden=2056, experts=4, k=k)

@@ -52,6 +52,7 @@ def test_routings(runner, routing, dtype):
     assert not grads["weights"][ids < 0].any() and not grads["x"][(ids < 0).all(1)].any()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("hidden", "width"), [(1, 1), (7, 33), (769, 5), (256, 384)])
 def test_widths(runner, hidden, width):
     routed("skewed", hidden=hidden, expert_width=width, tokens=150).check_grad(runner)

@@ -173,6 +173,7 @@ def test_worked_example(runner, op, changes, expected):
     assert_literal(example(op, **changes).check_output(runner), expected)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", DISPATCHER_OPS)
 @pytest.mark.parametrize(
     ("experts", "k"), [(1, 1), (60, 4), (384, 8), (1025, 40), (4096, 6), (70, 70)]
@@ -181,6 +182,7 @@ def test_any_number_of_experts_and_slots(runner, op, experts, k):
     OpTest.sample(op, tokens=90, hidden=16, experts=experts, k=k).check(runner)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "op",
     [
@@ -213,6 +215,7 @@ def test_counting_on_the_device_gives_the_same_layout(runner, dtype, alignment, 
     counted.check_grad(runner)
 
 
+@pytest.mark.sweep
 def test_many_waves_of_long_rows(runner):
     case = OpTest.sample("moe_permute", "float8_e4m3fn", tokens=4500, hidden=4096, k=2)
     case.given(padding_alignment=128).check_output(runner)

@@ -20,12 +20,14 @@ def test_dtypes_are_independent(runner, x_dtype, scale_dtype, hidden):
     case.check_grad(runner)
 
 
+@pytest.mark.sweep
 @each_float
 @pytest.mark.parametrize("hidden", [1, 7, 769, 2050, 4096, 8192, 16384, 40000])
 def test_hidden_sizes(runner, dtype, hidden):
     OpTest.sample(OP, dtype, tokens=5, hidden=hidden).check(runner)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("rows", "hidden"), [(9000, 8), (9000, 5), (1500, 1032)])
 def test_more_rows_than_blocks(runner, rows, hidden):
     OpTest.sample(OP, "bfloat16", tokens=rows, hidden=hidden).check(runner)

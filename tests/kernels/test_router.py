@@ -104,6 +104,7 @@ def test_every_mode(runner, function, biased, normalize, experts, k, groups, kep
     (case if biased else case.given(bias=None)).check(runner)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize(
     ("experts", "k"),

@@ -121,6 +121,7 @@ def test_a_row_of_probability_zero_is_blank_but_passes_its_gradient(runner, zero
     assert (case.check_grad(runner, grads, slope_factor=None)["inp"] == 2).all()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", [*PERMUTES, "te_unpermute", "te_unpermute_weighted"])
 @pytest.mark.parametrize(
     ("experts", "k", "hidden"),

@@ -82,10 +82,10 @@ def te_permute_by_mask(
     entries = np.cumsum(counts) - counts + mask.cumsum(0) - 1
     mask &= (mask.cumsum(0) <= counts) & (entries < size)
     row_id_map = np.full((len(inp), 2 * experts + 1), -1)
-    for token, cells in enumerate(row_id_map):
-        chosen = np.nonzero(mask[token])[0][::-1]
-        cells[: len(chosen)], cells[experts:][: len(chosen)] = entries[token, chosen], chosen
-        cells[-1] = len(chosen)
+    tokens, chosen = np.nonzero(mask)
+    slots = (mask.sum(1, keepdims=True) - mask.cumsum(1))[mask]  # the last expert comes first
+    row_id_map[tokens, slots], row_id_map[tokens, experts + slots] = entries[mask], chosen
+    row_id_map[:, -1] = mask.sum(1)
 
     links = _links(row_id_map, len(inp), size, pad_offsets)
     rows, row_scales = _copies(inp, scale_inv, links, size)
