@@ -1408,6 +1408,20 @@
   optional : group_sizes
   backward : grouped_matmul_backward
 
+# The same GEMM, under kernel names that tell a profile that it is a dgrad.
+- op : grouped_dgrad
+  wrapped : true
+  step : true
+  args : (Tensor x, Tensor weight, Tensor group_sizes, int64_t[] listed_sizes, bool trans_weight)
+  output : Tensor(out)
+  infer_meta :
+    func : GroupedMatmulInferMeta
+  kernel :
+    func : grouped_dgrad
+    data_type : x
+    dtypes : *narrow_floats
+  optional : group_sizes
+
 - backward_op : grouped_matmul_backward
   args : (Tensor x, Tensor weight, Tensor group_sizes, Tensor out_grad, int64_t[] listed_sizes, bool trans_weight, bool x_trains, bool weight_trains)
   output : Tensor(x_grad), Tensor(weight_grad)
@@ -1535,6 +1549,20 @@
     func : fp8_grouped_linear
     data_type : a
     dtypes : &codes [float8_e4m3fn, float8_e5m2]
+  optional : bias, group_sizes
+
+- op : fp8_grouped_dgrad
+  wrapped : true
+  step : true
+  needs_float8 : true
+  args : (Tensor a, Tensor a_scale, Tensor b, Tensor b_scale, Tensor bias, Tensor group_sizes, int64_t[] listed_sizes, bool a_scale_transposed, DataType out_dtype = None)
+  output : Tensor(out)
+  infer_meta :
+    func : Fp8GroupedLinearInferMeta
+  kernel :
+    func : fp8_grouped_dgrad
+    data_type : a
+    dtypes : [float8_e4m3fn, float8_e5m2]
   optional : bias, group_sizes
 
 - op : fp8_grouped_linear_into
@@ -1696,19 +1724,62 @@
     data_type : x
   optional : w1_codes, w1_scales, w2_codes, w2_scales
 
-# The same gradient, with the weights' share written or added to float32 tensors.
-- op : moe_experts_backward_into
+# The same with any activation, biases, FP8 tokens and LoRA. A static graph cannot give a gradient to
+# None, so a bias of shape [0] stands for none. A limit of 0 is none. Only the steps below give the
+# adapters a gradient.
+- op : moe_experts_ext
   wrapped : true
-  args : (Tensor x, Tensor weights, Tensor w1, Tensor w2, Tensor w1_codes, Tensor w1_scales, Tensor w2_codes, Tensor w2_scales, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor y_grad, Tensor w1_main_grad, Tensor w2_main_grad, bool x_trains, bool adds_to_w1, bool adds_to_w2)
-  output : Tensor(x_grad), Tensor(weights_grad), Tensor(w1_grad), Tensor(w2_grad)
-  inplace : (w1_main_grad -> w1_grad), (w2_main_grad -> w2_grad)
+  args : (Tensor x, Tensor x_scales, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w1_data_t, Tensor w1_scales_t, Tensor w2_data, Tensor w2_scales, Tensor w2_data_t, Tensor w2_scales_t, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train, int64_t max_rows = None)
+  output : Tensor(y), Tensor(hidden), Tensor(pair_rows), Tensor(counts), Tensor(lora_rows)
   infer_meta :
-    func : MoeExpertsBackwardIntoInferMeta
+    func : MoeExpertsExtInferMeta
   kernel :
-    func : moe_experts_backward_into
-    data_type : x
+    func : moe_experts_ext
+    param : [x, x_scales, expert_ids, weights, w1, w2, b1, b2, w1_data_t, w1_scales_t, w2_data_t, w2_scales_t, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, recipe, activation, limit, alpha, weigh_input]
+    data_type : w1
     dtypes : *narrow_floats
-  optional : w1_codes, w1_scales, w2_codes, w2_scales
+  optional : x_scales, w1_data, w1_scales, w1_data_t, w1_scales_t, w2_data, w2_scales, w2_data_t, w2_scales_t, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b
+  backward : moe_experts_ext_backward
+
+- backward_op : moe_experts_ext_backward
+  args : (Tensor x, Tensor x_scales, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w2_data, Tensor w2_scales, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor y_grad, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train)
+  output : Tensor(x_grad), Tensor(weights_grad), Tensor(w1_grad), Tensor(w2_grad), Tensor(b1_grad), Tensor(b2_grad)
+  infer_meta :
+    func : MoeExpertsExtBackwardInferMeta
+    param : [x, weights, w1, w2, b1, b2, y_grad, x_trains, w1_trains, w2_trains, biases_train]
+  kernel :
+    func : moe_experts_ext_backward
+    param : [x, x_scales, expert_ids, weights, w1, w2, b1, b2, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, hidden, pair_rows, counts, y_grad, recipe, activation, limit, alpha, weigh_input]
+    data_type : w1
+  optional : x_scales, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b
+
+# Its backward pass in steps: all gradients but those of w1 and w2, and then each of those.
+- op : moe_experts_dgrad
+  wrapped : true
+  step : true
+  args : (Tensor x, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w2_data, Tensor w2_scales, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor lora_rows, Tensor y_grad, Tensor y_grad_scales, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train, bool lora_trains)
+  output : Tensor(x_grad), Tensor(weights_grad), Tensor(b1_grad), Tensor(b2_grad), Tensor(w1_lora_a_grad), Tensor(w1_lora_b_grad), Tensor(w2_lora_a_grad), Tensor(w2_lora_b_grad), Tensor(hidden_grad), Tensor(hidden_grad_scales), Tensor(activated), Tensor(activated_scales)
+  infer_meta :
+    func : MoeExpertsDgradInferMeta
+  kernel :
+    func : moe_experts_dgrad
+    data_type : w1
+    dtypes : *narrow_floats
+  optional : x, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, lora_rows, y_grad_scales
+
+- op : moe_experts_wgrad
+  wrapped : true
+  step : true
+  args : (Tensor tokens, Tensor token_scales, Tensor kept, Tensor kept_scales, Tensor pair_rows, Tensor counts, Tensor out, str recipe, int64_t num_rows, bool tokens_first, bool accumulate)
+  output : Tensor(weight_grad)
+  inplace : (out -> weight_grad)
+  infer_meta :
+    func : MoeExpertsWgradInferMeta
+  kernel :
+    func : moe_experts_wgrad
+    data_type : out
+    dtypes : *narrow_floats
+  optional : token_scales
 
 # ----------------------------------------------------------------------------------- FusedQuantOps
 

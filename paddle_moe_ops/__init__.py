@@ -12,8 +12,26 @@ from types import ModuleType
 
 from paddle_moe_ops._dropin.install import install, uninstall
 
-__all__ = ["install", "synchronize", "uninstall"]
+__all__ = ["install", "set_num_sms", "synchronize", "uninstall"]
 __version__ = "0.1.0"
+
+
+def set_num_sms(count: int | None) -> None:
+    """Keeps Hopper's persistent GEMMs to `count` multiprocessors, to leave the rest to an exchange.
+
+    It holds for the whole process, and changes no result. A captured CUDA graph keeps its count.
+
+    Args:
+        count: At least 2; an odd one is rounded down. None means all.
+    """
+    from paddle_moe_ops._runtime.checks import Checker
+    from paddle_moe_ops._runtime.native import library
+
+    check, unlimited = Checker("set_num_sms"), 2**31 - 1
+    cap = unlimited if count is None else check.integer("count", count)
+    if cap < 2:
+        check.refuse("count", "be None or at least 2", count, ValueError)
+    library.pmo_set_num_sms(min(cap, unlimited))
 
 
 def synchronize() -> None:

@@ -19,7 +19,9 @@ from tools.registry import differentiable_outputs, load_registry, names
 
 REGISTRY = load_registry()
 FORWARD_OPS = [
-    name for name, op in REGISTRY.items() if op.has_function and not name.endswith("_grad")
+    name
+    for name, op in REGISTRY.items()
+    if op.has_function and not op.is_step and not name.endswith("_grad")
 ]
 DIFFERENTIABLE_OPS = [op for op in FORWARD_OPS if REGISTRY[op].backward]
 # What `OpTest.sample` takes: every op, and the variants that take other kernels.
@@ -197,7 +199,9 @@ class OpTest:
         terms = factor * grad.astype(np.float64) * direction
         limits = ml_dtypes.finfo(grad.dtype)
         precision = 2 * float(limits.eps)
-        if self.op == "moe_experts":  # every step rounds, also on the way to a float32 gradient
+        if self.op.startswith(
+            "moe_experts"
+        ):  # every step rounds, also on the way to a float32 gradient
             precision = 2 * reference.sum_error(self.op, self.arguments)
         # Along a random direction the roundings add up as a norm does, and so does the slope
         # itself. A bound from their plain sum would outgrow the slope on a large tensor.

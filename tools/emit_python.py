@@ -203,5 +203,5 @@ class OpInfo(NamedTuple):
 
 
 OPS = {{
-{"".join(entry(op) for op in registry.values() if op.has_function)}}}
+{"".join(entry(op) for op in registry.values() if op.has_function and not op.is_step)}}}
 '''

@@ -32,11 +32,17 @@ def _definition(node: ast.FunctionDef | ast.ClassDef, lines: list[str]) -> Defin
 
 
 def hand_written(folder: Path) -> list[Definition]:
-    """Every function and class with a public name in the folder's hand-written modules."""
+    """The functions and classes that the package imports from its own modules."""
+    package = ast.parse((folder / "__init__.py").read_text(encoding="utf-8"))
+    imports = [node for node in package.body if isinstance(node, ast.ImportFrom) and node.level]
+    exported = {(node.module, alias.name) for node in imports for alias in node.names}
     definitions = []
     for path in sorted(folder.glob("*.py")):
         source = path.read_text(encoding="utf-8")
         for node in ast.parse(source).body:
-            if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and not node.name.startswith("_"):
+            if (
+                isinstance(node, (ast.FunctionDef, ast.ClassDef))
+                and (path.stem, node.name) in exported
+            ):
                 definitions.append(_definition(node, source.splitlines()))
     return definitions

@@ -39,6 +39,7 @@ _FIELDS = {
         "name_argument",
         "namespace",
         "wrapped",
+        "step",
         "inplace",
         "needs_float8",
     },
@@ -137,6 +138,7 @@ class Op:
     no_need_buffer: tuple[str, ...]
     namespace: Namespace
     wrapped: bool
+    is_step: bool  # of a hand-written backward pass, and tested there
     needs_float8: bool
     name_argument: bool
     doc: str
@@ -359,6 +361,7 @@ def _parse_entry(number: int, values: Any) -> Op:
         no_need_buffer=fields.choices("no_need_buffer", names(inputs)),
         namespace=namespace,
         wrapped=wrapped,
+        is_step=fields.get("step", bool, False),
         needs_float8=fields.get("needs_float8", bool, False),
         name_argument=fields.get(
             "name_argument", bool, namespace.name_argument and not (is_backward or wrapped)

@@ -2,9 +2,23 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <atomic>
 #include <utility>
 
 namespace pmo {
+namespace {
+
+std::atomic<int32_t> gemm_multiprocessor_cap{INT32_MAX};
+
+}  // namespace
+
+// At least 2, which one cluster needs.
+PMO_EXPORT void pmo_set_num_sms(int32_t count) { gemm_multiprocessor_cap = count; }
+
+int GpuContext::gemm_multiprocessors() const {
+  return std::min(multiprocessors_, gemm_multiprocessor_cap.load());
+}
 
 void Context::Allocate(Tensor* output, Shape shape) const {
   output->shape = std::move(shape);

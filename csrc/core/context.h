@@ -87,6 +87,8 @@ class GpuContext : public Context {
 
   void* stream() const { return stream_; }
   int multiprocessors() const { return multiprocessors_; }
+  // Those that a persistent GEMM may occupy.
+  int gemm_multiprocessors() const;
   int max_shared_bytes() const { return max_shared_bytes_; }
   const GpuFeatures& features() const { return FeaturesOf(generation_); }
 

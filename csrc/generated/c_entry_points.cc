@@ -1144,6 +1144,22 @@ PMO_EXPORT int32_t pmo_grouped_matmul(
       {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), trans_weight, x_trains, weight_trains, std::string(caller)});
 }
 
+PMO_EXPORT int32_t pmo_grouped_dgrad(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* group_sizes,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool trans_weight,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kGroupedDgrad,
+      runtime,
+      {{x}, {weight}, {group_sizes}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), trans_weight, std::string(caller)});
+}
+
 PMO_EXPORT int32_t pmo_grouped_matmul_backward(
     PmoRuntime* runtime,
     const PmoTensor* x,
@@ -1297,6 +1313,26 @@ PMO_EXPORT int32_t pmo_fp8_grouped_linear(
     const char* caller) {
   return pmo::CallFromC(
       pmo::kFp8GroupedLinear,
+      runtime,
+      {{a}, {a_scale}, {b}, {b_scale}, {bias}, {group_sizes}},
+      {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), a_scale_transposed, out_dtype, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_grouped_dgrad(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* a_scale,
+    const PmoTensor* b,
+    const PmoTensor* b_scale,
+    const PmoTensor* bias,
+    const PmoTensor* group_sizes,
+    const int64_t* listed_sizes,
+    int64_t listed_sizes_size,
+    bool a_scale_transposed,
+    int64_t out_dtype,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8GroupedDgrad,
       runtime,
       {{a}, {a_scale}, {b}, {b_scale}, {bias}, {group_sizes}},
       {std::vector<int64_t>(listed_sizes, listed_sizes + listed_sizes_size), a_scale_transposed, out_dtype, std::string(caller)});
@@ -1508,31 +1544,144 @@ PMO_EXPORT int32_t pmo_moe_experts_backward(
       {x_trains, w1_trains, w2_trains});
 }
 
-PMO_EXPORT int32_t pmo_moe_experts_backward_into(
+PMO_EXPORT int32_t pmo_moe_experts_ext(
     PmoRuntime* runtime,
     const PmoTensor* x,
+    const PmoTensor* x_scales,
+    const PmoTensor* expert_ids,
     const PmoTensor* weights,
     const PmoTensor* w1,
     const PmoTensor* w2,
-    const PmoTensor* w1_codes,
+    const PmoTensor* b1,
+    const PmoTensor* b2,
+    const PmoTensor* w1_data,
     const PmoTensor* w1_scales,
-    const PmoTensor* w2_codes,
+    const PmoTensor* w1_data_t,
+    const PmoTensor* w1_scales_t,
+    const PmoTensor* w2_data,
     const PmoTensor* w2_scales,
+    const PmoTensor* w2_data_t,
+    const PmoTensor* w2_scales_t,
+    const PmoTensor* w1_lora_a,
+    const PmoTensor* w1_lora_b,
+    const PmoTensor* w2_lora_a,
+    const PmoTensor* w2_lora_b,
+    const char* recipe,
+    const char* activation,
+    float limit,
+    float alpha,
+    bool weigh_input,
+    bool x_trains,
+    bool w1_trains,
+    bool w2_trains,
+    bool biases_train,
+    int64_t max_rows,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeExpertsExt,
+      runtime,
+      {{x}, {x_scales}, {expert_ids}, {weights}, {w1}, {w2}, {b1}, {b2}, {w1_data}, {w1_scales}, {w1_data_t}, {w1_scales_t}, {w2_data}, {w2_scales}, {w2_data_t}, {w2_scales_t}, {w1_lora_a}, {w1_lora_b}, {w2_lora_a}, {w2_lora_b}},
+      {std::string(recipe), std::string(activation), limit, alpha, weigh_input, x_trains, w1_trains, w2_trains, biases_train, max_rows, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_experts_ext_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* x_scales,
+    const PmoTensor* expert_ids,
+    const PmoTensor* weights,
+    const PmoTensor* w1,
+    const PmoTensor* w2,
+    const PmoTensor* b1,
+    const PmoTensor* b2,
+    const PmoTensor* w1_data,
+    const PmoTensor* w1_scales,
+    const PmoTensor* w2_data,
+    const PmoTensor* w2_scales,
+    const PmoTensor* w1_lora_a,
+    const PmoTensor* w1_lora_b,
+    const PmoTensor* w2_lora_a,
+    const PmoTensor* w2_lora_b,
     const PmoTensor* hidden,
     const PmoTensor* pair_rows,
     const PmoTensor* counts,
     const PmoTensor* y_grad,
-    const PmoTensor* w1_main_grad,
-    const PmoTensor* w2_main_grad,
+    const char* recipe,
+    const char* activation,
+    float limit,
+    float alpha,
+    bool weigh_input,
     bool x_trains,
-    bool adds_to_w1,
-    bool adds_to_w2,
+    bool w1_trains,
+    bool w2_trains,
+    bool biases_train) {
+  return pmo::CallFromC(
+      pmo::kMoeExpertsExtBackward,
+      runtime,
+      {{x}, {x_scales}, {expert_ids}, {weights}, {w1}, {w2}, {b1}, {b2}, {w1_data}, {w1_scales}, {w2_data}, {w2_scales}, {w1_lora_a}, {w1_lora_b}, {w2_lora_a}, {w2_lora_b}, {hidden}, {pair_rows}, {counts}, {y_grad}},
+      {std::string(recipe), std::string(activation), limit, alpha, weigh_input, x_trains, w1_trains, w2_trains, biases_train});
+}
+
+PMO_EXPORT int32_t pmo_moe_experts_dgrad(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* expert_ids,
+    const PmoTensor* weights,
+    const PmoTensor* w1,
+    const PmoTensor* w2,
+    const PmoTensor* b1,
+    const PmoTensor* b2,
+    const PmoTensor* w1_data,
+    const PmoTensor* w1_scales,
+    const PmoTensor* w2_data,
+    const PmoTensor* w2_scales,
+    const PmoTensor* w1_lora_a,
+    const PmoTensor* w1_lora_b,
+    const PmoTensor* w2_lora_a,
+    const PmoTensor* w2_lora_b,
+    const PmoTensor* hidden,
+    const PmoTensor* pair_rows,
+    const PmoTensor* counts,
+    const PmoTensor* lora_rows,
+    const PmoTensor* y_grad,
+    const PmoTensor* y_grad_scales,
+    const char* recipe,
+    const char* activation,
+    float limit,
+    float alpha,
+    bool weigh_input,
+    bool x_trains,
+    bool w1_trains,
+    bool w2_trains,
+    bool biases_train,
+    bool lora_trains,
     const char* caller) {
   return pmo::CallFromC(
-      pmo::kMoeExpertsBackwardInto,
+      pmo::kMoeExpertsDgrad,
       runtime,
-      {{x}, {weights}, {w1}, {w2}, {w1_codes}, {w1_scales}, {w2_codes}, {w2_scales}, {hidden}, {pair_rows}, {counts}, {y_grad}, {w1_main_grad}, {w2_main_grad}},
-      {x_trains, adds_to_w1, adds_to_w2, std::string(caller)});
+      {{x}, {expert_ids}, {weights}, {w1}, {w2}, {b1}, {b2}, {w1_data}, {w1_scales}, {w2_data}, {w2_scales}, {w1_lora_a}, {w1_lora_b}, {w2_lora_a}, {w2_lora_b}, {hidden}, {pair_rows}, {counts}, {lora_rows}, {y_grad}, {y_grad_scales}},
+      {std::string(recipe), std::string(activation), limit, alpha, weigh_input, x_trains, w1_trains, w2_trains, biases_train, lora_trains, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_experts_wgrad(
+    PmoRuntime* runtime,
+    const PmoTensor* tokens,
+    const PmoTensor* token_scales,
+    const PmoTensor* kept,
+    const PmoTensor* kept_scales,
+    const PmoTensor* pair_rows,
+    const PmoTensor* counts,
+    const PmoTensor* out,
+    const char* recipe,
+    int64_t num_rows,
+    bool tokens_first,
+    bool accumulate,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeExpertsWgrad,
+      runtime,
+      {{tokens}, {token_scales}, {kept}, {kept_scales}, {pair_rows}, {counts}, {out}},
+      {std::string(recipe), num_rows, tokens_first, accumulate, std::string(caller)});
 }
 
 PMO_EXPORT int32_t pmo_fused_act_quant(

@@ -2642,6 +2642,39 @@ const OpDef kGroupedMatmul = {
     RunGroupedMatmul<CpuContext>,
     PMO_IF_CUDA(RunGroupedMatmul<GpuContext>)};
 
+static void InferGroupedDgrad(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  GroupedMatmulInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*group_sizes=*/call.inputs[2],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*trans_weight=*/call.Get<bool>(1),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunGroupedDgrad(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    GroupedDgradKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*group_sizes=*/call.inputs[2],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*trans_weight=*/call.Get<bool>(1),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kGroupedDgrad = {
+    "grouped_dgrad",
+    {{"x", false, false}, {"weight", false, false}, {"group_sizes", true, false}},
+    {"out"},
+    InferGroupedDgrad,
+    RunGroupedDgrad<CpuContext>,
+    PMO_IF_CUDA(RunGroupedDgrad<GpuContext>)};
+
 static void InferGroupedMatmulBackward(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
   GroupedMatmulBackwardInferMeta(
@@ -2963,6 +2996,47 @@ const OpDef kFp8GroupedLinear = {
     InferFp8GroupedLinear,
     RunFp8GroupedLinear<CpuContext>,
     PMO_IF_CUDA(RunFp8GroupedLinear<GpuContext>)};
+
+static void InferFp8GroupedDgrad(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  Fp8GroupedLinearInferMeta(
+      /*a=*/call.inputs[0],
+      /*a_scale=*/call.inputs[1],
+      /*b=*/call.inputs[2],
+      /*b_scale=*/call.inputs[3],
+      /*bias=*/call.inputs[4],
+      /*group_sizes=*/call.inputs[5],
+      /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+      /*a_scale_transposed=*/call.Get<bool>(1),
+      /*out_dtype=*/call.GetDType(2),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunFp8GroupedDgrad(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    Fp8GroupedDgradKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*a_scale=*/call.inputs[1],
+        /*b=*/call.inputs[2],
+        /*b_scale=*/call.inputs[3],
+        /*bias=*/call.inputs[4],
+        /*group_sizes=*/call.inputs[5],
+        /*listed_sizes=*/call.Get<std::vector<int64_t>>(0),
+        /*a_scale_transposed=*/call.Get<bool>(1),
+        /*out_dtype=*/call.GetDType(2),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kFp8GroupedDgrad = {
+    "fp8_grouped_dgrad",
+    {{"a", false, false}, {"a_scale", false, false}, {"b", false, false}, {"b_scale", false, false}, {"bias", true, false}, {"group_sizes", true, false}},
+    {"out"},
+    InferFp8GroupedDgrad,
+    RunFp8GroupedDgrad<CpuContext>,
+    PMO_IF_CUDA(RunFp8GroupedDgrad<GpuContext>)};
 
 static void InferFp8GroupedLinearInto(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
@@ -3392,64 +3466,306 @@ const OpDef kMoeExpertsBackward = {
     RunMoeExpertsBackward<CpuContext>,
     PMO_IF_CUDA(RunMoeExpertsBackward<GpuContext>)};
 
-static void InferMoeExpertsBackwardInto(Call& call) {
-  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
-  MoeExpertsBackwardIntoInferMeta(
+static void InferMoeExpertsExt(Call& call) {
+  RequireDType(call.inputs[4], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeExpertsExtInferMeta(
       /*x=*/call.inputs[0],
-      /*weights=*/call.inputs[1],
-      /*w1=*/call.inputs[2],
-      /*w2=*/call.inputs[3],
-      /*w1_codes=*/call.inputs[4],
-      /*w1_scales=*/call.inputs[5],
-      /*w2_codes=*/call.inputs[6],
-      /*w2_scales=*/call.inputs[7],
-      /*hidden=*/call.inputs[8],
-      /*pair_rows=*/call.inputs[9],
-      /*counts=*/call.inputs[10],
-      /*y_grad=*/call.inputs[11],
-      /*w1_main_grad=*/call.inputs[12],
-      /*w2_main_grad=*/call.inputs[13],
-      /*x_trains=*/call.Get<bool>(0),
-      /*adds_to_w1=*/call.Get<bool>(1),
-      /*adds_to_w2=*/call.Get<bool>(2),
-      /*x_grad=*/&call.outputs[0],
-      /*weights_grad=*/&call.outputs[1]);
+      /*x_scales=*/call.inputs[1],
+      /*expert_ids=*/call.inputs[2],
+      /*weights=*/call.inputs[3],
+      /*w1=*/call.inputs[4],
+      /*w2=*/call.inputs[5],
+      /*b1=*/call.inputs[6],
+      /*b2=*/call.inputs[7],
+      /*w1_data=*/call.inputs[8],
+      /*w1_scales=*/call.inputs[9],
+      /*w1_data_t=*/call.inputs[10],
+      /*w1_scales_t=*/call.inputs[11],
+      /*w2_data=*/call.inputs[12],
+      /*w2_scales=*/call.inputs[13],
+      /*w2_data_t=*/call.inputs[14],
+      /*w2_scales_t=*/call.inputs[15],
+      /*w1_lora_a=*/call.inputs[16],
+      /*w1_lora_b=*/call.inputs[17],
+      /*w2_lora_a=*/call.inputs[18],
+      /*w2_lora_b=*/call.inputs[19],
+      /*recipe=*/call.Get<std::string>(0),
+      /*activation=*/call.Get<std::string>(1),
+      /*limit=*/call.Get<float>(2),
+      /*alpha=*/call.Get<float>(3),
+      /*weigh_input=*/call.Get<bool>(4),
+      /*x_trains=*/call.Get<bool>(5),
+      /*w1_trains=*/call.Get<bool>(6),
+      /*w2_trains=*/call.Get<bool>(7),
+      /*biases_train=*/call.Get<bool>(8),
+      /*max_rows=*/call.GetOptional(9),
+      /*y=*/&call.outputs[0],
+      /*hidden=*/&call.outputs[1],
+      /*pair_rows=*/&call.outputs[2],
+      /*counts=*/&call.outputs[3],
+      /*lora_rows=*/&call.outputs[4]);
 }
 
 template <typename Context>
-static void RunMoeExpertsBackwardInto(const Context& ctx, Call& call) {
-  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
-    MoeExpertsBackwardIntoKernel<decltype(element)>(
+static void RunMoeExpertsExt(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[4].dtype, [&](auto element) {
+    MoeExpertsExtKernel<decltype(element)>(
         ctx,
         /*x=*/call.inputs[0],
-        /*weights=*/call.inputs[1],
-        /*w1=*/call.inputs[2],
-        /*w2=*/call.inputs[3],
-        /*w1_codes=*/call.inputs[4],
-        /*w1_scales=*/call.inputs[5],
-        /*w2_codes=*/call.inputs[6],
-        /*w2_scales=*/call.inputs[7],
-        /*hidden=*/call.inputs[8],
-        /*pair_rows=*/call.inputs[9],
-        /*counts=*/call.inputs[10],
-        /*y_grad=*/call.inputs[11],
-        /*w1_main_grad=*/call.inputs[12],
-        /*w2_main_grad=*/call.inputs[13],
-        /*x_trains=*/call.Get<bool>(0),
-        /*adds_to_w1=*/call.Get<bool>(1),
-        /*adds_to_w2=*/call.Get<bool>(2),
-        /*x_grad=*/&call.outputs[0],
-        /*weights_grad=*/&call.outputs[1]);
+        /*x_scales=*/call.inputs[1],
+        /*expert_ids=*/call.inputs[2],
+        /*weights=*/call.inputs[3],
+        /*w1=*/call.inputs[4],
+        /*w2=*/call.inputs[5],
+        /*b1=*/call.inputs[6],
+        /*b2=*/call.inputs[7],
+        /*w1_data_t=*/call.inputs[10],
+        /*w1_scales_t=*/call.inputs[11],
+        /*w2_data_t=*/call.inputs[14],
+        /*w2_scales_t=*/call.inputs[15],
+        /*w1_lora_a=*/call.inputs[16],
+        /*w1_lora_b=*/call.inputs[17],
+        /*w2_lora_a=*/call.inputs[18],
+        /*w2_lora_b=*/call.inputs[19],
+        /*recipe=*/call.Get<std::string>(0),
+        /*activation=*/call.Get<std::string>(1),
+        /*limit=*/call.Get<float>(2),
+        /*alpha=*/call.Get<float>(3),
+        /*weigh_input=*/call.Get<bool>(4),
+        /*y=*/&call.outputs[0],
+        /*hidden=*/&call.outputs[1],
+        /*pair_rows=*/&call.outputs[2],
+        /*counts=*/&call.outputs[3],
+        /*lora_rows=*/&call.outputs[4]);
   });
 }
 
-const OpDef kMoeExpertsBackwardInto = {
-    "moe_experts_backward_into",
-    {{"x", false, false}, {"weights", false, false}, {"w1", false, false}, {"w2", false, false}, {"w1_codes", true, false}, {"w1_scales", true, false}, {"w2_codes", true, false}, {"w2_scales", true, false}, {"hidden", false, false}, {"pair_rows", false, false}, {"counts", false, false}, {"y_grad", false, false}, {"w1_main_grad", false, false}, {"w2_main_grad", false, false}},
-    {"x_grad", "weights_grad"},
-    InferMoeExpertsBackwardInto,
-    RunMoeExpertsBackwardInto<CpuContext>,
-    PMO_IF_CUDA(RunMoeExpertsBackwardInto<GpuContext>)};
+const OpDef kMoeExpertsExt = {
+    "moe_experts_ext",
+    {{"x", false, false}, {"x_scales", true, false}, {"expert_ids", false, false}, {"weights", false, false}, {"w1", false, false}, {"w2", false, false}, {"b1", false, false}, {"b2", false, false}, {"w1_data", true, false}, {"w1_scales", true, false}, {"w1_data_t", true, false}, {"w1_scales_t", true, false}, {"w2_data", true, false}, {"w2_scales", true, false}, {"w2_data_t", true, false}, {"w2_scales_t", true, false}, {"w1_lora_a", true, false}, {"w1_lora_b", true, false}, {"w2_lora_a", true, false}, {"w2_lora_b", true, false}},
+    {"y", "hidden", "pair_rows", "counts", "lora_rows"},
+    InferMoeExpertsExt,
+    RunMoeExpertsExt<CpuContext>,
+    PMO_IF_CUDA(RunMoeExpertsExt<GpuContext>)};
+
+static void InferMoeExpertsExtBackward(Call& call) {
+  RequireDType(call.inputs[4], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeExpertsExtBackwardInferMeta(
+      /*x=*/call.inputs[0],
+      /*weights=*/call.inputs[3],
+      /*w1=*/call.inputs[4],
+      /*w2=*/call.inputs[5],
+      /*b1=*/call.inputs[6],
+      /*b2=*/call.inputs[7],
+      /*y_grad=*/call.inputs[19],
+      /*x_trains=*/call.Get<bool>(5),
+      /*w1_trains=*/call.Get<bool>(6),
+      /*w2_trains=*/call.Get<bool>(7),
+      /*biases_train=*/call.Get<bool>(8),
+      /*x_grad=*/&call.outputs[0],
+      /*weights_grad=*/&call.outputs[1],
+      /*w1_grad=*/&call.outputs[2],
+      /*w2_grad=*/&call.outputs[3],
+      /*b1_grad=*/&call.outputs[4],
+      /*b2_grad=*/&call.outputs[5]);
+}
+
+template <typename Context>
+static void RunMoeExpertsExtBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[4].dtype, [&](auto element) {
+    MoeExpertsExtBackwardKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*x_scales=*/call.inputs[1],
+        /*expert_ids=*/call.inputs[2],
+        /*weights=*/call.inputs[3],
+        /*w1=*/call.inputs[4],
+        /*w2=*/call.inputs[5],
+        /*b1=*/call.inputs[6],
+        /*b2=*/call.inputs[7],
+        /*w1_data=*/call.inputs[8],
+        /*w1_scales=*/call.inputs[9],
+        /*w2_data=*/call.inputs[10],
+        /*w2_scales=*/call.inputs[11],
+        /*w1_lora_a=*/call.inputs[12],
+        /*w1_lora_b=*/call.inputs[13],
+        /*w2_lora_a=*/call.inputs[14],
+        /*w2_lora_b=*/call.inputs[15],
+        /*hidden=*/call.inputs[16],
+        /*pair_rows=*/call.inputs[17],
+        /*counts=*/call.inputs[18],
+        /*y_grad=*/call.inputs[19],
+        /*recipe=*/call.Get<std::string>(0),
+        /*activation=*/call.Get<std::string>(1),
+        /*limit=*/call.Get<float>(2),
+        /*alpha=*/call.Get<float>(3),
+        /*weigh_input=*/call.Get<bool>(4),
+        /*x_grad=*/&call.outputs[0],
+        /*weights_grad=*/&call.outputs[1],
+        /*w1_grad=*/&call.outputs[2],
+        /*w2_grad=*/&call.outputs[3],
+        /*b1_grad=*/&call.outputs[4],
+        /*b2_grad=*/&call.outputs[5]);
+  });
+}
+
+const OpDef kMoeExpertsExtBackward = {
+    "moe_experts_ext_backward",
+    {{"x", false, false}, {"x_scales", true, false}, {"expert_ids", false, false}, {"weights", false, false}, {"w1", false, false}, {"w2", false, false}, {"b1", false, false}, {"b2", false, false}, {"w1_data", true, false}, {"w1_scales", true, false}, {"w2_data", true, false}, {"w2_scales", true, false}, {"w1_lora_a", true, false}, {"w1_lora_b", true, false}, {"w2_lora_a", true, false}, {"w2_lora_b", true, false}, {"hidden", false, false}, {"pair_rows", false, false}, {"counts", false, false}, {"y_grad", false, false}},
+    {"x_grad", "weights_grad", "w1_grad", "w2_grad", "b1_grad", "b2_grad"},
+    InferMoeExpertsExtBackward,
+    RunMoeExpertsExtBackward<CpuContext>,
+    PMO_IF_CUDA(RunMoeExpertsExtBackward<GpuContext>)};
+
+static void InferMoeExpertsDgrad(Call& call) {
+  RequireDType(call.inputs[3], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeExpertsDgradInferMeta(
+      /*x=*/call.inputs[0],
+      /*expert_ids=*/call.inputs[1],
+      /*weights=*/call.inputs[2],
+      /*w1=*/call.inputs[3],
+      /*w2=*/call.inputs[4],
+      /*b1=*/call.inputs[5],
+      /*b2=*/call.inputs[6],
+      /*w1_data=*/call.inputs[7],
+      /*w1_scales=*/call.inputs[8],
+      /*w2_data=*/call.inputs[9],
+      /*w2_scales=*/call.inputs[10],
+      /*w1_lora_a=*/call.inputs[11],
+      /*w1_lora_b=*/call.inputs[12],
+      /*w2_lora_a=*/call.inputs[13],
+      /*w2_lora_b=*/call.inputs[14],
+      /*hidden=*/call.inputs[15],
+      /*pair_rows=*/call.inputs[16],
+      /*counts=*/call.inputs[17],
+      /*lora_rows=*/call.inputs[18],
+      /*y_grad=*/call.inputs[19],
+      /*y_grad_scales=*/call.inputs[20],
+      /*recipe=*/call.Get<std::string>(0),
+      /*activation=*/call.Get<std::string>(1),
+      /*limit=*/call.Get<float>(2),
+      /*alpha=*/call.Get<float>(3),
+      /*weigh_input=*/call.Get<bool>(4),
+      /*x_trains=*/call.Get<bool>(5),
+      /*w1_trains=*/call.Get<bool>(6),
+      /*w2_trains=*/call.Get<bool>(7),
+      /*biases_train=*/call.Get<bool>(8),
+      /*lora_trains=*/call.Get<bool>(9),
+      /*x_grad=*/&call.outputs[0],
+      /*weights_grad=*/&call.outputs[1],
+      /*b1_grad=*/&call.outputs[2],
+      /*b2_grad=*/&call.outputs[3],
+      /*w1_lora_a_grad=*/&call.outputs[4],
+      /*w1_lora_b_grad=*/&call.outputs[5],
+      /*w2_lora_a_grad=*/&call.outputs[6],
+      /*w2_lora_b_grad=*/&call.outputs[7],
+      /*hidden_grad=*/&call.outputs[8],
+      /*hidden_grad_scales=*/&call.outputs[9],
+      /*activated=*/&call.outputs[10],
+      /*activated_scales=*/&call.outputs[11]);
+}
+
+template <typename Context>
+static void RunMoeExpertsDgrad(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[3].dtype, [&](auto element) {
+    MoeExpertsDgradKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*expert_ids=*/call.inputs[1],
+        /*weights=*/call.inputs[2],
+        /*w1=*/call.inputs[3],
+        /*w2=*/call.inputs[4],
+        /*b1=*/call.inputs[5],
+        /*b2=*/call.inputs[6],
+        /*w1_data=*/call.inputs[7],
+        /*w1_scales=*/call.inputs[8],
+        /*w2_data=*/call.inputs[9],
+        /*w2_scales=*/call.inputs[10],
+        /*w1_lora_a=*/call.inputs[11],
+        /*w1_lora_b=*/call.inputs[12],
+        /*w2_lora_a=*/call.inputs[13],
+        /*w2_lora_b=*/call.inputs[14],
+        /*hidden=*/call.inputs[15],
+        /*pair_rows=*/call.inputs[16],
+        /*counts=*/call.inputs[17],
+        /*lora_rows=*/call.inputs[18],
+        /*y_grad=*/call.inputs[19],
+        /*y_grad_scales=*/call.inputs[20],
+        /*recipe=*/call.Get<std::string>(0),
+        /*activation=*/call.Get<std::string>(1),
+        /*limit=*/call.Get<float>(2),
+        /*alpha=*/call.Get<float>(3),
+        /*weigh_input=*/call.Get<bool>(4),
+        /*x_trains=*/call.Get<bool>(5),
+        /*w1_trains=*/call.Get<bool>(6),
+        /*w2_trains=*/call.Get<bool>(7),
+        /*biases_train=*/call.Get<bool>(8),
+        /*lora_trains=*/call.Get<bool>(9),
+        /*x_grad=*/&call.outputs[0],
+        /*weights_grad=*/&call.outputs[1],
+        /*b1_grad=*/&call.outputs[2],
+        /*b2_grad=*/&call.outputs[3],
+        /*w1_lora_a_grad=*/&call.outputs[4],
+        /*w1_lora_b_grad=*/&call.outputs[5],
+        /*w2_lora_a_grad=*/&call.outputs[6],
+        /*w2_lora_b_grad=*/&call.outputs[7],
+        /*hidden_grad=*/&call.outputs[8],
+        /*hidden_grad_scales=*/&call.outputs[9],
+        /*activated=*/&call.outputs[10],
+        /*activated_scales=*/&call.outputs[11]);
+  });
+}
+
+const OpDef kMoeExpertsDgrad = {
+    "moe_experts_dgrad",
+    {{"x", true, false}, {"expert_ids", false, false}, {"weights", false, false}, {"w1", false, false}, {"w2", false, false}, {"b1", false, false}, {"b2", false, false}, {"w1_data", true, false}, {"w1_scales", true, false}, {"w2_data", true, false}, {"w2_scales", true, false}, {"w1_lora_a", true, false}, {"w1_lora_b", true, false}, {"w2_lora_a", true, false}, {"w2_lora_b", true, false}, {"hidden", false, false}, {"pair_rows", false, false}, {"counts", false, false}, {"lora_rows", true, false}, {"y_grad", false, false}, {"y_grad_scales", true, false}},
+    {"x_grad", "weights_grad", "b1_grad", "b2_grad", "w1_lora_a_grad", "w1_lora_b_grad", "w2_lora_a_grad", "w2_lora_b_grad", "hidden_grad", "hidden_grad_scales", "activated", "activated_scales"},
+    InferMoeExpertsDgrad,
+    RunMoeExpertsDgrad<CpuContext>,
+    PMO_IF_CUDA(RunMoeExpertsDgrad<GpuContext>)};
+
+static void InferMoeExpertsWgrad(Call& call) {
+  RequireDType(call.inputs[6], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeExpertsWgradInferMeta(
+      /*tokens=*/call.inputs[0],
+      /*token_scales=*/call.inputs[1],
+      /*kept=*/call.inputs[2],
+      /*kept_scales=*/call.inputs[3],
+      /*pair_rows=*/call.inputs[4],
+      /*counts=*/call.inputs[5],
+      /*out=*/call.inputs[6],
+      /*recipe=*/call.Get<std::string>(0),
+      /*num_rows=*/call.Get<int64_t>(1),
+      /*tokens_first=*/call.Get<bool>(2),
+      /*accumulate=*/call.Get<bool>(3));
+}
+
+template <typename Context>
+static void RunMoeExpertsWgrad(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[6].dtype, [&](auto element) {
+    MoeExpertsWgradKernel<decltype(element)>(
+        ctx,
+        /*tokens=*/call.inputs[0],
+        /*token_scales=*/call.inputs[1],
+        /*kept=*/call.inputs[2],
+        /*kept_scales=*/call.inputs[3],
+        /*pair_rows=*/call.inputs[4],
+        /*counts=*/call.inputs[5],
+        /*out=*/call.inputs[6],
+        /*recipe=*/call.Get<std::string>(0),
+        /*num_rows=*/call.Get<int64_t>(1),
+        /*tokens_first=*/call.Get<bool>(2),
+        /*accumulate=*/call.Get<bool>(3));
+  });
+}
+
+const OpDef kMoeExpertsWgrad = {
+    "moe_experts_wgrad",
+    {{"tokens", false, false}, {"token_scales", true, false}, {"kept", false, false}, {"kept_scales", false, false}, {"pair_rows", false, false}, {"counts", false, false}, {"out", false, false}},
+    {},
+    InferMoeExpertsWgrad,
+    RunMoeExpertsWgrad<CpuContext>,
+    PMO_IF_CUDA(RunMoeExpertsWgrad<GpuContext>)};
 
 static void InferFusedActQuant(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});

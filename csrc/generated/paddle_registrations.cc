@@ -572,6 +572,13 @@ PD_BUILD_GRAD_OP(pmo_grouped_matmul)
     .Attrs({"listed_sizes: std::vector<int64_t>", "trans_weight: bool", "x_trains: bool", "weight_trains: bool", "caller: std::string"})
     .PMO_SET_CALLBACKS(kGroupedMatmulGradient);
 
+static const pmo::Binding kGroupedDgradForward = {pmo::kGroupedDgrad, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_grouped_dgrad)
+    .Inputs({"x", "weight", "group_sizes@OPTIONAL"})
+    .Outputs({"out"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "trans_weight: bool", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kGroupedDgradForward);
+
 static const pmo::Binding kGroupedLinearForward = {pmo::kGroupedLinear, {0, 1, 2, 3, 4}, {}, {}, true};
 PD_BUILD_OP(pmo_grouped_linear)
     .Inputs({"x", "weight", "bias", "group_sizes@OPTIONAL"})
@@ -629,6 +636,13 @@ PD_BUILD_OP(pmo_fp8_grouped_linear)
     .Outputs({"out"})
     .Attrs({"listed_sizes: std::vector<int64_t>", "a_scale_transposed: bool", "out_dtype: int64_t", "caller: std::string"})
     .PMO_SET_CALLBACKS(kFp8GroupedLinearForward);
+
+static const pmo::Binding kFp8GroupedDgradForward = {pmo::kFp8GroupedDgrad, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_grouped_dgrad)
+    .Inputs({"a", "a_scale", "b", "b_scale", "bias@OPTIONAL", "group_sizes@OPTIONAL"})
+    .Outputs({"out"})
+    .Attrs({"listed_sizes: std::vector<int64_t>", "a_scale_transposed: bool", "out_dtype: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kFp8GroupedDgradForward);
 
 static const pmo::Binding kFp8GroupedLinearIntoForward = {pmo::kFp8GroupedLinearInto, {0, 1, 2, 3}, {}, {}, true};
 PD_BUILD_OP(pmo_fp8_grouped_linear_into)
@@ -712,13 +726,34 @@ PD_BUILD_GRAD_OP(pmo_moe_experts)
     .Attrs({"x_trains: bool", "w1_trains: bool", "w2_trains: bool", "max_rows: int64_t", "caller: std::string"})
     .PMO_SET_CALLBACKS(kMoeExpertsGradient);
 
-static const pmo::Binding kMoeExpertsBackwardIntoForward = {pmo::kMoeExpertsBackwardInto, {0, 1, 2, 3}, {}, {}, true};
-PD_BUILD_OP(pmo_moe_experts_backward_into)
-    .Inputs({"x", "weights", "w1", "w2", "w1_codes@OPTIONAL", "w1_scales@OPTIONAL", "w2_codes@OPTIONAL", "w2_scales@OPTIONAL", "hidden", "pair_rows", "counts", "y_grad", "w1_main_grad", "w2_main_grad"})
-    .Outputs({"x_grad", "weights_grad", "w1_grad", "w2_grad"})
-    .Attrs({"x_trains: bool", "adds_to_w1: bool", "adds_to_w2: bool", "caller: std::string"})
-    .SetInplaceMap({{"w1_main_grad", "w1_grad"}, {"w2_main_grad", "w2_grad"}})
-    .PMO_SET_CALLBACKS(kMoeExpertsBackwardIntoForward);
+static const pmo::Binding kMoeExpertsExtForward = {pmo::kMoeExpertsExt, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {}, {}, true};
+PD_BUILD_OP(pmo_moe_experts_ext)
+    .Inputs({"x", "x_scales@OPTIONAL", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w1_data_t@OPTIONAL", "w1_scales_t@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w2_data_t@OPTIONAL", "w2_scales_t@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL"})
+    .Outputs({"y", "hidden", "pair_rows", "counts", "lora_rows"})
+    .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "biases_train: bool", "max_rows: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kMoeExpertsExtForward);
+
+static const pmo::Binding kMoeExpertsExtGradient = {pmo::kMoeExpertsExtBackward, {0, 1, 2, 3, 4, 5, 6, 7, 8}, {}, {}, true};
+PD_BUILD_GRAD_OP(pmo_moe_experts_ext)
+    .Inputs({"x", "x_scales@OPTIONAL", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "hidden", "pair_rows", "counts", "y@GRAD"})
+    .Outputs({"x@GRAD", "weights@GRAD", "w1@GRAD", "w2@GRAD", "b1@GRAD", "b2@GRAD"})
+    .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "biases_train: bool", "max_rows: int64_t", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kMoeExpertsExtGradient);
+
+static const pmo::Binding kMoeExpertsDgradForward = {pmo::kMoeExpertsDgrad, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {}, {}, true};
+PD_BUILD_OP(pmo_moe_experts_dgrad)
+    .Inputs({"x@OPTIONAL", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "hidden", "pair_rows", "counts", "lora_rows@OPTIONAL", "y_grad", "y_grad_scales@OPTIONAL"})
+    .Outputs({"x_grad", "weights_grad", "b1_grad", "b2_grad", "w1_lora_a_grad", "w1_lora_b_grad", "w2_lora_a_grad", "w2_lora_b_grad", "hidden_grad", "hidden_grad_scales", "activated", "activated_scales"})
+    .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "biases_train: bool", "lora_trains: bool", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kMoeExpertsDgradForward);
+
+static const pmo::Binding kMoeExpertsWgradForward = {pmo::kMoeExpertsWgrad, {0, 1, 2, 3, 4}, {}, {}, true};
+PD_BUILD_OP(pmo_moe_experts_wgrad)
+    .Inputs({"tokens", "token_scales@OPTIONAL", "kept", "kept_scales", "pair_rows", "counts", "out"})
+    .Outputs({"weight_grad"})
+    .Attrs({"recipe: std::string", "num_rows: int64_t", "tokens_first: bool", "accumulate: bool", "caller: std::string"})
+    .SetInplaceMap({{"out", "weight_grad"}})
+    .PMO_SET_CALLBACKS(kMoeExpertsWgradForward);
 
 static const pmo::Binding kFusedActQuantForward = {pmo::kFusedActQuant, {0, 1, 2}, {}, {}, false};
 PD_BUILD_OP(pmo_fused_act_quant)

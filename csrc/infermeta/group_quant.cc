@@ -1,3 +1,4 @@
+#include "core/fp8_recipe.h"
 #include "generated/infermeta.h"
 #include "infermeta/group_checks.h"
 
@@ -7,12 +8,6 @@ namespace {
 int64_t Blocks(int64_t size) { return BlocksIn(size, kQuantBlock); }
 
 // Returns whether each group has one scale.
-bool CheckRecipe(const std::string& recipe) {
-  Require(recipe == "block" || recipe == "tensor",
-          "recipe must be 'block' or 'tensor', but received '", recipe, "'");
-  return recipe == "tensor";
-}
-
 void SetPair(bool wanted, Shape data_shape, DType dtype, Shape scales_shape, MetaTensor* fp8_data,
              MetaTensor* scales) {
   fp8_data->Set(wanted ? data_shape : Shape{0}, dtype);
@@ -30,7 +25,7 @@ void Fp8GroupedQuantInferMeta(const MetaTensor& x, const MetaTensor& group_sizes
   CheckMatrices(x, 2, "[M, K]");
   const int64_t rows = x.dim(0), columns = x.dim(1),
                 groups = CheckGroups(group_sizes, listed_sizes, rows);
-  const bool by_group = CheckRecipe(recipe);
+  const bool by_group = ParseRecipe(recipe) == Fp8Recipe::kTensor;
   Require(output_type == "e4m3" || output_type == "e5m2",
           "output_type must be 'e4m3' or 'e5m2', but received '", output_type, "'");
   Require(rowwise || columnwise, "rowwise or columnwise must be set, but neither is");
@@ -49,7 +44,7 @@ void Fp8WeightQuantInferMeta(const MetaTensor& weight, const std::string& recipe
                              MetaTensor* scales_t) {
   CheckMatrices(weight, 3, "[E, N, K]");
   const int64_t groups = weight.dim(0), rows = weight.dim(1), columns = weight.dim(2);
-  const bool by_group = CheckRecipe(recipe);
+  const bool by_group = ParseRecipe(recipe) == Fp8Recipe::kTensor;
   const auto set = [&](int64_t down, int64_t across, MetaTensor* fp8_data, MetaTensor* scales) {
     SetPair(true, {groups, down, across}, DType::kFloat8E4M3,
             by_group ? Shape{groups} : Shape{groups, Blocks(down), Blocks(across)}, fp8_data,

@@ -1331,6 +1331,30 @@ def grouped_matmul(
 
 
 @traceable
+def grouped_dgrad(
+    x: Tensor,
+    weight: Tensor,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    trans_weight: bool,
+    caller: str = "grouped_dgrad",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_grouped_dgrad",
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("weight", weight)),
+        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
+        check.integers("listed_sizes", listed_sizes),
+        check.flag("trans_weight", trans_weight),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
 def grouped_linear(
     x: Tensor,
     weight: Tensor,
@@ -1501,6 +1525,39 @@ def fp8_grouped_linear(
     outputs = run_op(
         check,
         "pmo_fp8_grouped_linear",
+        constant(check, check.tensor("a", a)),
+        constant(check, check.tensor("a_scale", a_scale)),
+        constant(check, check.tensor("b", b)),
+        constant(check, check.tensor("b_scale", b_scale)),
+        constant(check, check.tensor("bias", bias, optional=True)),
+        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
+        check.integers("listed_sizes", listed_sizes),
+        check.flag("a_scale_transposed", a_scale_transposed),
+        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_grouped_dgrad(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    bias: Tensor | None,
+    group_sizes: Tensor | None,
+    listed_sizes: Sequence[int],
+    a_scale_transposed: bool,
+    out_dtype: DTypeLike | None = None,
+    caller: str = "fp8_grouped_dgrad",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        check,
+        "pmo_fp8_grouped_dgrad",
         constant(check, check.tensor("a", a)),
         constant(check, check.tensor("a_scale", a_scale)),
         constant(check, check.tensor("b", b)),
@@ -1843,52 +1900,190 @@ def moe_experts(
 
 
 @traceable
-def moe_experts_backward_into(
+def moe_experts_ext(
     x: Tensor,
+    x_scales: Tensor | None,
+    expert_ids: Tensor,
     weights: Tensor,
     w1: Tensor,
     w2: Tensor,
-    w1_codes: Tensor | None,
+    b1: Tensor,
+    b2: Tensor,
+    w1_data: Tensor | None,
     w1_scales: Tensor | None,
-    w2_codes: Tensor | None,
+    w1_data_t: Tensor | None,
+    w1_scales_t: Tensor | None,
+    w2_data: Tensor | None,
     w2_scales: Tensor | None,
-    hidden: Tensor,
-    pair_rows: Tensor,
-    counts: Tensor,
-    y_grad: Tensor,
-    w1_main_grad: Tensor,
-    w2_main_grad: Tensor,
+    w2_data_t: Tensor | None,
+    w2_scales_t: Tensor | None,
+    w1_lora_a: Tensor | None,
+    w1_lora_b: Tensor | None,
+    w2_lora_a: Tensor | None,
+    w2_lora_b: Tensor | None,
+    recipe: str,
+    activation: str,
+    limit: float,
+    alpha: float,
+    weigh_input: bool,
     x_trains: bool,
-    adds_to_w1: bool,
-    adds_to_w2: bool,
-    caller: str = "moe_experts_backward_into",
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    w1_trains: bool,
+    w2_trains: bool,
+    biases_train: bool,
+    max_rows: int | None = None,
+    caller: str = "moe_experts_ext",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_experts_backward_into",
-        constant(check, check.tensor("x", x)),
+        "pmo_moe_experts_ext",
+        check.tensor("x", x),
+        constant(check, check.tensor("x_scales", x_scales, optional=True)),
+        constant(check, check.tensor("expert_ids", expert_ids)),
+        check.tensor("weights", weights),
+        check.tensor("w1", w1),
+        check.tensor("w2", w2),
+        check.tensor("b1", b1),
+        check.tensor("b2", b2),
+        constant(check, check.tensor("w1_data", w1_data, optional=True)),
+        constant(check, check.tensor("w1_scales", w1_scales, optional=True)),
+        constant(check, check.tensor("w1_data_t", w1_data_t, optional=True)),
+        constant(check, check.tensor("w1_scales_t", w1_scales_t, optional=True)),
+        constant(check, check.tensor("w2_data", w2_data, optional=True)),
+        constant(check, check.tensor("w2_scales", w2_scales, optional=True)),
+        constant(check, check.tensor("w2_data_t", w2_data_t, optional=True)),
+        constant(check, check.tensor("w2_scales_t", w2_scales_t, optional=True)),
+        constant(check, check.tensor("w1_lora_a", w1_lora_a, optional=True)),
+        constant(check, check.tensor("w1_lora_b", w1_lora_b, optional=True)),
+        constant(check, check.tensor("w2_lora_a", w2_lora_a, optional=True)),
+        constant(check, check.tensor("w2_lora_b", w2_lora_b, optional=True)),
+        check.text("recipe", recipe),
+        check.text("activation", activation),
+        check.real("limit", limit),
+        check.real("alpha", alpha),
+        check.flag("weigh_input", weigh_input),
+        check.flag("x_trains", x_trains),
+        check.flag("w1_trains", w1_trains),
+        check.flag("w2_trains", w2_trains),
+        check.flag("biases_train", biases_train),
+        check.integer("max_rows", max_rows, optional=True),
+        check.text("caller", caller),
+        differentiable=[0],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+@traceable
+def moe_experts_dgrad(
+    x: Tensor | None,
+    expert_ids: Tensor,
+    weights: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    b1: Tensor,
+    b2: Tensor,
+    w1_data: Tensor | None,
+    w1_scales: Tensor | None,
+    w2_data: Tensor | None,
+    w2_scales: Tensor | None,
+    w1_lora_a: Tensor | None,
+    w1_lora_b: Tensor | None,
+    w2_lora_a: Tensor | None,
+    w2_lora_b: Tensor | None,
+    hidden: Tensor,
+    pair_rows: Tensor,
+    counts: Tensor,
+    lora_rows: Tensor | None,
+    y_grad: Tensor,
+    y_grad_scales: Tensor | None,
+    recipe: str,
+    activation: str,
+    limit: float,
+    alpha: float,
+    weigh_input: bool,
+    x_trains: bool,
+    w1_trains: bool,
+    w2_trains: bool,
+    biases_train: bool,
+    lora_trains: bool,
+    caller: str = "moe_experts_dgrad",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_moe_experts_dgrad",
+        constant(check, check.tensor("x", x, optional=True)),
+        constant(check, check.tensor("expert_ids", expert_ids)),
         constant(check, check.tensor("weights", weights)),
         constant(check, check.tensor("w1", w1)),
         constant(check, check.tensor("w2", w2)),
-        constant(check, check.tensor("w1_codes", w1_codes, optional=True)),
+        constant(check, check.tensor("b1", b1)),
+        constant(check, check.tensor("b2", b2)),
+        constant(check, check.tensor("w1_data", w1_data, optional=True)),
         constant(check, check.tensor("w1_scales", w1_scales, optional=True)),
-        constant(check, check.tensor("w2_codes", w2_codes, optional=True)),
+        constant(check, check.tensor("w2_data", w2_data, optional=True)),
         constant(check, check.tensor("w2_scales", w2_scales, optional=True)),
+        constant(check, check.tensor("w1_lora_a", w1_lora_a, optional=True)),
+        constant(check, check.tensor("w1_lora_b", w1_lora_b, optional=True)),
+        constant(check, check.tensor("w2_lora_a", w2_lora_a, optional=True)),
+        constant(check, check.tensor("w2_lora_b", w2_lora_b, optional=True)),
         constant(check, check.tensor("hidden", hidden)),
         constant(check, check.tensor("pair_rows", pair_rows)),
         constant(check, check.tensor("counts", counts)),
+        constant(check, check.tensor("lora_rows", lora_rows, optional=True)),
         constant(check, check.tensor("y_grad", y_grad)),
-        check.tensor("w1_main_grad", w1_main_grad),
-        check.tensor("w2_main_grad", w2_main_grad),
+        constant(check, check.tensor("y_grad_scales", y_grad_scales, optional=True)),
+        check.text("recipe", recipe),
+        check.text("activation", activation),
+        check.real("limit", limit),
+        check.real("alpha", alpha),
+        check.flag("weigh_input", weigh_input),
         check.flag("x_trains", x_trains),
-        check.flag("adds_to_w1", adds_to_w1),
-        check.flag("adds_to_w2", adds_to_w2),
+        check.flag("w1_trains", w1_trains),
+        check.flag("w2_trains", w2_trains),
+        check.flag("biases_train", biases_train),
+        check.flag("lora_trains", lora_trains),
         check.text("caller", caller),
         differentiable=[],
-        updated={12: "w1_main_grad", 13: "w2_main_grad"},
     )
-    return outputs[0], outputs[1], outputs[2], outputs[2 + 1]
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5], outputs[6], outputs[7], outputs[8], outputs[9], outputs[10], outputs[11]
+
+
+@traceable
+def moe_experts_wgrad(
+    tokens: Tensor,
+    token_scales: Tensor | None,
+    kept: Tensor,
+    kept_scales: Tensor,
+    pair_rows: Tensor,
+    counts: Tensor,
+    out: Tensor,
+    recipe: str,
+    num_rows: int,
+    tokens_first: bool,
+    accumulate: bool,
+    caller: str = "moe_experts_wgrad",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_moe_experts_wgrad",
+        constant(check, check.tensor("tokens", tokens)),
+        constant(check, check.tensor("token_scales", token_scales, optional=True)),
+        constant(check, check.tensor("kept", kept)),
+        constant(check, check.tensor("kept_scales", kept_scales)),
+        constant(check, check.tensor("pair_rows", pair_rows)),
+        constant(check, check.tensor("counts", counts)),
+        check.tensor("out", out),
+        check.text("recipe", recipe),
+        check.integer("num_rows", num_rows),
+        check.flag("tokens_first", tokens_first),
+        check.flag("accumulate", accumulate),
+        check.text("caller", caller),
+        differentiable=[],
+        updated={6: "out"},
+    )
+    return outputs[0]
 
 
 @traceable

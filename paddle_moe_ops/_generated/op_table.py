@@ -683,13 +683,13 @@ OPS = {
         gradients=["x", "weights", "w1", "w2"],
         needs_float8=False,
     ),
-    "moe_experts_backward_into": OpInfo(
+    "moe_experts_ext": OpInfo(
         module="paddle_moe_ops._generated.functional",
         dtypes=["float32", "float16", "bfloat16"],
-        arguments=["x", "weights", "w1", "w2", "w1_codes", "w1_scales", "w2_codes", "w2_scales", "hidden", "pair_rows", "counts", "y_grad", "w1_main_grad", "w2_main_grad", "x_trains", "adds_to_w1", "adds_to_w2", "caller"],
-        outputs=["x_grad", "weights_grad", "w1_grad", "w2_grad"],
-        differentiable=[],
-        gradients=[],
+        arguments=["x", "x_scales", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data", "w1_scales", "w1_data_t", "w1_scales_t", "w2_data", "w2_scales", "w2_data_t", "w2_scales_t", "w1_lora_a", "w1_lora_b", "w2_lora_a", "w2_lora_b", "recipe", "activation", "limit", "alpha", "weigh_input", "x_trains", "w1_trains", "w2_trains", "biases_train", "max_rows", "caller"],
+        outputs=["y", "hidden", "pair_rows", "counts", "lora_rows"],
+        differentiable=["y"],
+        gradients=["x", "weights", "w1", "w2", "b1", "b2"],
         needs_float8=False,
     ),
     "fused_act_quant": OpInfo(

@@ -35,12 +35,11 @@ def _expected_step(x: Array, y_grad: Array, state: Mapping[str, Array]) -> dict[
     ids, weights, _ = router.moe_route(
         logits, None, _SAMPLER.k, **_ROUTING, num_groups=1, group_topk=None, group_score_k=1
     )
-    x_grad, weights_grad, w1_grad, w2_grad = experts.moe_experts_backward(
-        x, ids, weights, w1, w2, y_grad
-    )
+    inputs = {"x": x, "expert_ids": ids, "weights": weights, "w1": w1, "w2": w2}
+    x_grad, weights_grad, w1_grad, w2_grad = experts.moe_experts_backward(**inputs, y_grad=y_grad)
     (logits_grad,) = router.moe_route_backward(logits, ids, weights_grad, **_ROUTING)
     return {
-        "y": experts.moe_experts(x, ids, weights, w1, w2)[0],
+        "y": experts.moe_experts(**inputs)[0],
         "x": x_grad + logits_grad @ gate.T,
         **dict(zip(state, (x.T @ logits_grad, w1_grad, w2_grad))),
     }

@@ -103,7 +103,7 @@ def test_pairs_past_max_rows_and_bad_ids(runner):
 @pytest.mark.parametrize("float8", [False, True])
 def test_a_gradient_that_is_not_wanted_leaves_the_others_alone(c_runner, frozen, float8):
     case = routed("skewed", expert_width=128)
-    case = with_codes(case) if float8 else case
+    case = with_fp8(case) if float8 else case
     y_grad = case.output_grads(c_runner.run(OP, case.arguments))
     expected = c_runner.run_autograd(OP, case.arguments, y_grad)
     case = case.given(**{f"{name}_trains": False for name in frozen})
@@ -111,29 +111,7 @@ def test_a_gradient_that_is_not_wanted_leaves_the_others_alone(c_runner, frozen,
     assert_same_bits(c_runner.run_autograd(OP, case.arguments, y_grad), expected)
 
 
-@pytest.mark.parametrize("width", [8, 28, 40, 72, 384])
-@pytest.mark.parametrize("float8", [False, True])
-def test_overwriting_a_main_grad_equals_adding_to_zeros(c_runner, float8, width):
-    """Only an overwritten w1 lends its memory. The widths leave room for one buffer or both."""
-    case = routed("skewed", hidden=128, expert_width=width)
-    case = with_codes(case) if float8 else case
-    kept = c_runner.run(OP, case.arguments)
-    y_grad = case.output_grads(kept)["y"]
-
-    def gradients(adds, fill):
-        arguments = case.arguments | kept | {"y_grad": y_grad}
-        for name in ("w1", "w2"):
-            arguments[f"{name}_main_grad"] = np.full(case.inputs[name].shape, fill, np.float32)
-            arguments[f"adds_to_{name}"] = adds
-        return c_runner.run(f"{OP}_backward_into", arguments)
-
-    overwritten = gradients(False, np.nan)
-    for name, expected in gradients(True, 0).items():
-        assert np.isfinite(expected).all() and expected.any()
-        np.testing.assert_array_equal(overwritten[name], expected, name)
-
-
-def with_codes(case):
+def with_fp8(case):
     return case.given(
         **{
             f"{name}_{part}": array
@@ -192,7 +170,7 @@ def assert_near(actual, expected, error, what):
     [("bfloat16", 256, 128), ("float16", 200, 135), ("float16", 136, 384)],
 )
 def test_float8(runner, routing, dtype, hidden, width):
-    case = with_codes(routed(routing, dtype, hidden=hidden, expert_width=width))
+    case = with_fp8(routed(routing, dtype, hidden=hidden, expert_width=width))
     outputs = runner.run(OP, case.arguments)
     y_grad = case.output_grads(outputs)
     actual = {"y": outputs["y"]} | runner.run_autograd(OP, case.arguments, y_grad)
@@ -215,7 +193,7 @@ def training_step(library, arguments, y_grad):
 def test_graph_replay_of_a_step_follows_new_routes_bit_for_bit(cuda_runner, float8):
     torch, library = cuda_runner.memory.torch, cuda_runner.library
     sizes = {"tokens": 6000, "hidden": 1280, "expert_width": 384}
-    case = with_codes(routed("none", **sizes)) if float8 else routed("none", **sizes)
+    case = with_fp8(routed("none", **sizes)) if float8 else routed("none", **sizes)
     arguments = cuda_runner.upload(case.inputs) | case.attrs
     y_grad = torch.randn_like(arguments["x"])
     graph = torch.cuda.CUDAGraph()
@@ -236,7 +214,7 @@ def test_rows_past_2_to_the_31_elements(cuda_runner, float8):
     """Only the last tokens have a gradient, and they fill whole blocks of each expert's rows."""
     torch, library = cuda_runner.memory.torch, cuda_runner.library
     case = routed("balanced", tokens=128, experts=2, hidden=128, expert_width=1024)
-    arguments = cuda_runner.upload((with_codes(case) if float8 else case).inputs) | case.attrs
+    arguments = cuda_runner.upload((with_fp8(case) if float8 else case).inputs) | case.attrs
     y_grad, copies = torch.randn_like(arguments["x"]), 2**13 + 1
     expected = training_step(library, arguments, y_grad)
     arguments |= {n: arguments[n].repeat(copies, 1) for n in ("x", "expert_ids", "weights")}
@@ -246,7 +224,7 @@ def test_rows_past_2_to_the_31_elements(cuda_runner, float8):
 
 
 def test_float8_with_no_tokens(runner):
-    with_codes(routed("none", tokens=0)).check_grad(runner)
+    with_fp8(routed("none", tokens=0)).check_grad(runner)
 
 
 def test_capacity_drops_later_choices_and_then_later_tokens(runner):
@@ -288,7 +266,7 @@ def test_bad_arguments(runner, changes, error, message):
     OpTest.sample(OP).given(**changes).check_raises(runner, error, message)
 
 
-def test_codes_of_another_weight_are_refused(runner):
-    case = with_codes(routed("balanced"))
+def test_fp8_data_of_another_weight_are_refused(runner):
+    case = with_fp8(routed("balanced"))
     swapped = case.given(w1_codes_t=case.inputs["w1_codes"])
     swapped.check_raises(runner, ValueError, "w1_codes_t must have shape that fp8_weight_quant")

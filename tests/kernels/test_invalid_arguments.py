@@ -13,16 +13,13 @@ from hypothesis import strategies as st
 
 from paddle_moe_ops._testing import reference
 from paddle_moe_ops._testing.reference.arrays import is_float
-from paddle_moe_ops._testing.samples import dtypes_of, op_of
+from paddle_moe_ops._testing.samples import dtypes_of
 from tests.mutations import mutations
 from tests.op_test import GRAD_OPS, REGISTRY, SAMPLES, OpTest, assert_same_bits
 from tests.runners import byte_count
 from tools.registry import CALLER
 
-# Only autograd calls this one, and with the forward pass's own outputs.
-each_op = pytest.mark.parametrize(
-    "op", [op for op in SAMPLES + GRAD_OPS if op_of(op) != "moe_experts_backward_into"]
-)
+each_op = pytest.mark.parametrize("op", SAMPLES + GRAD_OPS)
 MOST_BYTES = 1 << 24
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -76,7 +76,7 @@ void TransposeFour(const float (&rows)[4][kSlice], int k, float* columns) {
 template <int kPanel>
 void FillPanels(const Gemm& gemm, const GemmTile& tile, int columns, int32_t first, int k,
                 float* panels) {
-  const int64_t matrix = gemm.groups_split_k ? 0 : tile.matrix;
+  const int64_t matrix = gemm.groups_split_k() ? 0 : tile.matrix;
   if (gemm.b.transposed) {
     float line[kMostColumns] = {};
     for (int d = 0; d < k; ++d) {
@@ -196,6 +196,7 @@ void GroupedGemm(const CpuContext& ctx, const Gemm& gemm) {
       });
     }
   }
+  if (gemm.has_low_rank()) GroupedGemm(ctx, gemm.LowRankGemm());
 }
 
 }  // namespace pmo

@@ -7,6 +7,7 @@
 #include "kernels/cpu/loops.h"
 #include "kernels/funcs/activation.h"
 #include "kernels/funcs/group_quant.h"
+#include "kernels/funcs/group_sum.h"
 
 namespace pmo {
 namespace {
@@ -52,9 +53,16 @@ void LoadRun(const QuantSource& source, int32_t row, int32_t block, Run& run) {
       load(Float8E4M3{},
            [=](Float8E4M3 fp8, int) { return Widen(Narrow<BFloat16>(DecodeFloat8(fp8) * scale)); });
       break;
+    case SourceKind::kFloat32:
+      load(float{}, [](float value, int) { return value; });
+      break;
     case SourceKind::kActivation:
-      load(BFloat16{}, [=](BFloat16 gate, int i) {
-        return WeightedSwiGlu(Widen(gate), Widen(up[first + i]), prob);
+      VisitActivation(source.activation, [&, spec = source.activation](auto functor) {
+        load(BFloat16{}, [=](BFloat16 gate, int i) {
+          return ActivationTerms::Of<decltype(functor)>(spec, Widen(gate), Widen(up[first + i]),
+                                                        prob)
+              .out;
+        });
       });
   }
   std::fill(run + count, run + kQuantBlock, 0.f);
@@ -179,13 +187,36 @@ void QuantiseGroups(const CpuContext&, const GroupQuantiser& args) {
                 const GroupQuantiser::Part part = args.PartOf(row_block, index);
                 Run tile[kQuantBlock];
                 LoadRowBlock(args, row_block.first_row, part.rows_to_read, block, tile);
-                if (args.digests && !args.amax && !RecordDigest(tile, args.digests + task)) return;
+                if (args.digests && !args.per_group() && !RecordDigest(tile, args.digests + task))
+                  return;
                 if (part.straight.fp8_data)
                   StoreTile(part.quantiser, tile, part.straight, 0, block);
                 if (!part.transposed.fp8_data) return;
                 Transpose(tile);
                 StoreTile(part.quantiser, tile, part.transposed, block * kQuantBlock, part.block_t);
               });
+}
+
+void SumGroups(const CpuContext&, const GroupSum& sum) {
+  const QuantSource& source = sum.source;
+  std::vector<int32_t> starts(1);
+  for (int32_t group = 0; group < sum.groups.count; ++group) {
+    starts.push_back(Min(starts.back() + sum.groups.Size(group), sum.groups.rows));
+  }
+  const int64_t rows_each = CeilDiv(sum.groups.rows, sum.groups.count);
+  ForEachTask(
+      int64_t{sum.groups.count} * source.blocks(), rows_each * kQuantBlock, [&](int64_t task) {
+        const int32_t group = task / source.blocks(), block = task % source.blocks();
+        Run run, totals = {};
+        for (int32_t row = starts[group]; row < starts[group + 1]; ++row) {
+          LoadRun(source, sum.source_rows ? sum.source_rows[row] : row, block, run);
+          const float factor = sum.factors ? sum.factors[row] : 1;
+          for (int i = 0; i < kQuantBlock; ++i) totals[i] = std::fma(factor, run[i], totals[i]);
+        }
+        for (int i = 0; i < CountFrom(block * kQuantBlock, source.columns); ++i) {
+          sum.out.Store(int64_t{group} * source.columns + block * kQuantBlock + i, totals[i]);
+        }
+      });
 }
 
 void Dequantise(const CpuContext&, const QuantSource& source, int32_t rows, BFloat16* out) {

@@ -1,53 +1,53 @@
-// out[r] = probs[r] * silu(g) * u, where g and u are the halves of x[r], and its gradient.
+// out[r] = probs[r] * activation(x[r]), or activation(probs[r] * x[r]), and its gradient.
 #pragma once
 
+#include "kernels/funcs/activations/table.h"
 #include "kernels/funcs/scores.h"
 
 namespace pmo {
 
 // Both back ends give the same bits. No exponential can overflow, and 1 - sigmoid does not cancel.
-class Silu {
- public:
-  PMO_ELEMENT explicit Silu(float gate) : gate_(gate) {
-    const float small = BoundedExp(-fabsf(gate)), larger = backend::Reciprocal(1 + small);
+struct ExactSigmoid {
+  float value;
+  float complement;
+
+  PMO_ELEMENT explicit ExactSigmoid(float z) {
+    const float small = BoundedExp(-fabsf(z)), larger = backend::Reciprocal(1 + small);
     const float smaller = small * larger;
-    sigmoid_ = gate < 0 ? smaller : larger;
-    complement_ = gate < 0 ? larger : smaller;
+    value = z < 0 ? smaller : larger;
+    complement = z < 0 ? larger : smaller;
   }
-  // From a quicker sigmoid, which is enough for 16-bit results.
-  PMO_ELEMENT Silu(float gate, float sigmoid)
-      : gate_(gate), sigmoid_(sigmoid), complement_(1 - sigmoid) {}
-
-  PMO_ELEMENT float value() const { return gate_ * sigmoid_; }
-  PMO_ELEMENT float slope() const { return sigmoid_ * fmaf(gate_, complement_, 1.f); }
-
- private:
-  float gate_;
-  float sigmoid_;
-  float complement_;
 };
 
-PMO_ELEMENT float WeightedSwiGlu(float gate, float up, float prob) {
-  return Silu(gate).value() * up * prob;
-}
+template <typename Functor>
+inline constexpr int kPartsOf = Functor::kGated ? 2 : 1;
 
+// One element's output and gradients.
 struct ActivationTerms {
   float out;
   float gate_grad;
   float up_grad;
   float prob_grad;  // to be summed over the row
 
-  PMO_ELEMENT static ActivationTerms Of(const Silu& silu, float up, float prob, float out_grad) {
-    const float unweighted = silu.value() * up, grad = out_grad * prob;
-    return {unweighted * prob, grad * (up * silu.slope()), grad * silu.value(),
-            out_grad * unweighted};
+  template <typename Functor, typename Sigmoid = ExactSigmoid>
+  PMO_ELEMENT static ActivationTerms Of(const ActivationSpec& spec, float gate, float up,
+                                        float prob, float out_grad = 0) {
+    const bool before = Functor::kMayWeighInput && spec.weighs_input;
+    const float input_weight = before ? prob : 1, grad = out_grad * prob;
+    const ActivationValue f =
+        Functor::template Evaluate<Sigmoid>(spec, gate * input_weight, up * input_weight);
+    const float by_prob = !before           ? f.value
+                          : Functor::kGated ? fmaf(gate, f.by_gate, up * f.by_up)
+                                            : up * f.by_up;
+    return {f.value * (before ? 1 : prob), grad * f.by_gate, grad * f.by_up, out_grad * by_prob};
   }
 };
 
 // x_grad may be x, and out may be out_grad.
 template <typename T>
 struct ActivationArgs {
-  const T* x;      // [rows, 2 * width]
+  ActivationSpec spec;
+  const T* x;      // [rows, spec.parts() * width]
   TypedPtr probs;  // [rows]; null means 1
   int64_t rows;
   int64_t width;
@@ -58,6 +58,30 @@ struct ActivationArgs {
   T* x_grad = nullptr;
   TypedPtr probs_grad = {};  // may be null
 };
+
+template <typename T>
+ActivationArgs<T> ActivationOf(const ActivationSpec& spec, const Tensor& x, const Tensor& probs,
+                               const Tensor& out) {
+  return {spec,
+          x.data<T>(),
+          TypedPtrOf(probs),
+          x.shape.Product(x.rank() - 1),
+          x.dim(-1) / spec.parts(),
+          static_cast<T*>(out.memory)};
+}
+
+// `out` and `probs_grad` may be absent.
+template <typename T>
+ActivationArgs<T> ActivationGradOf(const ActivationSpec& spec, const Tensor& x, const Tensor& probs,
+                                   const Tensor& out_grad, const Tensor& x_grad,
+                                   const Tensor& probs_grad, const Tensor& out) {
+  ActivationArgs<T> activation = ActivationOf<T>(spec, x, probs, out);
+  activation.with_grad = true;
+  activation.out_grad = out_grad.data<T>();
+  activation.x_grad = static_cast<T*>(x_grad.memory);
+  activation.probs_grad = TypedPtrOf(probs_grad);
+  return activation;
+}
 
 template <typename T>
 void ApplyActivation(const CpuContext& ctx, const ActivationArgs<T>& activation);

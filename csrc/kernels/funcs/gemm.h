@@ -18,7 +18,7 @@ struct GemmScales {
   int32_t group_stride = 0;
   int32_t outer_stride = 0;
   int32_t block_stride = 0;
-  int32_t outer_shift = 0;  // 7 if 128 outer indices share a scale
+  int32_t outer_shift = 0;  // kQuantBlockShift if a block of outer indices shares a scale
 
   static GemmScales ByGroup(const Tensor& scales) { return {scales.data<float>(), 1}; }
   static GemmScales ByRun(const Tensor& scales, bool block_major) {
@@ -27,7 +27,8 @@ struct GemmScales {
   }
   static GemmScales ByTile(const Tensor& scales) {
     const auto width = static_cast<int32_t>(scales.dim(-1));
-    return {scales.data<float>(), static_cast<int32_t>(width * scales.dim(-2)), width, 1, 7};
+    return {scales.data<float>(), static_cast<int32_t>(width * scales.dim(-2)), width, 1,
+            kQuantBlockShift};
   }
 
   bool VariesWithinTiles() const { return outer_stride != 0 && outer_shift == 0; }
@@ -86,8 +87,17 @@ struct alignas(16) GemmTile {
   int32_t has_bias;
 };
 
+// In a wgrad the groups split K. The other two differ only in their kernels' names, for profiles.
+enum class GemmPass : int32_t { kForward, kDgrad, kWgrad };
+
+// a * b^T, added to a GEMM whose groups split M. Both are laid out as that GEMM's own operands, but
+// are never FP8 or gathered. On sm_90, a 16-bit GEMM takes it as further steps along K.
+struct LowRankTerm {
+  GemmOperand a = {}, b = {};
+};
+
 struct Gemm {
-  bool groups_split_k;
+  GemmPass pass;
   Groups groups;
   GemmOperand a;
   GemmOperand b;
@@ -96,21 +106,30 @@ struct Gemm {
   TypedPtr bias = {};                        // of a's dtype, or float32 with FP8
   const int32_t* matrix_of_group = nullptr;  // if set; a group with no such matrix is like the tail
 
+  LowRankTerm low_rank = {};
+
+  // The low-rank term as a GEMM of its own, to run after this one.
+  Gemm LowRankGemm() const {
+    return {pass, groups, low_rank.a, low_rank.b, out, /*accumulate=*/true};
+  }
+  bool has_low_rank() const { return low_rank.a.data != nullptr; }
+
+  PMO_HOST_DEVICE bool groups_split_k() const { return pass == GemmPass::kWgrad; }
   PMO_HOST_DEVICE int32_t rows() const { return a.outer(); }
   PMO_HOST_DEVICE int32_t columns() const { return b.outer(); }
-  int64_t out_rows() const { return int64_t{rows()} * (groups_split_k ? groups.count : 1); }
+  int64_t out_rows() const { return int64_t{rows()} * (groups_split_k() ? groups.count : 1); }
 
   // How many rows a group has to write, if it spans `size`. Group `groups.count` is the tail.
   PMO_HOST_DEVICE int32_t RowsToWrite(int32_t group, int32_t size) const {
     const bool tail = group == groups.count;
-    if (!groups_split_k) return tail && accumulate ? 0 : size;
+    if (!groups_split_k()) return tail && accumulate ? 0 : size;
     return tail || (accumulate && size == 0) ? 0 : rows();
   }
 
   // `top` counts within the rows to write of a group that spans [start, start + size).
   PMO_HOST_DEVICE GemmTile TileOf(int32_t group, int32_t start, int32_t size, int32_t top,
                                   int32_t height, int32_t column) const {
-    if (groups_split_k)
+    if (groups_split_k())
       return {group, top, height, column, start, size, group * rows() + top, false};
     const int32_t matrix = matrix_of_group && group < groups.count ? matrix_of_group[group] : group;
     const bool used = group < groups.count && matrix >= 0 && matrix < b.count;

@@ -4,6 +4,7 @@
 // Transposed, row block b is columns [128 b, 128 b + 128), with zeros after its rows.
 #pragma once
 
+#include "core/fp8_recipe.h"
 #include "kernels/funcs/for_each.h"
 #include "kernels/funcs/groups.h"
 #include "kernels/funcs/quant.h"
@@ -66,9 +67,10 @@ struct GroupQuantiser {
   Groups groups;
   const RowBlock* row_blocks;
   int32_t row_block_count;
-  float* amax;        // if set, a group has one scale, and the targets' scales are not written
+  Fp8Recipe recipe;
+  float* amax;        // of each group, in the tensor recipe, which writes no scales to the targets
   uint64_t* digests;  // if set, a tile whose digest is the same as last time keeps its FP8 data
-  float* changed;     // with both of those, 1 for a group in which any tile's digest has changed
+  float* changed;     // with amax and digests, 1 for a group in which any tile's digest has changed
   uint8_t* fp8_data;
   float* scales;
   uint8_t* fp8_data_t;
@@ -85,9 +87,10 @@ struct GroupQuantiser {
     scales_t = TypedPtrOf(transposed_scales).As<float>();
   }
 
+  PMO_HOST_DEVICE bool per_group() const { return recipe == Fp8Recipe::kTensor; }
   PMO_HOST_DEVICE bool Skips(const RowBlock& row_block) const {
     if (row_block.group == groups.count) return skips_tail;
-    return digests && amax && !changed[row_block.group];
+    return digests && per_group() && !changed[row_block.group];
   }
   PMO_HOST_DEVICE int32_t SourceRow(int32_t row) const {
     return source_rows ? source_rows[row] : row;
@@ -124,7 +127,7 @@ struct GroupQuantiser {
                tiles ? ScaleMatrix{scales_t + matrix * blocks * row_blocks_each, row_blocks_each, 1}
                      : ScaleMatrix{scales_t, 1, columns}),
         tiles ? row_block.in_group : index};
-    if (amax) {
+    if (per_group()) {
       // As a floor, the group's maximum stands for every block's.
       part.quantiser.rule.epsilon = used ? amax[row_block.group] : 0;
       part.straight.scales.memory = part.transposed.scales.memory = nullptr;
@@ -136,7 +139,7 @@ struct GroupQuantiser {
   bool IsUsual() const {
     const auto addresses =
         reinterpret_cast<uintptr_t>(fp8_data) | reinterpret_cast<uintptr_t>(fp8_data_t);
-    return !quantiser.tiles && !amax && !digests && quantiser.rule.power_of_two &&
+    return !quantiser.tiles && !per_group() && !digests && quantiser.rule.power_of_two &&
            !quantiser.rule.e5m2 && (addresses | quantiser.source.columns) % 8 == 0;
   }
   // PartOf when IsUsual(), in a form from which the compiler can drop the other cases.
@@ -144,7 +147,7 @@ struct GroupQuantiser {
     GroupQuantiser usual = *this;
     usual.quantiser.rule = {/*power_of_two=*/true};
     usual.quantiser.tiles = false;
-    usual.amax = nullptr;
+    usual.recipe = Fp8Recipe::kBlock;
     Part part = usual.PartOf(row_block, index);
     part.straight.aligned = part.transposed.aligned = true;
     return part;

@@ -62,12 +62,8 @@ inline RowPermute PermuteByPlan(const RowPlan& plan, const Tensor& x, Tensor* y)
 inline void CarryScales(const Tensor& scales, Tensor* row_scales, bool transposed,
                         RowPermute* permute) {
   if (!scales.present || row_scales->numel() == 0) return;
-  const auto table = [&](const Tensor& tensor) {
-    return ScaleTable{static_cast<uint32_t*>(tensor.memory), transposed ? 1 : tensor.dim(1),
-                      transposed ? tensor.dim(1) : 1};
-  };
-  permute->metadata.scales = table(scales);
-  permute->metadata.row_scales = table(*row_scales);
+  permute->metadata.scales = ScaleTable::Of(scales, transposed);
+  permute->metadata.row_scales = ScaleTable::Of(*row_scales, transposed);
   permute->metadata.scale_words = static_cast<int32_t>(scales.dim(transposed ? 0 : 1));
 }
 

@@ -13,6 +13,11 @@ struct ScaleTable {
   int64_t row_stride;
   int64_t word_stride;
 
+  static ScaleTable Of(const Tensor& scales, bool transposed) {
+    return {static_cast<uint32_t*>(scales.memory), transposed ? 1 : scales.dim(1),
+            transposed ? scales.dim(1) : 1};
+  }
+
   PMO_HOST_DEVICE uint32_t& At(int32_t row, int32_t word) const {
     return words[row * row_stride + word * word_stride];
   }

@@ -1,16 +1,17 @@
 // The block quantiser. Every quantising op is a choice of three things:
 //
-//   source  values as stored, dequantised FP8 data, or a SwiGLU
+//   source  values as stored, dequantised FP8 data, or an activation
 //   block   a run of 128 along a row of the output, or a tile of 128 x 128
 //   target  the values' own orientation, their transpose, or both
 //
-// Each step is one float32 operation, so both back ends give the same bits, a SwiGLU's aside.
+// Each step is one float32 operation, so both back ends give the same bits, an activation's aside.
 #pragma once
 
 #include <cfloat>
 #include <vector>
 
 #include "core/quant_block.h"
+#include "kernels/funcs/activation.h"
 #include "kernels/funcs/float8.h"
 #include "kernels/funcs/permute.h"
 
@@ -24,7 +25,7 @@ struct BlockScale {
 struct ScaleRule {
   bool power_of_two = false;
   float epsilon = 0;
-  bool e5m2 = false;        // only with a SwiGLU, or in groups
+  bool e5m2 = false;        // only with an activation, or in groups
   float cap = 0x1.fep127f;  // stands for a multiplier that overflows
 
   // `amax` ignores NaNs.
@@ -73,23 +74,26 @@ enum class SourceKind {
   kFloat16,
   kFp8,         // e4m3 times its scale
   kRoundedFp8,  // the same, rounded to bfloat16
+  kFloat32,     // only for a sum
   kActivation,  // of bfloat16
 };
 
 // Rows of values. Their memory is an input of the op: a GPU reads it while earlier kernels run.
 struct QuantSource {
   SourceKind kind;
-  const void* data;  // a SwiGLU's gates
+  const void* data;  // an activation's gates
   int32_t columns;
   int64_t row_stride;
   RankInterleave order = {};  // gives the place of a row of plain values
   ScaleMatrix scales = {};
   const BFloat16* up = nullptr;
-  const float* probs = nullptr;  // weight a SwiGLU's rows; may be null
+  const float* probs = nullptr;  // weight an activation's rows; may be null
+  ActivationSpec activation = {};
 
   static QuantSource Plain(const Tensor& x) {
-    const SourceKind kind =
-        x.dtype == DType::kFloat16 ? SourceKind::kFloat16 : SourceKind::kBFloat16;
+    const SourceKind kind = x.dtype == DType::kFloat32   ? SourceKind::kFloat32
+                            : x.dtype == DType::kFloat16 ? SourceKind::kFloat16
+                                                         : SourceKind::kBFloat16;
     return {kind, x.memory, static_cast<int32_t>(x.dim(-1)), x.dim(-1)};
   }
   static QuantSource Fp8Data(const Tensor& fp8_data, const Tensor& scales, SourceKind kind) {
@@ -98,12 +102,15 @@ struct QuantSource {
     source.scales = ScaleMatrix::Of(scales);
     return source;
   }
-  // Without `up`, it is the second half of each row of x.
-  static QuantSource Activated(const Tensor& x, const Tensor& up, const Tensor& probs) {
+  // Without `up`, it is the last part of each row of x.
+  static QuantSource Activated(const ActivationSpec& activation, const Tensor& x, const Tensor& up,
+                               const Tensor& probs) {
     QuantSource source = Plain(x);
     source.kind = SourceKind::kActivation;
-    if (!up.present) source.columns /= 2;
-    source.up = up.present ? up.data<BFloat16>() : x.data<BFloat16>() + source.columns;
+    if (!up.present) source.columns /= activation.parts();
+    source.activation = activation;
+    source.up =
+        up.present ? up.data<BFloat16>() : x.data<BFloat16>() + activation.gated * source.columns;
     source.probs = probs.data<float>();
     return source;
   }

@@ -20,8 +20,8 @@ void Fp8GroupedLinearIntoKernel(const Context& ctx, const Tensor& a, const Tenso
                                 const Tensor& b, const Tensor& b_scale, const Tensor& bias,
                                 const Tensor& group_sizes, const Tensor& out,
                                 const std::vector<int64_t>& listed_sizes, bool a_scale_transposed,
-                                bool accumulate) {
-  GroupedGemm(ctx, {false, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(0)),
+                                bool accumulate, GemmPass pass = GemmPass::kForward) {
+  GroupedGemm(ctx, {pass, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(0)),
                     ScaledFp8(a, a_scale, a_scale_transposed), ScaledFp8(b, b_scale),
                     TypedPtrOf(out), accumulate, TypedPtrOf(bias)});
 }
@@ -36,12 +36,22 @@ void Fp8GroupedLinearKernel(const Context& ctx, const Tensor& a, const Tensor& a
 }
 
 template <typename T, typename Context>
+void Fp8GroupedDgradKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale,
+                           const Tensor& b, const Tensor& b_scale, const Tensor& bias,
+                           const Tensor& group_sizes, const std::vector<int64_t>& listed_sizes,
+                           bool a_scale_transposed, DType, Tensor* out) {
+  Fp8GroupedLinearIntoKernel<T>(ctx, a, a_scale, b, b_scale, bias, group_sizes, *out, listed_sizes,
+                                a_scale_transposed, false, GemmPass::kDgrad);
+}
+
+template <typename T, typename Context>
 void Fp8GroupedWgradIntoKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale,
                                const Tensor& b, const Tensor& b_scale, const Tensor& group_sizes,
                                const Tensor& out, const std::vector<int64_t>& listed_sizes,
                                bool accumulate) {
-  GroupedGemm(ctx, {true, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(1), kQuantBlock),
-                    ScaledFp8(a, a_scale), ScaledFp8(b, b_scale), TypedPtrOf(out), accumulate});
+  GroupedGemm(ctx,
+              {GemmPass::kWgrad, GroupsOf(ctx, group_sizes, listed_sizes, a.dim(1), kQuantBlock),
+               ScaledFp8(a, a_scale), ScaledFp8(b, b_scale), TypedPtrOf(out), accumulate});
 }
 
 template <typename T, typename Context>
@@ -59,8 +69,9 @@ void Fp8GemmIntoKernel(const Context& ctx, const Tensor& a, const Tensor& a_scal
     return GemmOperand::Of(fp8_data, false,
                            runs ? GemmScales::ByRun(scales, true) : GemmScales::ByTile(scales));
   };
-  GroupedGemm(ctx, {false, Groups::Even(1, a.dim(0)), operand(a, a_scale, is_a_1d_scaled),
-                    operand(b, b_scale, is_b_1d_scaled), TypedPtrOf(out), accumulate});
+  GroupedGemm(ctx,
+              {GemmPass::kForward, Groups::Even(1, a.dim(0)), operand(a, a_scale, is_a_1d_scaled),
+               operand(b, b_scale, is_b_1d_scaled), TypedPtrOf(out), accumulate});
 }
 
 template <typename T, typename Context>
@@ -79,7 +90,7 @@ void Fp8LabelledGemmKernel(const Context& ctx, const Tensor& a, const Tensor& a_
   CheckEach(ctx, rows, LabelCheck{labels, b.dim(0), ctx.Faults(m_indices.name)});
   int32_t* sizes = ctx.template Scratch<int32_t>(2 * blocks);
   ForEachAsTeam(ctx, blocks, 1, GroupLabelledRows{labels, rows, sizes, sizes + blocks});
-  GroupedGemm(ctx, {false,
+  GroupedGemm(ctx, {GemmPass::kForward,
                     {TypedPtrAt(sizes), blocks, rows},
                     ScaledFp8(a, a_scale),
                     ScaledFp8(b, b_scale),

@@ -8,13 +8,12 @@ namespace pmo {
 
 // out[rows of e] = x[rows of e] * weight[e], or its transpose. An empty `out` is not wanted.
 template <typename Context>
-void RowGemm(const Context& ctx, const Groups& groups, const Tensor& x, const Tensor& weight,
-             bool trans_weight, const Tensor& out, const Tensor& bias = {},
+void RowGemm(const Context& ctx, GemmPass pass, const Groups& groups, const Tensor& x,
+             const Tensor& weight, bool trans_weight, const Tensor& out, const Tensor& bias = {},
              bool accumulate = false) {
   if (out.numel() == 0) return;
-  GroupedGemm(ctx,
-              {false, groups, GemmOperand::Of(x, false), GemmOperand::Of(weight, !trans_weight),
-               TypedPtrOf(out), accumulate, TypedPtrOf(bias)});
+  GroupedGemm(ctx, {pass, groups, GemmOperand::Of(x, false), GemmOperand::Of(weight, !trans_weight),
+                    TypedPtrOf(out), accumulate, TypedPtrOf(bias)});
 }
 
 // out[e] = a[rows of e]^T * b[rows of e]
@@ -22,7 +21,7 @@ template <typename Context>
 void WgradGemm(const Context& ctx, const Groups& groups, const Tensor& a, const Tensor& b,
                const Tensor& out, bool accumulate = false) {
   if (out.numel() == 0) return;
-  GroupedGemm(ctx, {true, groups, GemmOperand::Of(a, true), GemmOperand::Of(b, true),
+  GroupedGemm(ctx, {GemmPass::kWgrad, groups, GemmOperand::Of(a, true), GemmOperand::Of(b, true),
                     TypedPtrOf(out), accumulate});
 }
 
@@ -30,7 +29,7 @@ template <typename Context>
 void RowGemmGrad(const Context& ctx, const Groups& groups, const Tensor& x, const Tensor& weight,
                  bool trans_weight, const Tensor& out_grad, const Tensor& x_grad,
                  const Tensor& weight_grad) {
-  RowGemm(ctx, groups, out_grad, weight, !trans_weight, x_grad);
+  RowGemm(ctx, GemmPass::kDgrad, groups, out_grad, weight, !trans_weight, x_grad);
   WgradGemm(ctx, groups, trans_weight ? out_grad : x, trans_weight ? x : out_grad, weight_grad);
 }
 
@@ -39,8 +38,8 @@ void GroupedLinearIntoKernel(const Context& ctx, const Tensor& x, const Tensor& 
                              const Tensor& bias, const Tensor& group_sizes, const Tensor& out,
                              const std::vector<int64_t>& listed_sizes, bool trans_weight,
                              bool accumulate) {
-  RowGemm(ctx, GroupsOf(ctx, group_sizes, listed_sizes, x.dim(0)), x, weight, trans_weight, out,
-          bias, accumulate);
+  RowGemm(ctx, GemmPass::kForward, GroupsOf(ctx, group_sizes, listed_sizes, x.dim(0)), x, weight,
+          trans_weight, out, bias, accumulate);
 }
 
 template <typename T, typename Context>
@@ -56,6 +55,14 @@ void GroupedMatmulKernel(const Context& ctx, const Tensor& x, const Tensor& weig
                          const Tensor& group_sizes, const std::vector<int64_t>& listed_sizes,
                          bool trans_weight, Tensor* out) {
   GroupedLinearKernel<T>(ctx, x, weight, {}, group_sizes, listed_sizes, trans_weight, out);
+}
+
+template <typename T, typename Context>
+void GroupedDgradKernel(const Context& ctx, const Tensor& out_grad, const Tensor& weight,
+                        const Tensor& group_sizes, const std::vector<int64_t>& listed_sizes,
+                        bool trans_weight, Tensor* x_grad) {
+  RowGemm(ctx, GemmPass::kDgrad, GroupsOf(ctx, group_sizes, listed_sizes, out_grad.dim(0)),
+          out_grad, weight, trans_weight, *x_grad);
 }
 
 template <typename T, typename Context>
@@ -109,8 +116,8 @@ void BatchedGemmBackwardKernel(const Context& ctx, const Tensor& lhs, const Tens
   const Groups groups = GroupsOf(ctx, {}, batch_sizes, lhs.dim(0));
   if (!trans_lhs)
     return RowGemmGrad(ctx, groups, lhs, rhs, trans_rhs, out_grad, *lhs_grad, *rhs_grad);
-  RowGemm(ctx, groups, rhs, out_grad, true, *lhs_grad);
-  RowGemm(ctx, groups, lhs, out_grad, false, *rhs_grad);
+  RowGemm(ctx, GemmPass::kDgrad, groups, rhs, out_grad, true, *lhs_grad);
+  RowGemm(ctx, GemmPass::kDgrad, groups, lhs, out_grad, false, *rhs_grad);
 }
 
 }  // namespace pmo

@@ -7,17 +7,22 @@ namespace pmo {
 
 template <typename Context>
 void QuantiseByRecipe(const Context& ctx, const Tensor& x, const Groups& groups,
-                      int64_t row_block_count, const std::string& recipe, bool weights,
+                      int64_t row_block_count, Fp8Recipe recipe, bool weights,
                       const Tensor& fp8_data, const Tensor& scales, const Tensor& fp8_data_t,
                       const Tensor& scales_t, uint64_t* digests = nullptr) {
-  const bool by_group = recipe == "tensor";
+  const bool by_group = recipe == Fp8Recipe::kTensor;
   const ScaleRule rule{!by_group, 0, fp8_data.dtype == DType::kFloat8E5M2};
   RowBlock* row_blocks = ctx.template Scratch<RowBlock>(row_block_count);
   // The amax values and the flags are cleared together.
   const int64_t words = int64_t{groups.count} * 2 + 1;
   float* amax = by_group ? ctx.template Scratch<float>(words) : nullptr;
-  GroupQuantiser args{{QuantSource::Plain(x), rule, weights},  groups, row_blocks,
-                      static_cast<int32_t>(row_block_count),   amax,   digests,
+  GroupQuantiser args{{QuantSource::Plain(x), rule, weights},
+                      groups,
+                      row_blocks,
+                      static_cast<int32_t>(row_block_count),
+                      recipe,
+                      amax,
+                      digests,
                       by_group ? amax + groups.count : nullptr};
   args.WriteTo(fp8_data, scales, fp8_data_t, scales_t);
   ForEach(ctx, row_block_count, ListRowBlocks{groups, row_blocks});
@@ -34,8 +39,8 @@ void Fp8GroupedQuantKernel(const Context& ctx, const Tensor& x, const Tensor& gr
                            const std::vector<int64_t>& listed_sizes, const std::string& recipe,
                            Tensor* fp8_data, Tensor* scales, Tensor* fp8_data_t, Tensor* scales_t) {
   const Groups groups = GroupsOf(ctx, group_sizes, listed_sizes, x.dim(0));
-  QuantiseByRecipe(ctx, x, groups, GroupRowBlocks(x.dim(0), groups.count), recipe, false, *fp8_data,
-                   *scales, *fp8_data_t, *scales_t);
+  QuantiseByRecipe(ctx, x, groups, GroupRowBlocks(x.dim(0), groups.count), ParseRecipe(recipe),
+                   false, *fp8_data, *scales, *fp8_data_t, *scales_t);
 }
 
 template <typename T, typename Context>
@@ -43,8 +48,8 @@ void Fp8WeightRefreshKernel(const Context& ctx, const Tensor& weight, const Tens
                             const Tensor& fp8_data, const Tensor& scales, const Tensor& fp8_data_t,
                             const Tensor& scales_t, const std::string& recipe) {
   QuantiseByRecipe(ctx, weight, Groups::Even(weight.dim(0), weight.dim(1)),
-                   weight.dim(0) * CeilDiv(weight.dim(1), kQuantBlock), recipe, true, fp8_data,
-                   scales, fp8_data_t, scales_t, TypedPtrOf(digests).As<uint64_t>());
+                   weight.dim(0) * CeilDiv(weight.dim(1), kQuantBlock), ParseRecipe(recipe), true,
+                   fp8_data, scales, fp8_data_t, scales_t, TypedPtrOf(digests).As<uint64_t>());
 }
 
 template <typename T, typename Context>

@@ -57,8 +57,8 @@ void WeightedSwigluQuantKernel(const Context& ctx, const Tensor& x, const Tensor
                                bool power_of_two, Tensor* fp8_data, Tensor* scales) {
   ScaleRule rule{power_of_two};
   rule.cap = FLT_MAX;
-  QuantiseOnce(ctx, {QuantSource::Activated(x, {}, probs), rule}, FlatRows(x), /*transpose=*/false,
-               fp8_data, scales);
+  QuantiseOnce(ctx, {QuantSource::Activated({}, x, {}, probs), rule}, FlatRows(x),
+               /*transpose=*/false, fp8_data, scales);
 }
 
 template <typename T, typename Context>
@@ -66,7 +66,7 @@ void SwigluQuantKernel(const Context& ctx, const Tensor& x, const Tensor& up, bo
                        bool power_of_two, Tensor* fp8_data, Tensor* scales) {
   ScaleRule rule{power_of_two};
   rule.e5m2 = fp8_data->dtype == DType::kFloat8E5M2;
-  QuantiseOnce(ctx, {QuantSource::Activated(x, up, {}), rule}, FlatRows(x), transpose, fp8_data,
+  QuantiseOnce(ctx, {QuantSource::Activated({}, x, up, {}), rule}, FlatRows(x), transpose, fp8_data,
                scales);
 }
 

@@ -5,28 +5,9 @@
 
 namespace pmo {
 
-template <typename T>
-ActivationArgs<T> ActivationOf(const Tensor& x, const Tensor& probs, const Tensor& out) {
-  return {x.data<T>(), TypedPtrOf(probs), x.shape.Product(x.rank() - 1), x.dim(-1) / 2,
-          static_cast<T*>(out.memory)};
-}
-
-// `out` and `probs_grad` may be absent.
-template <typename T>
-ActivationArgs<T> ActivationGradOf(const Tensor& x, const Tensor& probs, const Tensor& out_grad,
-                                   const Tensor& x_grad, const Tensor& probs_grad,
-                                   const Tensor& out) {
-  ActivationArgs<T> activation = ActivationOf<T>(x, probs, out);
-  activation.with_grad = true;
-  activation.out_grad = out_grad.data<T>();
-  activation.x_grad = static_cast<T*>(x_grad.memory);
-  activation.probs_grad = TypedPtrOf(probs_grad);
-  return activation;
-}
-
 template <typename T, typename Context>
 void WeightedSwigluKernel(const Context& ctx, const Tensor& x, const Tensor& probs, Tensor* out) {
-  ApplyActivation(ctx, ActivationOf<T>(x, probs, *out));
+  ApplyActivation(ctx, ActivationOf<T>({}, x, probs, *out));
 }
 
 template <typename T, typename Context>
@@ -37,25 +18,25 @@ void SwigluKernel(const Context& ctx, const Tensor& x, Tensor* out) {
 template <typename T, typename Context>
 void WeightedSwigluBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& probs,
                                   const Tensor& out_grad, Tensor* x_grad, Tensor* probs_grad) {
-  ApplyActivation(ctx, ActivationGradOf<T>(x, probs, out_grad, *x_grad, *probs_grad, {}));
+  ApplyActivation(ctx, ActivationGradOf<T>({}, x, probs, out_grad, *x_grad, *probs_grad, {}));
 }
 
 template <typename T, typename Context>
 void SwigluBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& out_grad,
                           Tensor* x_grad) {
-  ApplyActivation(ctx, ActivationGradOf<T>(x, {}, out_grad, *x_grad, {}, {}));
+  ApplyActivation(ctx, ActivationGradOf<T>({}, x, {}, out_grad, *x_grad, {}, {}));
 }
 
 template <typename T, typename Context>
 void SwigluBwdKernel(const Context& ctx, const Tensor& x, const Tensor& out_grad,
                      const Tensor& probs, Tensor* x_grad, Tensor* probs_grad, Tensor* out) {
-  ApplyActivation(ctx, ActivationGradOf<T>(x, probs, out_grad, *x_grad, *probs_grad, *out));
+  ApplyActivation(ctx, ActivationGradOf<T>({}, x, probs, out_grad, *x_grad, *probs_grad, *out));
 }
 
 template <typename T, typename Context>
 void SwigluBwdInPlaceKernel(const Context& ctx, const Tensor& x, const Tensor& out_grad,
                             const Tensor& probs, Tensor* probs_grad) {
-  ApplyActivation(ctx, ActivationGradOf<T>(x, probs, out_grad, x, *probs_grad, out_grad));
+  ApplyActivation(ctx, ActivationGradOf<T>({}, x, probs, out_grad, x, *probs_grad, out_grad));
 }
 
 }  // namespace pmo

@@ -130,7 +130,8 @@ template <typename T, typename Context>
 void TeUnpermuteBackwardKernel(const Context& ctx, const Tensor& row_id_map,
                                const Tensor& pad_offsets, const Tensor& out_grad,
                                Tensor* rows_grad) {
-  TePermuteByMapKernel<T>(ctx, out_grad, row_id_map, pad_offsets, {}, rows_grad, nullptr);
+  Tensor no_scales;
+  TePermuteByMapKernel<T>(ctx, out_grad, row_id_map, pad_offsets, {}, rows_grad, &no_scales);
 }
 
 template <typename T, typename Context>

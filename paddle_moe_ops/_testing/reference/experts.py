@@ -8,8 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from . import quant
-from . import swiglu as activation
+from . import activations, quant
 from .arrays import Array
 
 # An intermediate value that rounds the other way in FP8 moves by an eighth, and so does any result
@@ -27,18 +26,57 @@ def fp8_norm_error(pairs: int) -> float:
     return float(0.012 + 0.125 / np.sqrt(max(pairs, 1)))
 
 
-class _Recipe:
+class _Layer:
     """Rounds where DeepSeek-V3's FP8 recipe does if the weights have FP8 data, and else nowhere."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
-        self._arguments = arguments
-        self._fp8 = arguments.get("w1_codes") is not None
+        # `moe_experts` has only some of these, and calls FP8 data "codes".
+        defaults = {"activation": "swiglu", "limit": 0, "alpha": 1, "weigh_input": False}
+        self._given: dict[str, Any] = defaults | {
+            name.replace("_codes", "_data"): value for name, value in arguments.items()
+        }
+        self._fp8 = self._given.get("w1_data") is not None
+        self.weighs_input: bool = self._given["weigh_input"]
 
-    def weight(self, name: str, values: Array, expert: int) -> Array:
-        if not self._fp8:
-            return np.asarray(values[expert])
-        data, scales = (self._arguments[f"{name}_{part}"][expert] for part in ("codes", "scales"))
-        return quant.dequantise(data, scales, quant.BLOCK)
+    def tokens(self, name: str) -> Array:
+        values, scales = self._given[name], self._given.get(f"{name}_scales")
+        return np.asarray(values) if scales is None else quant.dequantise(values, scales)
+
+    def adapters(self, name: str, expert: int) -> list[Array]:
+        parts = (self._given.get(f"{name}_lora_{part}") for part in "ab")
+        return [part[expert] for part in parts if part is not None]
+
+    def bias(self, name: str, expert: int) -> Array:
+        biases = self._given.get(name, [])
+        return np.asarray(biases[expert] if len(biases) else 0.0)
+
+    def has_b2(self) -> bool:
+        return bool(len(self._given.get("b2", [])))
+
+    def gemm(self, rows: Array, name: str, expert: int, transposed: bool = False) -> Array:
+        weight = self._given[name][expert]
+        if self._fp8:
+            data, scales = (self._given[f"{name}_{part}"][expert] for part in ("data", "scales"))
+            weight = quant.dequantise(data, scales, quant.BLOCK)
+        out: Array = self.operand(rows) @ (weight.T if transposed else weight)
+        if adapters := self.adapters(name, expert):
+            update = adapters[0] @ adapters[1]
+            out += rows @ (update.T if transposed else update)
+        return out
+
+    def activate(
+        self, hidden: Array, probs: Array, rounded: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Without the routing weight, unless that comes first."""
+        factor = probs if self.weighs_input else 1
+        settings = (
+            self._given["limit"],
+            self._given["alpha"],
+            None if rounded is None else factor * rounded,
+        )
+        return activations.evaluate(
+            self._given["activation"], factor * self.stored(hidden), *settings
+        )
 
     def operand(self, values: Array) -> Array:
         """A GEMM's operand, with K along its rows."""
@@ -49,6 +87,8 @@ class _Recipe:
         return values.astype("bfloat16").astype(np.float64) if self._fp8 else values
 
     def wgrad(self, rows: Array, out_grad: Array) -> Array:
+        if self.adapters("w1", 0):
+            return rows.T @ out_grad
         return self.operand(rows.T) @ self.operand(out_grad.T).T
 
 
@@ -58,65 +98,77 @@ def _pairs_of_each(expert_ids: Array) -> Iterator[tuple[int, Array, Array]]:
         yield expert, tokens, slots
 
 
-def moe_experts(
-    x: Array,
-    expert_ids: Array,
-    weights: Array,
-    w1: Array,
-    w2: Array,
-    max_rows: int | None = None,
-    **others: Any,
-) -> list[Array]:
-    recipe = _Recipe(others)
+def moe_experts_ext(**arguments: Any) -> list[Array]:
+    layer, expert_ids, w1 = _Layer(arguments), arguments["expert_ids"], arguments["w1"]
+    x, max_rows = layer.tokens("x"), arguments.get("max_rows")
     rows = expert_ids.size if max_rows is None else min(expert_ids.size, max_rows)
     y, hidden = np.zeros(x.shape), np.zeros((rows, w1.shape[2]))
     pair_rows, counts = np.full(expert_ids.shape, -1), np.zeros(len(w1), int)
+    lora_rows = np.zeros((rows, sum(a.shape[1] for a in layer.adapters("w1", 0)[:1])))
     for expert, tokens, slots in _pairs_of_each(expert_ids):
         own = pair_rows[tokens, slots] = counts.sum() + np.arange(len(tokens))
         counts[expert] = len(tokens)
-        hidden[own] = recipe.operand(x[tokens]) @ recipe.weight("w1", w1, expert)
-        (activated,) = activation.weighted_swiglu(
-            recipe.stored(hidden[own]), weights[tokens, slots]
+        probs = arguments["weights"][tokens, slots, None]
+        hidden[own] = layer.gemm(x[tokens], "w1", expert) + layer.bias("b1", expert)
+        for a in layer.adapters("w1", expert)[:1]:
+            lora_rows[own] = x[tokens] @ a
+        activated, _ = layer.activate(hidden[own], probs)
+        # FP8 rounds differently on either side of the weight.
+        before, after = (
+            (1, 1) if layer.weighs_input else (1, probs) if layer.has_b2() else (probs, 1)
         )
-        np.add.at(y, tokens, recipe.operand(activated) @ recipe.weight("w2", w2, expert))
-    return [y, hidden, pair_rows, counts]
+        out = layer.gemm(before * activated, "w2", expert) + layer.bias("b2", expert)
+        np.add.at(y, tokens, after * out)
+    return [y, hidden, pair_rows, counts, lora_rows]
 
 
-def moe_experts_backward(
-    x: Array, expert_ids: Array, weights: Array, w1: Array, w2: Array, y_grad: Array, **others: Any
-) -> list[Array]:
-    recipe = _Recipe(others)
-    grads = x_grad, weights_grad, w1_grad, w2_grad = [
-        np.zeros(array.shape) for array in (x, weights, w1, w2)
-    ]
-    for expert, tokens, slots in _pairs_of_each(expert_ids):
-        up, down = recipe.weight("w1", w1, expert), recipe.weight("w2", w2, expert)
-        hidden = recipe.stored(recipe.operand(x[tokens]) @ up)
-        (activated,) = activation.weighted_swiglu(hidden, weights[tokens, slots])
-        activated_grad = recipe.stored(recipe.operand(y_grad[tokens]) @ down.T)
-        hidden_grad, weights_grad[tokens, slots] = activation.weighted_swiglu_backward(
-            hidden, weights[tokens, slots], activated_grad
+def gradients(**arguments: Any) -> dict[str, Array]:
+    """Of x, the routing weights and each parameter that is given."""
+    layer = _Layer(arguments)
+    x, y_grad = layer.tokens("x"), layer.tokens("y_grad")
+    names = ["x", "weights", "w1", "w2", "b1", "b2", *(n for n in arguments if "_lora_" in n)]
+    grads = {
+        name: np.zeros(arguments[name].shape) for name in names if arguments.get(name) is not None
+    }
+    for expert, tokens, slots in _pairs_of_each(arguments["expert_ids"]):
+        probs, out_grad = arguments["weights"][tokens, slots, None], y_grad[tokens]
+        hidden = layer.gemm(x[tokens], "w1", expert) + layer.bias("b1", expert)
+        rounded = (
+            arguments["hidden"][arguments["pair_rows"][tokens, slots]]
+            if "hidden" in arguments
+            else None
         )
-        hidden_grad = recipe.stored(hidden_grad)
-        w2_grad[expert] = recipe.wgrad(recipe.stored(activated), y_grad[tokens])
-        w1_grad[expert] = recipe.wgrad(x[tokens], hidden_grad)
-        np.add.at(x_grad, tokens, recipe.operand(hidden_grad) @ up.T)
+        activated, slopes = layer.activate(hidden, probs, rounded)
+        activated_grad = layer.stored(layer.gemm(out_grad, "w2", expert, transposed=True))
+        unweighted = np.tile(activated_grad, hidden.shape[1] // activated.shape[1]) * slopes
+        by_weight = (
+            unweighted * layer.stored(hidden) if layer.weighs_input else activated_grad * activated
+        )
+        grads["weights"][tokens, slots] = by_weight.sum(1) + (
+            out_grad * layer.bias("b2", expert)
+        ).sum(1)
+        hidden_grad = layer.stored(probs * unweighted)
+        activated = layer.stored(activated if layer.weighs_input else probs * activated)
+        np.add.at(grads["x"], tokens, layer.gemm(hidden_grad, "w1", expert, transposed=True))
+        for name, rows, rows_grad in (("w1", x[tokens], hidden_grad), ("w2", activated, out_grad)):
+            grads[name][expert] = whole = layer.wgrad(rows, rows_grad)
+            if adapters := layer.adapters(name, expert):
+                grads[f"{name}_lora_a"][expert] = whole @ adapters[1].T
+                grads[f"{name}_lora_b"][expert] = adapters[0].T @ whole
+        summed = hidden_grad if layer.adapters("w1", expert) else layer.operand(hidden_grad)
+        for name, rows_grad in (("b1", summed), ("b2", probs * out_grad)):
+            if len(grads.get(name, [])):
+                grads[name][expert] = rows_grad.sum(0)
     return grads
 
 
-def moe_experts_backward_into(
-    pair_rows: Array,
-    counts: Array,
-    w1_main_grad: Array,
-    w2_main_grad: Array,
-    adds_to_w1: bool,
-    adds_to_w2: bool,
-    **arguments: Any,
-) -> list[Array]:
-    expert_ids = np.where(pair_rows < 0, -1, np.searchsorted(counts.cumsum(), pair_rows, "right"))
-    *others, w1_grad, w2_grad = moe_experts_backward(expert_ids=expert_ids, **arguments)
-    return [
-        *others,
-        w1_grad + w1_main_grad if adds_to_w1 else w1_grad,
-        w2_grad + w2_main_grad if adds_to_w2 else w2_grad,
-    ]
+def moe_experts_ext_backward(**arguments: Any) -> list[Array]:
+    return list(gradients(**arguments).values())[:6]
+
+
+def moe_experts(**arguments: Any) -> list[Array]:
+    return moe_experts_ext(**arguments)[:4]
+
+
+def moe_experts_backward(**arguments: Any) -> list[Array]:
+    return list(gradients(**arguments).values())

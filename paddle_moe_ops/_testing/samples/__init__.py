@@ -22,7 +22,7 @@ class Sampler(
 
 
 # Further samples of the ops whose optional inputs select other kernels, and the op of each.
-FP8_VARIANTS = {f"{op}_fp8": op for op in ("moe_experts", "moe_experts_backward_into")}
+FP8_VARIANTS = {f"{op}_fp8": op for op in ("moe_experts", "moe_experts_ext")}
 
 
 def op_of(sample: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paddle_moe_ops._testing.reference import experts, quant
+from paddle_moe_ops._testing.reference import quant
 from paddle_moe_ops._testing.reference.arrays import Array
 
 from .sizes import Arguments, SampleSizes
@@ -53,23 +53,37 @@ class ExpertsSamples(SampleSizes):
     def moe_experts_fp8(self) -> Arguments:
         return self.moe_experts(fp8=True)
 
-    def moe_experts_backward_into(self, fp8: bool = False) -> Arguments:
-        layer = {name: value for name, value in self._layer(fp8).items() if name[-2:] != "_t"}
-        wide = {name: layer[name].astype(np.float64) for name in ("x", "weights", "w1", "w2")}
-        _, hidden, pair_rows, counts = experts.moe_experts(expert_ids=self.route(), **layer | wide)
-        return layer | {
-            "hidden": hidden.astype("bfloat16" if fp8 else self.dtype),
-            "pair_rows": pair_rows.astype(np.int32),
-            "counts": counts.astype(np.int64),
-            "y_grad": self.normal(7, self.tokens, self.hidden),
-            "w1_main_grad": self.normal(8, *layer["w1"].shape, dtype="float32"),
-            "w2_main_grad": self.normal(9, *layer["w2"].shape, dtype="float32"),
-            "adds_to_w1": True,
-            "adds_to_w2": self.seed % 2 == 1,
-        }
+    def moe_experts_ext(
+        self, fp8: bool = False, activation: str = "geglu", lora_rank: int = 0
+    ) -> Arguments:
+        layer = {n.replace("_codes", "_data"): v for n, v in self.moe_experts(fp8).items()}
+        if activation == "relu2":
+            layer["w1"] = np.ascontiguousarray(np.split(layer["w1"], 2, axis=2)[0])
+            layer |= {
+                n.replace("_codes", "_data"): v
+                for n, v in _fp8_inputs("w1", layer["w1"], fp8).items()
+            }
+        for stream, name in enumerate(("w1", "w2"), 4):
+            _, rows, columns = layer[name].shape
+            dtype = "float32" if fp8 else self.dtype
+            layer[f"b{name[1]}"] = (
+                self.normal(stream, self.experts, columns, dtype="float32") / 2
+            ).astype(dtype)
+            layer[f"{name}_lora_a"] = (
+                self._matrices(stream + 10, rows, lora_rank) if lora_rank else None
+            )
+            layer[f"{name}_lora_b"] = (
+                self._matrices(stream + 20, lora_rank, columns) if lora_rank else None
+            )
+        settings = {"recipe": "block" if fp8 else "none", "activation": activation, "limit": 0.0}
+        return (
+            layer
+            | settings
+            | {"x_scales": None, "alpha": 1.702, "weigh_input": False, "biases_train": True}
+        )
 
-    def moe_experts_backward_into_fp8(self) -> Arguments:
-        return self.moe_experts_backward_into(fp8=True)
+    def moe_experts_ext_fp8(self) -> Arguments:
+        return self.moe_experts_ext(fp8=True)
 
     def moe_limit_capacity(self) -> Arguments:
         return {"expert_ids": self.route(), "num_experts": self.experts, "capacity_factor": 0.6}

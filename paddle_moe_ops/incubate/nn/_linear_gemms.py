@@ -8,8 +8,9 @@ from functools import partial
 import paddle
 from paddle import Tensor
 
+from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime import buffers
-from paddle_moe_ops._runtime.group_sizes import GroupSizes
+from paddle_moe_ops._runtime.group_sizes import GroupSizes, as_arguments
 from paddle_moe_ops._runtime.training import as_16_bits, as_dtype
 
 from . import functional as F
@@ -36,7 +37,9 @@ class Gemms:
         return y, {"weight": weight} | ({"x": x} if self.weight_trains else {})
 
     def backward(self, dy: Tensor, saved: Saved) -> tuple[Tensor | None, WeightGradient]:
-        dx = F.grouped_gemm(dy, saved["weight"], self.sizes) if self.x_trains else None
+        dx, sizes = None, as_arguments("GroupedLinear", self.sizes)
+        if self.x_trains:
+            dx = _ops.grouped_dgrad(dy, saved["weight"], trans_weight=False, **sizes)
         return dx, partial(F.grouped_gemm_wgrad, dy, saved.get("x"), self.sizes)
 
     def bias_gradient(self, dy: Tensor) -> Tensor:
@@ -74,8 +77,15 @@ class Fp8Gemms(Gemms):
         if self.x_trains:
             data, scales = quantised[:2]
             weight_t, weight_scales_t = saved["weight_t"], saved["weight_scales_t"]
-            dx = F.fp8_grouped_gemm(
-                data, scales, weight_t, weight_scales_t, self.sizes, out_dtype=dy.dtype
+            dx = _ops.fp8_grouped_dgrad(
+                data,
+                scales,
+                weight_t,
+                weight_scales_t,
+                None,
+                a_scale_transposed=True,
+                out_dtype=dy.dtype,
+                **as_arguments("GroupedLinear", self.sizes),
             )
         dy_t = quantised[-2:]  # so that a delayed gradient does not keep the other FP8 data too
         x_t = saved.get("x_t"), saved.get("x_scales_t")

@@ -1,7 +1,8 @@
-// What the kernels that fuse a 16-bit SwiGLU share. They use the hardware's sigmoid.
+// What the kernels that fuse a 16-bit activation share.
 #pragma once
 
 #include "kernels/funcs/activation_fusions.h"
+#include "kernels/gpu/activation/quick_sigmoid.cuh"
 #include "kernels/gpu/common/for_each.cuh"
 #include "kernels/gpu/common/pack.cuh"
 
@@ -10,23 +11,27 @@ namespace pmo::gpu {
 template <typename T>
 using Vector = Pack<T, kVectorBytes / sizeof(T)>;
 
-template <typename T>
-PMO_DEVICE Vector<T> Activated(const Vector<T>& gate, const Vector<T>& up, float prob) {
+template <typename Functor, typename T>
+PMO_DEVICE Vector<T> Activated(const ActivationSpec& spec, const Vector<T>& gate,
+                               const Vector<T>& up, float prob) {
   const auto gates = gate.Widen(), ups = up.Widen();
-  return Vector<T>::Of([&](int i) { return gates[i] * QuickSigmoid(gates[i]) * ups[i] * prob; });
+  return Vector<T>::Of([&](int i) {
+    return ActivationTerms::Of<Functor, QuickSigmoid>(spec, gates[i], ups[i], prob).out;
+  });
 }
 
 // Turns gate and up into their gradients, and `grad` from the output's gradient into the output.
 // Returns their share of the probability's gradient.
-template <typename T>
-PMO_DEVICE float Differentiate(Vector<T>& gate, Vector<T>& up, Vector<T>& grad, float prob) {
+template <typename Functor, typename T>
+PMO_DEVICE float Differentiate(const ActivationSpec& spec, Vector<T>& gate, Vector<T>& up,
+                               Vector<T>& grad, float prob) {
   constexpr int kCount = kVectorBytes / sizeof(T);
   const auto gates = gate.Widen(), ups = up.Widen(), grads = grad.Widen();
   ActivationTerms terms[kCount];
   float prob_grad = 0;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    terms[i] = ActivationTerms::Of(Silu(gates[i], QuickSigmoid(gates[i])), ups[i], prob, grads[i]);
+    terms[i] = ActivationTerms::Of<Functor, QuickSigmoid>(spec, gates[i], ups[i], prob, grads[i]);
     prob_grad += terms[i].prob_grad;
   }
   gate = Vector<T>::Of([&](int i) { return terms[i].gate_grad; });

@@ -1,7 +1,7 @@
 // Chooses a GEMM kernel, and gives it operands that it can load 16 bytes at a time.
 #include "kernels/gpu/common/for_each.cuh"
 #include "kernels/gpu/common/pack.cuh"
-#include "kernels/gpu/gemm/tile_scheduler.cuh"
+#include "kernels/gpu/gemm/kernels.cuh"
 
 namespace pmo {
 namespace {
@@ -47,7 +47,9 @@ struct PadLines {
 
 void Align(const GpuContext& ctx, const Gemm& gemm, GemmOperand* operand) {
   if (operand->IsAligned()) return;
-  const bool lines_are_rows = gemm.groups_split_k ? operand->transposed : operand == &gemm.a;
+  const bool lines_are_rows = gemm.groups_split_k()
+                                  ? operand->transposed
+                                  : operand == &gemm.a || operand == &gemm.low_rank.a;
   int64_t* tail = lines_are_rows ? ctx.Scratch<int64_t>(1) : nullptr;
   if (tail) ForEachAsTeam(ctx, 1, gemm.groups.count, FindTail{gemm.groups, tail});
   const int64_t size = SizeOf(operand->dtype), line_bytes = operand->width * size;
@@ -68,15 +70,22 @@ void Align(const GpuContext& ctx, const Gemm& gemm, GemmOperand* operand) {
 }  // namespace
 
 void GroupedGemm(const GpuContext& ctx, const Gemm& given) {
-  const bool fp8 = IsFloat8(given.a.dtype);
   if (given.out_rows() == 0 || given.columns() == 0) return;
   Gemm gemm = given;
   Align(ctx, gemm, &gemm.a);
   Align(ctx, gemm, &gemm.b);
-  if (!ctx.features().wgmma || gemm.a.dtype == DType::kFloat32) return Sm80Gemm(ctx, gemm);
-  if (fp8 && gemm.b.scales.VariesWithinTiles()) return Sm90Fp8Gemm1d1d(ctx, gemm);
-  if (fp8) return Sm90Fp8Gemm1d2d(ctx, gemm);
-  gemm.groups_split_k ? Sm90Bf16WgradGemm(ctx, gemm) : Sm90Bf16Gemm(ctx, gemm);
+  const bool wgmma = ctx.features().wgmma && gemm.a.dtype != DType::kFloat32;
+  if (wgmma && !IsFloat8(gemm.a.dtype)) {
+    Align(ctx, gemm, &gemm.low_rank.a);
+    Align(ctx, gemm, &gemm.low_rank.b);
+    return gemm.groups_split_k() ? Sm90Bf16WgradGemm(ctx, gemm) : Sm90Bf16Gemm(ctx, gemm);
+  }
+  gemm.low_rank = {};
+  const auto launch = !wgmma                              ? Sm80Gemm
+                      : gemm.b.scales.VariesWithinTiles() ? Sm90Fp8Gemm1d1d
+                                                          : Sm90Fp8Gemm1d2d;
+  launch(ctx, gemm);
+  if (given.has_low_rank()) GroupedGemm(ctx, given.LowRankGemm());
 }
 
 }  // namespace pmo

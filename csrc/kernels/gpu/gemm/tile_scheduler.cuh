@@ -3,6 +3,7 @@
 
 #include "kernels/funcs/gemm.h"
 #include "kernels/gpu/common/block.cuh"
+#include "kernels/gpu/gemm/kernels.cuh"
 
 namespace pmo::gpu {
 
@@ -16,8 +17,9 @@ template <int kRows, int kColumns, int kRowUnit = kRows>
 class TileScheduler {
  public:
   static int64_t MostTiles(const Gemm& gemm) {
-    const int64_t down = gemm.groups_split_k ? CeilDiv(gemm.rows(), kRows) * gemm.groups.count
-                                             : gemm.rows() / kRows + int64_t{gemm.groups.count} + 1;
+    const int64_t down = gemm.groups_split_k()
+                             ? CeilDiv(gemm.rows(), kRows) * gemm.groups.count
+                             : gemm.rows() / kRows + int64_t{gemm.groups.count} + 1;
     const int64_t tiles = MultiplyDims(down, CeilDiv(gemm.columns(), kColumns));
     Require(tiles < 1 << 30, "the output must make fewer than 2^30 tiles, but makes ", tiles);
     return tiles;
@@ -84,12 +86,5 @@ class TileScheduler {
   int32_t end_ = 0;
   int32_t tile_end_ = 0;
 };
-
-// The back ends. Their operands are aligned.
-void Sm80Gemm(const GpuContext& ctx, const Gemm& gemm);
-void Sm90Bf16Gemm(const GpuContext& ctx, const Gemm& gemm);
-void Sm90Bf16WgradGemm(const GpuContext& ctx, const Gemm& gemm);
-void Sm90Fp8Gemm1d2d(const GpuContext& ctx, const Gemm& gemm);
-void Sm90Fp8Gemm1d1d(const GpuContext& ctx, const Gemm& gemm);
 
 }  // namespace pmo::gpu

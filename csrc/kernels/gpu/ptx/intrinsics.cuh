@@ -20,6 +20,11 @@ namespace pmo::gpu {
 // ---- Warps. Every lane must take part.
 
 inline constexpr int kWarpSize = 32;
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+inline constexpr int kMaxResidentWarps = 64;  // on one multiprocessor
+#else
+inline constexpr int kMaxResidentWarps = 48;
+#endif
 using LaneMask = uint32_t;
 inline constexpr LaneMask kAllLanes = ~LaneMask{0};
 
@@ -66,7 +71,7 @@ PMO_DEVICE float Reciprocal(float value) {
   return fmaf(estimate, fmaf(-value, estimate, 1.f), estimate);
 }
 // Within 5e-6 of the sigmoid, relatively, and 0 below -87.3.
-PMO_DEVICE float QuickSigmoid(float value) {
+PMO_DEVICE float ApproximateSigmoid(float value) {
   float power, sigmoid;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(value * -1.44269502f));
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));

@@ -1,4 +1,4 @@
-// A SwiGLU's gradient, straight into FP8 data. A block takes 128 columns of one row block.
+// An activation's gradient, straight into FP8 data. A block takes 128 columns of one row block.
 //
 // Gate, up and the output's gradient each become one of three tiles to quantise. Two of them wait
 // in shared memory, where each thread has places of its own, so that two blocks fit an SM.
@@ -28,17 +28,20 @@ struct Parameters {
 };
 
 // Two blocks to an SM cannot hide DRAM's latency, so each brings a later one's inputs into L2.
+template <typename Functor>
 PMO_DEVICE void PrefetchTile(const Parameters& p, const RowBlock& row_block, int32_t block) {
   const int32_t r = threadIdx.x / 2;
   if (p.quantisers[0].Skips(row_block) || r >= row_block.rows) return;
   const int64_t width = p.activation.width, row = row_block.first_row + r;
   const int64_t column = block * kQuantBlock + threadIdx.x % 2 * kQuantBlock / 2;
-  Prefetch(p.activation.x + 2 * row * width + column);
-  Prefetch(p.activation.x + (2 * row + 1) * width + column);
+#pragma unroll
+  for (int part = 0; part < kPartsOf<Functor>; ++part)
+    Prefetch(p.activation.x + (kPartsOf<Functor> * row + part) * width + column);
   Prefetch(p.activation.out_grad + row * width + column);
 }
 
 // Returns the output's tile, and leaves the gradients of gate and up waiting.
+template <typename Functor>
 PMO_DEVICE Array<Vec8, kVec8> DifferentiateTile(const Parameters& p, const RowBlock& row_block,
                                                 int32_t block, Deferred& deferred) {
   const int64_t width = p.activation.width, column = block * kQuantBlock + Across() * kVec8;
@@ -49,9 +52,9 @@ PMO_DEVICE Array<Vec8, kVec8> DifferentiateTile(const Parameters& p, const RowBl
   for (int r = 0; r < kVec8; ++r) {
     const int64_t row = r < rows ? top + r : row_block.first_row;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      CpAsyncIf(r < rows, SharedAddress(&deferred.gate_and_up[half][r][threadIdx.x]),
-                p.activation.x + (2 * row + half) * width + column);
+    for (int part = 0; part < kPartsOf<Functor>; ++part) {
+      CpAsyncIf(r < rows, SharedAddress(&deferred.gate_and_up[part][r][threadIdx.x]),
+                p.activation.x + (kPartsOf<Functor> * row + part) * width + column);
     }
     vec8s[r] = {LoadVec8<true>(p.activation.out_grad + row * width + column, rows - r)};
     probs[r] = r < rows ? p.activation.probs.As<float>()[row] : 0;
@@ -61,10 +64,10 @@ PMO_DEVICE Array<Vec8, kVec8> DifferentiateTile(const Parameters& p, const RowBl
 #pragma unroll
   for (int r = 0; r < kVec8; ++r) {
     uint4 &gate_bits = deferred.gate_and_up[0][r][threadIdx.x],
-          &up_bits = deferred.gate_and_up[1][r][threadIdx.x];
+          &up_bits = deferred.gate_and_up[Functor::kGated][r][threadIdx.x];
     Vec8 gate{gate_bits}, up{up_bits};
-    prob_grads[r] = Differentiate(gate, up, vec8s[r], probs[r]);
-    gate_bits = gate.bits;
+    prob_grads[r] = Differentiate<Functor>(p.activation.spec, gate, up, vec8s[r], probs[r]);
+    if (Functor::kGated) gate_bits = gate.bits;
     up_bits = up.bits;
   }
   const float share = ReduceOwnItem(prob_grads, [](float a, float b) { return a + b; });
@@ -72,6 +75,7 @@ PMO_DEVICE Array<Vec8, kVec8> DifferentiateTile(const Parameters& p, const RowBl
   return vec8s;
 }
 
+template <typename Functor>
 __global__ void __launch_bounds__(kThreads, 2)
     ActivationGradQuantKernel(const __grid_constant__ Parameters p, const Divisor blocks) {
   extern __shared__ Deferred deferred[];
@@ -84,14 +88,14 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
   const auto later = blocks.Divide(Min(blockIdx.x + p.lead, gridDim.x - 1));
   const RowBlock later_row_block = p.quantisers[0].row_blocks[later.quotient];
-  auto vec8s = DifferentiateTile(p, row_block, block, *deferred);
-  PrefetchTile(p, later_row_block, later.remainder);
+  auto vec8s = DifferentiateTile<Functor>(p, row_block, block, *deferred);
+  PrefetchTile<Functor>(p, later_row_block, later.remainder);
 #pragma unroll 1
   for (int turn = 0;; ++turn) {
     const GroupQuantiser::Part part = p.quantisers[turn > 0].UsualPartOf(row_block, index);
     QuantiseTile<Loader>(vec8s, part.quantiser, part.straight, part.transposed, 0,
                          turn == 2 ? p.shares.count + block : block, part.block_t);
-    if (turn == 2) return;
+    if (turn == kPartsOf<Functor>) return;
 #pragma unroll
     for (int r = 0; r < kVec8; ++r) vec8s[r] = {deferred->gate_and_up[turn][r][threadIdx.x]};
   }
@@ -106,13 +110,15 @@ bool TryQuantiseActivationGrad(const GpuContext& ctx, const ActivationArgs<BFloa
     return false;
   }
   const ProbShares shares = ProbShares::For(ctx, activation);
-  Check(cudaFuncSetAttribute(ActivationGradQuantKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             sizeof(Deferred)));
-  Launch(ctx, ActivationGradQuantKernel,
-         {int64_t{out.row_block_count} * shares.count, kThreads, sizeof(Deferred)},
-         Parameters{
-             activation, shares, {out, x_grad}, static_cast<uint32_t>(ctx.multiprocessors() / 2)},
-         Divisor(shares.count));
+  const Parameters parameters{
+      activation, shares, {out, x_grad}, static_cast<uint32_t>(ctx.multiprocessors() / 2)};
+  VisitActivation(activation.spec, [&](auto functor) {
+    auto* kernel = ActivationGradQuantKernel<decltype(functor)>;
+    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               sizeof(Deferred)));
+    Launch(ctx, kernel, {int64_t{out.row_block_count} * shares.count, kThreads, sizeof(Deferred)},
+           parameters, Divisor(shares.count));
+  });
   ForEach(ctx, activation.rows, shares);
   return true;
 }

@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kThreads, kUsual             ? 4
                                            : args.PartOf(row_block, place.row_block);
   const auto vec8s =
       LoadRowBlock<Loader>(args, row_block.first_row, part.rows_to_read, place.block);
-  if (!kUsual && args.digests && !args.amax && !RecordDigest(args, vec8s)) return;
+  if (!kUsual && args.digests && !args.per_group() && !RecordDigest(args, vec8s)) return;
   QuantiseTile<EitherFormat<Loader>>(vec8s, part.quantiser, part.straight, part.transposed, 0,
                                      place.block, part.block_t);
 }
@@ -113,8 +113,8 @@ template <typename KernelOf>
 void LaunchOnRowBlocks(const GpuContext& ctx, const GroupQuantiser& args,
                        const KernelOf& kernel_of) {
   const QuantSource& source = args.quantiser.source;
-  VisitLoader<SourceKind::kBFloat16, SourceKind::kFloat16>(
-      source.kind, SuitsVectors(source, source.data), [&](auto loader) {
+  VisitLoader<SourceKind::kBFloat16, SourceKind::kFloat16, SourceKind::kRoundedFp8>(
+      source, SuitsVectors(source, source.data), [&](auto loader) {
         Launch(ctx, kernel_of(loader), {int64_t{args.row_block_count} * source.blocks(), kThreads},
                args, TileOrder(args));
       });

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/funcs/quant.h"
+#include "kernels/gpu/activation/quick_sigmoid.cuh"
 #include "kernels/gpu/common/pack.cuh"
 
 namespace pmo::gpu {
@@ -133,8 +134,21 @@ struct Fp8Loader : LoaderDefaults<kVectors> {
   }
 };
 
-// With the exact sigmoid of swiglu.h, arithmetic and not memory would limit its speed.
-template <bool kVectors>
+struct Float32Loader : LoaderDefaults<false> {
+  using Vec8 = WideVec8;
+  using Raw = Vec8;
+
+  PMO_DEVICE static Raw Load(const QuantSource& source, const Vec8Place& place) {
+    const float* first =
+        static_cast<const float*>(source.data) + place.row * source.row_stride + place.column;
+    return Raw::Of([&](int i) { return i < place.count ? first[i] : 0; });
+  }
+  PMO_DEVICE static Vec8 Finish(const QuantSource&, const Vec8Place&, const Raw& raw) {
+    return raw;
+  }
+};
+
+template <typename Functor, bool kVectors>
 struct ActivationLoader : LoaderDefaults<kVectors> {
   using Vec8 = WideVec8;
   struct Raw {
@@ -146,14 +160,19 @@ struct ActivationLoader : LoaderDefaults<kVectors> {
 
   PMO_DEVICE static Raw Load(const QuantSource& source, const Vec8Place& place) {
     const int64_t first = place.row * source.row_stride + place.column;
-    return {{LoadVec8<kVectors>(static_cast<const BFloat16*>(source.data) + first, place.count)},
+    return {{Functor::kGated ? LoadVec8<kVectors>(static_cast<const BFloat16*>(source.data) + first,
+                                                  place.count)
+                             : uint4{}},
             {LoadVec8<kVectors>(source.up + first, place.count)},
             source.probs && place.count > 0 ? source.probs[place.row] : 1};
   }
-  PMO_DEVICE static Vec8 Finish(const QuantSource&, const Vec8Place& place, const Raw& raw) {
+  PMO_DEVICE static Vec8 Finish(const QuantSource& source, const Vec8Place& place, const Raw& raw) {
     const Floats gate = raw.gate.Widen(), up = raw.up.Widen();
     return Vec8::Of([&](int i) {
-      return kVectors || i < place.count ? gate[i] * QuickSigmoid(gate[i]) * up[i] * raw.prob : 0;
+      return kVectors || i < place.count ? ActivationTerms::Of<Functor, QuickSigmoid>(
+                                               source.activation, gate[i], up[i], raw.prob)
+                                               .out
+                                         : 0;
     });
   }
 };
@@ -184,15 +203,22 @@ inline bool SuitsVectors(const QuantSource& source, const void* data) {
 
 // Calls visit(Loader{}) with the source's loader, which must be for one of kKinds.
 template <SourceKind... kKinds, typename Visitor>
-void VisitLoader(SourceKind kind, bool vectors, const Visitor& visit) {
+void VisitLoader(const QuantSource& source, bool vectors, const Visitor& visit) {
+  const SourceKind kind = source.kind;
   const auto visit_kind = [&](auto index, auto are_vectors) {
     constexpr bool kVectors = decltype(are_vectors)::value;
     using Loaders =
         std::tuple<PlainLoader<BFloat16, kVectors>, PlainLoader<Float16, kVectors>,
                    Fp8Loader<WideVec8, kVectors>, Fp8Loader<Pack<BFloat16, kVec8>, kVectors>,
-                   ActivationLoader<kVectors>>;  // in the order of SourceKind
-    if (static_cast<int>(kind) == decltype(index)::value && vectors == kVectors) {
-      visit(std::tuple_element_t<decltype(index)::value, Loaders>{});
+                   Float32Loader>;  // in the order of SourceKind
+    constexpr int kIndex = decltype(index)::value;
+    if (static_cast<int>(kind) != kIndex || vectors != kVectors) return;
+    if constexpr (kIndex == static_cast<int>(SourceKind::kActivation)) {
+      VisitActivation(source.activation, [&](auto functor) {
+        visit(ActivationLoader<decltype(functor), kVectors>{});
+      });
+    } else {
+      visit(std::tuple_element_t<kIndex, Loaders>{});
     }
   };
   Require(((kind == kKinds) || ...), "there is no kernel for this source");

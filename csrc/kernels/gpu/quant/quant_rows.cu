@@ -88,14 +88,14 @@ void gpu::QuantiseRows(const GpuContext& ctx, const Quantiser& quantiser, const 
                                           : launch_with(std::false_type{});
   };
   VisitLoader<SourceKind::kBFloat16, SourceKind::kFloat16, SourceKind::kActivation>(
-      source.kind, SuitsVectors(source, source.data) && piece.straight.aligned, launch);
+      source, SuitsVectors(source, source.data) && piece.straight.aligned, launch);
 }
 
 void Dequantise(const GpuContext& ctx, const QuantSource& source, int32_t rows, BFloat16* out) {
   constexpr int kRuns = 4;
   const RunGrid<kRuns, false> grid(source, rows);
   const bool vectors = SuitsVectors(source, source.data) && HoldsVec8s(out, 0);
-  VisitLoader<SourceKind::kRoundedFp8>(source.kind, vectors, [&](auto loader) {
+  VisitLoader<SourceKind::kRoundedFp8>(source, vectors, [&](auto loader) {
     Launch(ctx, DequantKernel<decltype(loader), kRuns>, grid.shape(), source, out, grid);
   });
 }

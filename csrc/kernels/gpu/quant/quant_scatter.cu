@@ -76,7 +76,7 @@ void QuantiseAndPermuteRows(const GpuContext& ctx, const Quantiser& quantiser,
     LaunchPieces(ctx, QuantScatterKernel<decltype(loader)>, permute, SuitsWaves(ctx, permute),
                  quantiser, ctx.features().bulk_copy);
   };
-  VisitLoader<SourceKind::kBFloat16>(source.kind, SuitsVectors(source, source.data), launch);
+  VisitLoader<SourceKind::kBFloat16>(source, SuitsVectors(source, source.data), launch);
 }
 
 }  // namespace pmo

@@ -63,7 +63,7 @@ void LaunchBatch(const GpuContext& ctx, const Quantiser& quantiser, const QuantP
            {int64_t{row_blocks} * source.blocks(), kThreads}, quantiser, batch);
   };
   VisitLoader<SourceKind::kBFloat16, SourceKind::kFloat16, SourceKind::kFp8,
-              SourceKind::kRoundedFp8, SourceKind::kActivation>(source.kind, vectors, launch);
+              SourceKind::kRoundedFp8, SourceKind::kActivation>(source, vectors, launch);
 }
 
 }  // namespace

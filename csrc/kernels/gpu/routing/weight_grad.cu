@@ -12,7 +12,9 @@ using namespace gpu;
 constexpr int kWarps = 8;
 constexpr int kColumnsPerLane = 8;
 
-__global__ void WeightGradKernel(const WeightGrad grad) {
+// The bound keeps all tokens of a usual batch resident at once.
+__global__ void __launch_bounds__(kWarps* kWarpSize, kMaxResidentWarps / kWarps)
+    WeightGradKernel(const WeightGrad grad) {
   PdlWait();
   PdlLaunchDependents();
   const int64_t token = GlobalWarp(), k = grad.pairs.k;
@@ -43,7 +45,7 @@ __global__ void WeightGradKernel(const WeightGrad grad) {
       if (column < columns) grad.out[token * columns + column] = sums[i];
     }
   }
-  // Last, where it adds no registers and its loads hit L1.
+  // Last, where its loads hit L1.
 #pragma unroll 1
   for (int32_t choice = Lane(); columns > 0 && choice < k; choice += kWarpSize)
     grad.Check(token, choice);

@@ -148,7 +148,7 @@ PMO_DEVICE void StoreTile(const Gemm& gemm, const GemmTile& tile, const Accumula
   }
 }
 
-template <typename T, bool kATransposed, bool kBTransposed>
+template <typename Pass, typename T, bool kATransposed, bool kBTransposed>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 1 ? 1 : 2)
     Sm80GemmKernel(const __grid_constant__ Gemm gemm) {
   extern __shared__ __align__(1024) uint8_t memory[];
@@ -174,7 +174,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 1 ? 1 : 2)
     if (done < tile.k) {
       load(A{place_of(stage)}, gemm.a, kATransposed, 0, tile.first_row, tile.rows);
       load(B{place_of(stage) + kOperandBytes}, gemm.b, kBTransposed,
-           gemm.groups_split_k ? 0 : tile.matrix, tile.first_column,
+           gemm.groups_split_k() ? 0 : tile.matrix, tile.first_column,
            gemm.columns() - tile.first_column);
     }
     CpAsyncCommit();
@@ -207,13 +207,16 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 1 ? 1 : 2)
 void Sm80Gemm(const GpuContext& ctx, const Gemm& gemm) {
   VisitDType<BFloat16, Float16, float, Float8E4M3, Float8E5M2>(gemm.a.dtype, [&](auto element) {
     using T = decltype(element);
-    auto* kernel = Sm80GemmKernel<T, false, false>;
-    if constexpr (sizeof(T) > 1) {
-      if (gemm.b.transposed) kernel = Sm80GemmKernel<T, false, true>;
-      if (gemm.a.transposed) kernel = Sm80GemmKernel<T, true, true>;
-    }
-    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
-    Launch(ctx, kernel, {Scheduler::MostTiles(gemm), kThreads, kSharedBytes}, gemm);
+    VisitPass<pass::Forward, pass::Dgrad, pass::Wgrad>(gemm, [&](auto pass) {
+      using Pass = decltype(pass);
+      // FP8 is never transposed. Otherwise a wgrad's operands both are.
+      constexpr bool kFp8 = sizeof(T) == 1, kATransposed = !kFp8 && Pass::kPass == GemmPass::kWgrad;
+      auto* kernel = gemm.b.transposed ? Sm80GemmKernel<Pass, T, kATransposed, !kFp8>
+                                       : Sm80GemmKernel<Pass, T, kATransposed, kATransposed>;
+      Check(
+          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
+      Launch(ctx, kernel, {Scheduler::MostTiles(gemm), kThreads, kSharedBytes}, gemm);
+    });
   });
 }
 

@@ -24,7 +24,7 @@ struct Fp8Mainloop {
 
   PMO_DEVICE static void Produce(const Parameters& p, const GemmTile& tile,
                                  PipelineState<Shared>& pipe) {
-    LoadTile<Fp8, false, false>(p, tile, pipe);
+    LoadTile<Fp8, false, false>(p, p.maps, tile, pipe);
   }
 
   // Scales lie in pairs, one for each consumer thread's upper and lower row.

@@ -29,9 +29,15 @@ enum class StoreMode { kTma16Bit, kTma32Bit, kScalar };
 // The operand, if any, whose rows are gathered with cp.async instead of TMA.
 enum class Gathered { kNeither, kA, kB };
 
+struct OperandMaps {
+  CUtensorMap a, b;
+};
+
 struct Parameters {
-  CUtensorMap a, b, out;
+  OperandMaps maps, low_rank_maps;
+  CUtensorMap out;
   Gemm gemm;
+  int32_t low_rank_k;  // in whole stages
   StoreMode store_mode;
   int32_t* tile_counter;
 };
@@ -72,7 +78,6 @@ template <typename Kernel>
 void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gemm& gemm,
             const Kernel& gemm_kernel) {
   using Shared = typename Kernel::Shared;
-  const GemmOperand &a = gemm.a, &b = gemm.b;
   const int out_bytes = SizeOf(gemm.out.dtype);
   const bool aligned =
       (reinterpret_cast<uintptr_t>(gemm.out.memory) | int64_t{gemm.columns()} * out_bytes) % 16 ==
@@ -80,21 +85,27 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gem
   const StoreMode store_mode = !aligned || (gemm.accumulate && out_bytes == 2) ? StoreMode::kScalar
                                : out_bytes == 2 ? StoreMode::kTma16Bit
                                                 : StoreMode::kTma32Bit;
-  const int b_lines = b.transposed ? kSlabLines : Shared::kTileColumns;
+  const auto maps_of = [](const GemmOperand& a, const GemmOperand& b) -> OperandMaps {
+    const int b_lines = b.transposed ? kSlabLines : Shared::kTileColumns;
+    return {MapWindows(a.data, a.dtype, a.lines, a.width, a.pitch,
+                       a.transposed ? kSlabLines : Shared::kTileRows / kClusterBlocks),
+            a.transposed
+                ? MapWindows(b.data, b.dtype, b.lines, b.width, b.pitch, b_lines)
+                : MapMatrices(b.data, b.dtype, b.count, b.lines, b.width, b.pitch, b_lines)};
+  };
   const Parameters parameters{
-      MapWindows(a.data, a.dtype, a.lines, a.width, a.pitch,
-                 a.transposed ? kSlabLines : Shared::kTileRows / kClusterBlocks),
-      a.transposed ? MapWindows(b.data, b.dtype, b.lines, b.width, b.pitch, b_lines)
-                   : MapMatrices(b.data, b.dtype, b.count, b.lines, b.width, b.pitch, b_lines),
+      maps_of(gemm.a, gemm.b),
+      maps_of(gemm.low_rank.a, gemm.low_rank.b),
       store_mode == StoreMode::kScalar
           ? CUtensorMap{}
           : MapWindows(gemm.out.memory, gemm.out.dtype, gemm.out_rows(), gemm.columns(),
                        gemm.columns(), kLineBytes / out_bytes),
       gemm,
+      static_cast<int32_t>(RoundUp(gemm.low_rank.a.k(), kLineBytes / 2)),
       store_mode,
       ctx.Scratch<int32_t>(1)};
   const int64_t clusters =
-      Min<int64_t>(Scheduler<Kernel>::MostTiles(gemm), ctx.multiprocessors() / kClusterBlocks);
+      Min<int64_t>(Scheduler<Kernel>::MostTiles(gemm), ctx.gemm_multiprocessors() / kClusterBlocks);
   Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
   FillBytes(ctx, parameters.tile_counter, sizeof(int32_t), 0);
   gpu::Launch(ctx, kernel,
@@ -103,6 +114,11 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gem
 }
 
 #if PMO_WITH_WARPGROUPS
+
+// The tail's tiles have no K at all.
+PMO_DEVICE int32_t LowRankK(const Parameters& p, const GemmTile& tile) {
+  return tile.k > 0 ? p.low_rank_k : 0;
+}
 
 PMO_DEVICE int Warpgroup() { return UniformWarp() / 4; }
 
@@ -192,11 +208,11 @@ PMO_DEVICE void ForEachTile(const Body& body) {
 // Starts loading the tile's share of one matrix of `b`. If that is transposed, the tile's second 64
 // columns start `gap` after its first.
 template <bool kTransposed, typename Shared>
-PMO_DEVICE void LoadWeight(const Parameters& p, const PipelineState<Shared>& pipe, int32_t matrix,
+PMO_DEVICE void LoadWeight(const CUtensorMap& b, const PipelineState<Shared>& pipe, int32_t matrix,
                            int32_t column, int32_t k, int32_t gap = kSlabLines) {
-  if (!kTransposed) return TmaLoad(pipe.b(), p.b, {k, column, matrix, 0}, pipe.full());
-  TmaLoad(pipe.b(), p.b, {column, k, matrix, 0}, pipe.full());
-  TmaLoad(pipe.b() + kSlabBytes, p.b, {column + gap, k, matrix, 0}, pipe.full());
+  if (!kTransposed) return TmaLoad(pipe.b(), b, {k, column, matrix, 0}, pipe.full());
+  TmaLoad(pipe.b(), b, {column, k, matrix, 0}, pipe.full());
+  TmaLoad(pipe.b() + kSlabBytes, b, {column + gap, k, matrix, 0}, pipe.full());
 }
 
 // Adding to the output has to read it, and all blocks would do so at once, with idle tensor cores.
@@ -231,13 +247,14 @@ class OutputPrefetch {
 
 template <typename T, bool kATransposed, bool kBTransposed, Gathered kGathered = Gathered::kNeither,
           typename Shared>
-PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, PipelineState<Shared>& pipe) {
+PMO_DEVICE void LoadTile(const Parameters& p, const OperandMaps& maps, const GemmTile& tile,
+                         PipelineState<Shared>& pipe) {
   constexpr int kStep = kLineBytes / sizeof(T), kHalfRows = Shared::kTileRows / kClusterBlocks;
   const int32_t top = RankInCluster() * kHalfRows, row = tile.first_row + top;
   const int halves = kGathered == Gathered::kA ? 0 : tile.rows > kHalfRows ? 2 : 1;
   const bool loads_a = halves > 0 && top < tile.rows, loads_b = kGathered != Gathered::kB;
   const uint32_t bytes = (halves * kHalfRows + loads_b * Shared::kTileColumns) * kLineBytes;
-  const int32_t matrix = p.gemm.groups_split_k ? 0 : tile.matrix;
+  const int32_t matrix = p.gemm.groups_split_k() ? 0 : tile.matrix;
   OutputPrefetch<Shared> prefetch(p, (tile.k + kStep - 1u) / kStep);
   for (int32_t done = 0; done < tile.k; done += kStep, pipe.Advance()) {
     pipe.WaitEmpty();
@@ -252,13 +269,13 @@ PMO_DEVICE void LoadTile(const Parameters& p, const GemmTile& tile, PipelineStat
             return WindowAt<kSlabLines>(outer + slab * kStep, k, tile.k - done);
           };
           const uint32_t offset = slab * kSlabBytes;
-          if (loads_a) TmaLoadMulticast(a + offset, p.a, window(row), full);
-          if (loads_b) TmaLoad(pipe.b() + offset, p.b, window(tile.first_column), full);
+          if (loads_a) TmaLoadMulticast(a + offset, maps.a, window(row), full);
+          if (loads_b) TmaLoad(pipe.b() + offset, maps.b, window(tile.first_column), full);
         }
       } else {
         const int4 window = WindowAt<kHalfRows>(k, row, tile.rows - top);
-        if (loads_a) TmaLoadMulticast(a, p.a, window, full);
-        LoadWeight<kBTransposed>(p, pipe, matrix, tile.first_column, k);
+        if (loads_a) TmaLoadMulticast(a, maps.a, window, full);
+        LoadWeight<kBTransposed>(maps.b, pipe, matrix, tile.first_column, k);
       }
     }
     if constexpr (Shared::kPrefetchesOutput) prefetch.TakeTurn(p, tile);
@@ -310,7 +327,7 @@ PMO_DEVICE void RunBlock(const Parameters& p, const Kernel& gemm_kernel) {
 
 #endif
 
-template <typename Kernel>
+template <typename Pass, typename Kernel>
 __global__ void __launch_bounds__(Kernel::Shared::kThreads, 1)
     Sm90GemmKernel(const __grid_constant__ Parameters p,
                    const __grid_constant__ Kernel gemm_kernel) {
@@ -319,9 +336,11 @@ __global__ void __launch_bounds__(Kernel::Shared::kThreads, 1)
 #endif
 }
 
-template <typename Kernel>
-void LaunchGemm(const GpuContext& ctx, const Gemm& gemm, const Kernel& gemm_kernel = {}) {
-  Launch(ctx, Sm90GemmKernel<Kernel>, gemm, gemm_kernel);
+template <typename... Passes, typename Kernel>
+void LaunchGemm(const GpuContext& ctx, const Gemm& gemm, const Kernel& gemm_kernel) {
+  VisitPass<Passes...>(gemm, [&](auto pass) {
+    Launch(ctx, Sm90GemmKernel<decltype(pass), Kernel>, gemm, gemm_kernel);
+  });
 }
 
 }  // namespace pmo::gpu::sm90

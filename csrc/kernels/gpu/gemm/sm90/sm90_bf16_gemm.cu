@@ -17,7 +17,10 @@ struct Sm90Bf16GroupedGemm : Bf16Mainloop<T, false, kBTransposed> {
 #if PMO_WITH_WARPGROUPS
   PMO_DEVICE static void Produce(const Parameters& p, const GemmTile& tile,
                                  PipelineState<Shared>& pipe) {
-    LoadTile<T, false, kBTransposed>(p, tile, pipe);
+    LoadTile<T, false, kBTransposed>(p, p.maps, tile, pipe);
+    GemmTile low_rank = tile;
+    low_rank.k = LowRankK(p, tile);
+    LoadTile<T, false, kBTransposed>(p, p.low_rank_maps, low_rank, pipe);
   }
 
   template <int kCount, typename Work>
@@ -28,7 +31,7 @@ struct Sm90Bf16GroupedGemm : Bf16Mainloop<T, false, kBTransposed> {
     float2 bias = {};
     if (tile.has_bias)
       bias = {BiasAt<T>(p.gemm, tile, column), BiasAt<T>(p.gemm, tile, column + 8)};
-    Sm90Bf16GroupedGemm::Mainloop(tile.k, pipe, acc, meanwhile);
+    Sm90Bf16GroupedGemm::Mainloop(tile.k + LowRankK(p, tile), pipe, acc, meanwhile);
     if (!tile.has_bias) return;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) acc[i] += i & 2 ? bias.y : bias.x;
@@ -62,8 +65,9 @@ struct Sm90Bf16GroupedGemm : Bf16Mainloop<T, false, kBTransposed> {
 void Sm90Bf16Gemm(const GpuContext& ctx, const Gemm& gemm) {
   VisitDType<BFloat16, Float16>(gemm.a.dtype, [&](auto element) {
     using T = decltype(element);
-    gemm.b.transposed ? LaunchGemm<Sm90Bf16GroupedGemm<T, true>>(ctx, gemm)
-                      : LaunchGemm<Sm90Bf16GroupedGemm<T, false>>(ctx, gemm);
+    gemm.b.transposed
+        ? LaunchGemm<pass::Forward, pass::Dgrad>(ctx, gemm, Sm90Bf16GroupedGemm<T, true>{})
+        : LaunchGemm<pass::Forward, pass::Dgrad>(ctx, gemm, Sm90Bf16GroupedGemm<T, false>{});
   });
 }
 

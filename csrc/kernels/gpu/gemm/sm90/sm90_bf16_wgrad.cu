@@ -23,7 +23,7 @@ struct Sm90Bf16Wgrad : Bf16Mainloop<T, true, true, WgradConfig<kGathered>> {
 #if PMO_WITH_WARPGROUPS
   PMO_DEVICE static void Produce(const Parameters& p, const GemmTile& tile,
                                  PipelineState<Shared>& pipe) {
-    LoadTile<T, true, true, kGathered>(p, tile, pipe);
+    LoadTile<T, true, true, kGathered>(p, p.maps, tile, pipe);
   }
 
   PMO_DEVICE static void ProduceExtra(const Parameters& p, const GemmTile& tile,
@@ -83,9 +83,9 @@ struct Sm90Bf16Wgrad : Bf16Mainloop<T, true, true, WgradConfig<kGathered>> {
 void Sm90Bf16WgradGemm(const GpuContext& ctx, const Gemm& gemm) {
   VisitDType<BFloat16, Float16>(gemm.a.dtype, [&](auto element) {
     using T = decltype(element);
-    if (gemm.a.sources) return LaunchGemm<Sm90Bf16Wgrad<T, Gathered::kA>>(ctx, gemm);
-    if (gemm.b.sources) return LaunchGemm<Sm90Bf16Wgrad<T, Gathered::kB>>(ctx, gemm);
-    LaunchGemm<Sm90Bf16Wgrad<T, Gathered::kNeither>>(ctx, gemm);
+    if (gemm.a.sources) return LaunchGemm<pass::Wgrad>(ctx, gemm, Sm90Bf16Wgrad<T, Gathered::kA>{});
+    if (gemm.b.sources) return LaunchGemm<pass::Wgrad>(ctx, gemm, Sm90Bf16Wgrad<T, Gathered::kB>{});
+    LaunchGemm<pass::Wgrad>(ctx, gemm, Sm90Bf16Wgrad<T, Gathered::kNeither>{});
   });
 }
 

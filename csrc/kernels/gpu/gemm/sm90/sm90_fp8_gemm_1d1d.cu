@@ -132,7 +132,7 @@ struct Sm90Fp8GroupedGemm1d1d : Fp8Mainloop<Fp8, Config1d1d, Sm90Fp8GroupedGemm1
 
 void Sm90Fp8Gemm1d1d(const GpuContext& ctx, const Gemm& gemm) {
   VisitDType<Float8E4M3, Float8E5M2>(gemm.a.dtype, [&](auto fp8) {
-    LaunchGemm<Sm90Fp8GroupedGemm1d1d<decltype(fp8)>>(ctx, gemm);
+    LaunchGemm<pass::Forward, pass::Wgrad>(ctx, gemm, Sm90Fp8GroupedGemm1d1d<decltype(fp8)>{});
   });
 }
 

@@ -1,0 +1,151 @@
+// The steps of an expert layer in the block recipe, with e4m3 throughout. PlainGemms says what the
+// members do. There is no LoRA here.
+#pragma once
+
+#include "kernels/funcs/activation_fusions.h"
+#include "kernels/ops/experts/operands.h"
+#include "kernels/ops/experts/routed_rows.h"
+#include "kernels/ops/fp8_gemm_kernel.h"
+
+namespace pmo {
+
+inline constexpr ScaleRule kBlockRule{/*power_of_two=*/true};
+
+inline Tensor BlockScales(const Context& ctx, int64_t rows, int64_t width) {
+  return ScratchTensor(ctx, {CeilDiv(width, kQuantBlock), rows}, DType::kFloat32);
+}
+
+// A GPU reads the source early, so fence first if this call has written it.
+template <typename Context>
+Operand QuantiseOperand(const Context& ctx, const QuantSource& source, int64_t rows) {
+  const Operand operand{ScratchTensor(ctx, {rows, source.columns}, DType::kFloat8E4M3),
+                        BlockScales(ctx, rows, source.columns)};
+  const QuantTarget target = QuantTarget::Of(operand.data, operand.scales, /*block_major=*/true);
+  Quantise(ctx, {source, kBlockRule}, {QuantPiece{static_cast<int32_t>(rows), target}});
+  return operand;
+}
+
+template <typename Context>
+class Fp8Gemms {
+ public:
+  static constexpr bool kWgradUsesBuffer = false, kStoresHiddenGrad = false;
+
+  Fp8Gemms(const Context& ctx, const RoutedRows<Context>& rows, const ExpertLayer& layer)
+      : ctx_(ctx),
+        rows_(rows),
+        layer_(layer),
+        row_block_count_(GroupRowBlocks(rows.count(), rows.groups().count)) {}
+
+  Operand Permute(const Tokens& tokens, const Tensor& buffer, OperandUses uses) {
+    const int64_t width = tokens.data.dim(1);
+    Operand memory;
+    if (uses.in_gemm) memory.data = ViewOf(buffer.memory, {rows_.count(), width}, kFormat);
+    memory.data_t = permuted_data_t_;
+    const Operand operand = Complete(memory, width, uses);
+    if (uses.in_wgrad) {
+      // The quantiser gathers the tokens itself, so their rows are never stored.
+      permuted_data_t_ = operand.data_t;
+      GroupQuantiser quantiser = QuantiserFor(tokens.source(), operand);
+      quantiser.source_rows = rows_.TokensOfRows();
+      QuantiseGroups(ctx_, quantiser);
+    } else if (tokens.is_fp8()) {
+      rows_.Permute(tokens.data, operand.data, tokens.scales, /*block_major=*/false,
+                    operand.scales);
+    } else {
+      // With no transpose to make, each token is quantised only once, and its FP8 data is copied.
+      const Operand once = QuantiseOperand(ctx_, tokens.source(), tokens.data.dim(0));
+      ctx_.Fence();
+      rows_.Permute(once.data, operand.data, once.scales, /*block_major=*/true, operand.scales);
+    }
+    return operand;
+  }
+
+  Operand Activate(const Operand& x, const Tensor&, const Tensor& probs,
+                   const Tensor& hidden) const {
+    WeightGemm(x, layer_.up, GemmPass::kForward, {}, hidden);
+    ctx_.Fence();
+    return QuantiseOperand(ctx_, QuantSource::Activated(layer_.activation, hidden, {}, probs),
+                           rows_.count());
+  }
+
+  ActivationGrads Backpropagate(const Operand& out_grad, const Tensor&, const Tensor& probs,
+                                const Tensor& hidden, const Tensor& probs_grad,
+                                ActivationGrads kept, OperandUses grad_uses, OperandUses out_uses) {
+    const Tensor activated = std::exchange(kept.activated.data, {});
+    WeightGemm(out_grad, layer_.down, GemmPass::kDgrad, {}, activated);
+    const Operand grad = Complete(kept.hidden_grad, hidden.dim(1), grad_uses),
+                  out = Complete(kept.activated, layer_.width(), out_uses);
+    const auto activation = [&](const Tensor& hidden_grad) {
+      return ActivationGradOf<BFloat16>(layer_.activation, hidden, probs, activated, hidden_grad,
+                                        probs_grad, activated);
+    };
+    const GroupQuantiser out_quantiser = QuantiserFor(QuantSource::Plain(activated), out);
+    if (!TryQuantiseActivationGrad(ctx_, activation({}),
+                                   QuantiserFor(QuantSource::Plain(hidden), grad), out_quantiser)) {
+      const Tensor hidden_grad = rows_.Scratch(hidden.dim(1), hidden.dtype);
+      ApplyActivation(ctx_, activation(hidden_grad));
+      QuantiseGroups(ctx_, QuantiserFor(QuantSource::Plain(hidden_grad), grad));
+      QuantiseGroups(ctx_, out_quantiser);
+    }
+    return {grad, out};
+  }
+
+  void WeightGemm(const Operand& a, const ExpertWeight& weight, GemmPass pass, const Tensor&,
+                  const Tensor& out) const {
+    GroupedGemm(ctx_, {pass, rows_.groups(), ScaledFp8(a.data, a.scales),
+                       ScaledFp8(weight.fp8_data, weight.scales), TypedPtrOf(out), false,
+                       BiasOf(weight, pass)});
+  }
+
+  void Wgrad(const Operand& a, const Operand& b, const Tensor& out, bool accumulate) const {
+    Groups padded = rows_.groups();
+    padded.rows = static_cast<int32_t>(a.data_t.dim(1));
+    padded.alignment = kQuantBlock;
+    GroupedGemm(ctx_, {GemmPass::kWgrad, padded, ScaledFp8(a.data_t, a.scales_t),
+                       ScaledFp8(b.data_t, b.scales_t), TypedPtrOf(out), accumulate});
+  }
+
+ private:
+  static constexpr DType kFormat = DType::kFloat8E4M3;
+
+  // The forms that `uses` needs, in scratch memory unless `given` has them.
+  Operand Complete(const Operand& given, int64_t width, OperandUses uses) const {
+    const int64_t padded = row_block_count_ * kQuantBlock;
+    Operand operand;
+    if (uses.in_gemm) {
+      operand.data = given.data.memory ? given.data : rows_.Scratch(width, kFormat);
+      operand.scales = BlockScales(ctx_, rows_.count(), width);
+    }
+    if (uses.in_wgrad) {
+      operand.data_t =
+          given.data_t.memory ? given.data_t : ScratchTensor(ctx_, {width, padded}, kFormat);
+      operand.scales_t = given.scales_t.memory ? given.scales_t : BlockScales(ctx_, width, padded);
+    }
+    return operand;
+  }
+
+  GroupQuantiser QuantiserFor(const QuantSource& source, const Operand& operand) {
+    if (!row_blocks_) {
+      row_blocks_ = ctx_.template Scratch<RowBlock>(row_block_count_);
+      ForEach(ctx_, row_block_count_, ListRowBlocks{rows_.groups(), row_blocks_});
+    }
+    GroupQuantiser quantiser{{source, kBlockRule},
+                             rows_.groups(),
+                             row_blocks_,
+                             static_cast<int32_t>(row_block_count_),
+                             Fp8Recipe::kBlock};
+    quantiser.WriteTo(operand.data, operand.scales, operand.data_t, operand.scales_t);
+    quantiser.skips_tail = true;
+    return quantiser;
+  }
+
+  const Context& ctx_;
+  const RoutedRows<Context>& rows_;
+  const ExpertLayer& layer_;
+  const int64_t row_block_count_;
+  // The backward pass makes these once.
+  RowBlock* row_blocks_ = nullptr;
+  Tensor permuted_data_t_;
+};
+
+}  // namespace pmo

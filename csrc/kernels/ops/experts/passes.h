@@ -1,0 +1,227 @@
+// The forward and backward passes of an expert layer, over any of the three kinds of steps.
+//
+//   y[t] = sum over k of weights[t, k] * (activation(x[t] * w1[e] + b1[e]) * w2[e] + b2[e])
+//
+// with e = expert_ids[t, k]. The weight is applied with the activation, so its gradient is a dot
+// product with the activation's output, and the backward pass needs no expert output. That pass
+// gathers x and applies the activation again.
+//
+// LoRA adds a * b to a weight. Its first, thin GEMM runs alone, and its second joins the weight's.
+#pragma once
+
+#include "core/borrowed_memory.h"
+#include "kernels/funcs/group_sum.h"
+#include "kernels/ops/experts/fused_gemms.h"
+#include "kernels/ops/experts/plain_gemms.h"
+
+namespace pmo {
+
+// What the forward pass keeps for the backward one.
+struct SavedRows {
+  Tensor hidden;          // [R, 2I] or [R, I]: the up-projection; 0 past the last group
+  Tensor pair_rows;       // [T, K]; -1 for a pair with no expert
+  Tensor counts;          // [E]
+  Tensor lora_rows = {};  // [R, r]: x times the up-projection's lora_a
+};
+
+// An absent or empty one is not wanted.
+struct ExpertGradients {
+  Tensor x, weights;
+  Tensor w1 = {}, w2 = {}, b1 = {}, b2 = {};
+  Tensor w1_lora_a = {}, w1_lora_b = {}, w2_lora_a = {}, w2_lora_b = {};
+  // Instead of w1 and w2: the operands that ExpertsWgrad needs to compute them later.
+  ActivationGrads kept = {};
+};
+
+inline bool IsWanted(const Tensor& gradient) { return gradient.numel() > 0; }
+inline bool IsWanted(const Operand& kept) { return IsWanted(kept.data) || IsWanted(kept.data_t); }
+
+// Calls visit(gemms) with the fastest steps that suit the layer and these other matrices.
+template <typename Context, typename Visitor>
+void VisitGemms(const Context& ctx, const RoutedRows<Context>& rows, const ExpertLayer& layer,
+                std::initializer_list<const Tensor*> matrices, const Visitor& visit) {
+  if (layer.recipe == Fp8Recipe::kBlock && !layer.up.has_lora())
+    return visit(Fp8Gemms(ctx, rows, layer));
+  if constexpr (!Context::kOnHost) {
+    const ExpertWeight &up = layer.up, &down = layer.down;
+    if (layer.recipe == Fp8Recipe::kNone && layer.width() % 8 == 0 &&
+        FusedGemms::Suit(ctx, matrices) &&
+        FusedGemms::Suit(
+            ctx, {&up.values, &up.lora_a, &up.lora_b, &down.values, &down.lora_a, &down.lora_b})) {
+      return visit(FusedGemms(ctx, rows, layer));
+    }
+  }
+  visit(PlainGemms(ctx, rows, layer));
+}
+
+// The rows of an operand in memory, which a thin GEMM cannot gather.
+template <typename Context>
+Tensor StoredRows(const RoutedRows<Context>& rows, const Operand& operand, const Tensor& buffer) {
+  if (!operand.sources) return operand.data;
+  rows.Permute(operand.data, buffer);
+  return buffer;
+}
+
+// LoRA's first GEMM, into `out` if that is given.
+template <typename Context>
+Tensor ThinGemm(const Context& ctx, const RoutedRows<Context>& rows, const Tensor& a,
+                const ExpertWeight& weight, GemmPass pass, Tensor out = {}) {
+  if (!weight.has_lora()) return {};
+  if (!out.present) out = rows.Scratch(weight.lora_a.dim(2), a.dtype);
+  const bool forward = pass == GemmPass::kForward;
+  RowGemm(ctx, pass, rows.groups(), a, forward ? weight.lora_a : weight.lora_b, !forward, out);
+  return out;
+}
+
+template <typename Context>
+void ExpertsForward(const Context& ctx, const ExpertLayer& layer, const Tokens& x,
+                    const Tensor& expert_ids, const Tensor& weights, SavedRows saved, Tensor* y) {
+  const Route route = Route::Of(expert_ids, saved.counts.dim(0));
+  RowPlan plan{route.pairs, route.experts, route.ids};
+  plan.layout = RowLayout::Packed(route.experts, saved.hidden.dim(0));
+  plan.faults = ctx.Faults(expert_ids.name);
+  plan.overflow = Fault::kMaxRows;
+  plan.rows = saved.pair_rows.data<int32_t>();
+  plan.counts = saved.counts.data<int64_t>();
+  PlanRows(ctx, plan);
+  if (saved.hidden.dim(0) == 0) return FillZero(ctx, y);
+
+  const RoutedRows rows(ctx, saved.pair_rows, saved.counts, saved.hidden.dim(0));
+  // b2 is weighted too, so with it the weights wait for the per-token sum.
+  const bool weighs_last = layer.down.has_bias();
+  const Tensor probs = rows.PermuteValues(weighs_last ? Tensor{} : weights);
+  const Tensor expert_out = rows.Scratch(layer.hidden_size(), y->dtype);
+  VisitGemms(ctx, rows, layer, {&x.data, &saved.hidden}, [&](auto gemms) {
+    const Operand x_rows = gemms.Permute(x, expert_out, {true, false});
+    if (layer.up.has_lora()) {
+      ThinGemm(ctx, rows, StoredRows(rows, x_rows, expert_out), layer.up, GemmPass::kForward,
+               saved.lora_rows);
+    }
+    const Operand activated = gemms.Activate(x_rows, saved.lora_rows, probs, saved.hidden);
+    const Tensor thin = ThinGemm(ctx, rows, activated.data, layer.down, GemmPass::kForward);
+    gemms.WeightGemm(activated, layer.down, GemmPass::kForward, thin, expert_out);
+  });
+  rows.Unpermute(expert_out, *y, weighs_last ? weights : Tensor{});
+}
+
+// b2's own gradient, and its share of the weights'.
+template <typename Context>
+void BackpropagateB2(const Context& ctx, const RoutedRows<Context>& rows, const Tensor& b2,
+                     const Tensor& expert_ids, const Tensor& probs, const Tokens& y_grad,
+                     ExpertGradients& grads) {
+  if (IsWanted(grads.b2)) {
+    QuantSource source = y_grad.source();
+    if (y_grad.is_fp8()) source.kind = SourceKind::kFp8;
+    SumGroups(ctx, {source, rows.groups(), TypedPtrOf(grads.b2), rows.TokensOfRows(),
+                    probs.data<float>()});
+  }
+  Tensor tokens = y_grad.data, bias = b2;
+  if (y_grad.is_fp8()) {
+    tokens = ScratchTensor(ctx, tokens.shape, DType::kBFloat16);
+    Dequantise(ctx, y_grad.source(), tokens.dim(0), tokens.data<BFloat16>());
+  }
+  if (bias.dtype != tokens.dtype) {  // beside FP8 weights it is float32
+    bias = ScratchTensor(ctx, b2.shape, tokens.dtype);
+    ForEach(ctx, b2.numel(), ConvertValues{TypedPtrOf(b2), TypedPtrOf(bias)});
+  }
+  // On tensor cores, every token against every expert is quicker than a dot product for each pair.
+  const Tensor dots = ScratchTensor(ctx, {tokens.dim(0), b2.dim(0)}, DType::kFloat32);
+  RowGemm(ctx, GemmPass::kDgrad, Groups::Even(1, tokens.dim(0)), tokens, bias, true, dots);
+  ForEach(ctx, expert_ids.numel(),
+          AddByExpert{Route::Of(expert_ids, b2.dim(0)), dots.data<float>(),
+                      grads.weights.data<float>()});
+}
+
+template <typename Context, typename Gemms>
+void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemms& gemms,
+                       const ExpertLayer& layer, const Tokens& x, const Tensor& probs,
+                       const SavedRows& saved, const Tokens& y_grad, const ExpertGradients& grads) {
+  const ExpertWeight &up = layer.up, &down = layer.down;
+  const bool w1_now = IsWanted(grads.w1), w2_now = IsWanted(grads.w2), lora = up.has_lora();
+  // w1's gradient is written last, so until then it can hold what its own GEMM does not read.
+  BorrowedMemory early(ctx, grads.w1);
+  // Holds the rows of x's gradient, and any rows that Permute has to store.
+  const Shape wide = {rows.count(), layer.hidden_size()};
+  const DType dtype = y_grad.result_dtype();
+  const Tensor buffer =
+      Gemms::kWgradUsesBuffer ? ScratchTensor(ctx, wide, dtype) : early.Take(wide, dtype);
+  ActivationGrads memory = grads.kept;
+  if (!IsWanted(memory.activated.data))
+    memory.activated.data = early.Take({rows.count(), layer.width()}, saved.hidden.dtype);
+  if (Gemms::kStoresHiddenGrad && !IsWanted(memory.hidden_grad.data))
+    memory.hidden_grad.data = rows.Scratch(saved.hidden.dim(1), saved.hidden.dtype);
+  const Tensor probs_grad = ScratchTensor(ctx, {rows.count()}, DType::kFloat32);
+
+  const Operand out_grad = gemms.Permute(y_grad, buffer, {true, w2_now});
+  const Tensor down_thin =
+      lora ? ThinGemm(ctx, rows, StoredRows(rows, out_grad, buffer), down, GemmPass::kDgrad)
+           : Tensor{};
+  const auto [hidden_grad, activated] = gemms.Backpropagate(
+      out_grad, down_thin, probs, saved.hidden, probs_grad, memory,
+      {IsWanted(grads.x) || IsWanted(grads.b1), w1_now || IsWanted(grads.kept.hidden_grad)},
+      {false, w2_now || IsWanted(grads.kept.activated)});
+  rows.UnpermuteValues(probs_grad, grads.weights);
+  if (w2_now) gemms.Wgrad(activated, out_grad, grads.w2, false);
+  if (IsWanted(grads.b1))
+    SumGroups(ctx, {hidden_grad.source(), rows.groups(), TypedPtrOf(grads.b1)});
+  const Tensor up_thin = ThinGemm(ctx, rows, hidden_grad.data, up, GemmPass::kDgrad);
+  if (IsWanted(grads.w2_lora_a)) {
+    const Tensor thin = ThinGemm(ctx, rows, activated.data, down, GemmPass::kForward);
+    gemms.Wgrad({thin}, {buffer}, grads.w2_lora_b, false);
+    gemms.Wgrad(activated, {down_thin}, grads.w2_lora_a, false);
+    gemms.Wgrad({saved.lora_rows}, hidden_grad, grads.w1_lora_b, false);
+  }
+  if (IsWanted(grads.x)) {
+    gemms.WeightGemm(hidden_grad, up, GemmPass::kDgrad, up_thin, buffer);
+    rows.Unpermute(buffer, grads.x);
+  }
+  if (!w1_now && !IsWanted(grads.w1_lora_a)) return;
+  const Operand x_rows = gemms.Permute(x, buffer, {false, true});
+  if (IsWanted(grads.w1_lora_a)) gemms.Wgrad(x_rows, {up_thin}, grads.w1_lora_a, false);
+  if (w1_now) gemms.Wgrad(x_rows, hidden_grad, grads.w1, false);
+}
+
+// `expert_ids` is needed only with b2.
+template <typename Context>
+void ExpertsBackward(const Context& ctx, const ExpertLayer& layer, const Tokens& x,
+                     const Tensor& expert_ids, const Tensor& weights, const SavedRows& saved,
+                     const Tokens& y_grad, ExpertGradients grads) {
+  if (saved.hidden.dim(0) == 0 || weights.dim(0) == 0) {
+    for (Tensor* grad : {&grads.x, &grads.weights, &grads.w1, &grads.w2, &grads.b1, &grads.b2,
+                         &grads.w1_lora_a, &grads.w1_lora_b, &grads.w2_lora_a, &grads.w2_lora_b}) {
+      if (IsWanted(*grad)) FillZero(ctx, grad);
+    }
+    return;
+  }
+  const RoutedRows rows(ctx, saved.pair_rows, saved.counts, saved.hidden.dim(0));
+  const Tensor probs = rows.PermuteValues(weights);
+  VisitGemms(ctx, rows, layer, {&x.data, &saved.hidden, &saved.lora_rows, &y_grad.data},
+             [&](auto gemms) {
+               BackpropagateRows(ctx, rows, gemms, layer, x, probs, saved, y_grad, grads);
+             });
+  if (layer.down.has_bias())
+    BackpropagateB2(ctx, rows, layer.down.bias, expert_ids, probs, y_grad, grads);
+}
+
+// out[e] = tokens^T * kept over expert e's rows, or with `tokens_first` false its transpose.
+template <typename Context>
+void ExpertsWgrad(const Context& ctx, const RoutedRows<Context>& rows, Fp8Recipe recipe,
+                  const Tokens& tokens, const Operand& kept, bool tokens_first, bool accumulate,
+                  Tensor out) {
+  if (rows.count() == 0) return accumulate ? void() : FillZero(ctx, &out);
+  const ExpertLayer no_weights{{}, {}, recipe};
+  const auto run = [&](auto gemms) {
+    const Tensor buffer =
+        gemms.kWgradUsesBuffer ? rows.Scratch(tokens.data.dim(1), tokens.data.dtype) : Tensor{};
+    const Operand permuted = gemms.Permute(tokens, buffer, {false, true});
+    gemms.Wgrad(tokens_first ? permuted : kept, tokens_first ? kept : permuted, out, accumulate);
+  };
+  if (recipe == Fp8Recipe::kBlock) return run(Fp8Gemms(ctx, rows, no_weights));
+  if constexpr (!Context::kOnHost) {
+    if (FusedGemms::Suit(ctx, {&tokens.data, &kept.data}))
+      return run(FusedGemms(ctx, rows, no_weights));
+  }
+  run(PlainGemms(ctx, rows, no_weights));
+}
+
+}  // namespace pmo

@@ -1,0 +1,79 @@
+// An expert layer's rows: one for each pair that has an expert, grouped by expert with no padding.
+// The rows that follow the last group belong to no pair, and may hold anything.
+#pragma once
+
+#include "kernels/funcs/gemm_functors.h"
+#include "kernels/funcs/groups.h"
+#include "kernels/funcs/permute.h"
+#include "kernels/funcs/unpermute.h"
+
+namespace pmo {
+
+template <typename Context>
+class RoutedRows {
+ public:
+  RoutedRows(const Context& ctx, const Tensor& pair_rows, const Tensor& counts, int64_t rows)
+      : ctx_(ctx),
+        map_(RowMap::ByToken(pair_rows, rows)),
+        groups_{TypedPtrOf(counts), static_cast<int32_t>(counts.dim(0)), map_.num_rows} {}
+
+  const Groups& groups() const { return groups_; }
+  int64_t count() const { return groups_.rows; }
+  Tensor Scratch(int64_t width, DType dtype) const {
+    return ScratchTensor(ctx_, {count(), width}, dtype);
+  }
+
+  // Each row's value, or 0. If `by_pair` is absent, all are 1.
+  Tensor PermuteValues(const Tensor& by_pair) const {
+    const Tensor by_row = ScratchTensor(ctx_, {count()}, DType::kFloat32);
+    if (!by_pair.present) {
+      ForEach(ctx_, count(), FillOnes{TypedPtrOf(by_row)});
+      return by_row;
+    }
+    ClearWords(ctx_, by_row.memory, count() * sizeof(float));
+    ForEach(ctx_, map_.pairs.total(), PushValues{{map_}, TypedPtrOf(by_pair), TypedPtrOf(by_row)});
+    return by_row;
+  }
+
+  // Copies each token to its rows, and with it any scales, which become block-major.
+  void Permute(const Tensor& tokens, Tensor rows, const Tensor& scales = {},
+               bool block_major = false, Tensor row_scales = {}) const {
+    RowPermute permute = PermuteByFullMap(map_, tokens, &rows);
+    CarryScales(scales, &row_scales, block_major, &permute);
+    if (scales.present)
+      permute.metadata.row_scales = ScaleTable::Of(row_scales, /*transposed=*/true);
+    PermuteRows(ctx_, permute);
+  }
+
+  // Each row's token, or 0.
+  const int64_t* TokensOfRows() const {
+    if (tokens_) return tokens_;
+    tokens_ = ctx_.template Scratch<int64_t>(count());
+    ClearWords(ctx_, tokens_, count() * sizeof(int64_t));
+    ForEach(ctx_, map_.pairs.total(), ListTokens{map_, tokens_});
+    return tokens_;
+  }
+
+  // Sums each token's rows, times its pairs' weights if given.
+  void Unpermute(const Tensor& rows, Tensor tokens, const Tensor& weights = {}) const {
+    ctx_.Fence();
+    VisitDType<float, Float16, BFloat16>(rows.dtype, [&](auto element) {
+      using T = decltype(element);
+      UnpermuteRows(
+          ctx_, RowUnpermute<T>{
+                    {map_, TypedPtrOf(weights)}, rows.data<T>(), rows.dim(1), tokens.data<T>()});
+    });
+  }
+
+  void UnpermuteValues(const Tensor& by_row, const Tensor& by_pair) const {
+    ForEach(ctx_, map_.pairs.total(), PullValues{{map_}, TypedPtrOf(by_pair), TypedPtrOf(by_row)});
+  }
+
+ private:
+  const Context& ctx_;
+  const RowMap map_;
+  const Groups groups_;
+  mutable int64_t* tokens_ = nullptr;
+};
+
+}  // namespace pmo
