@@ -20,6 +20,7 @@ Shape IfWanted(const Shape& shape, bool wanted) { return wanted ? shape : Shape{
 DType CheckTokens(const MetaTensor& tokens, const MetaTensor& scales, bool takes_fp8) {
   CheckMatrices(tokens, 2, "[T, H]");
   if (tokens.dtype == DType::kUnknown) return DType::kUnknown;
+  RequireDType(tokens, {DType::kFloat32, DType::kFloat16, DType::kBFloat16, DType::kFloat8E4M3});
   const bool fp8 = IsFloat8(tokens.dtype);
   Require(takes_fp8 || !fp8, tokens.name,
           " must be FP8 only with the block recipe and no LoRA, but is ", tokens.dtype);

@@ -31,7 +31,12 @@ class _Layer:
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         # `moe_experts` has only some of these, and calls FP8 data "codes".
-        defaults = {"activation": "swiglu", "limit": 0, "alpha": 1, "weigh_input": False}
+        defaults: dict[str, Any] = {
+            "activation": "swiglu",
+            "limit": 0,
+            "alpha": 1,
+            "weigh_input": False,
+        }
         self._given: dict[str, Any] = defaults | {
             name.replace("_codes", "_data"): value for name, value in arguments.items()
         }
