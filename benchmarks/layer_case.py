@@ -21,7 +21,7 @@ _SHAPES = {
 }
 
 
-def _matrices(*shape: int) -> Tensor:
+def matrices(*shape: int) -> Tensor:
     return randn(*shape) * shape[-2] ** -0.5
 
 
@@ -32,6 +32,14 @@ def _tokens(model: Model, router: Tensor, skewed: bool) -> Tensor:
         x += randn(model.hidden)
     best = (x.float() @ router.float()).topk(model.k + 1).values
     return x[best[:, -2] - best[:, -1] > 0.04][: model.tokens].clone()
+
+
+def require_rows_close(name: str, result: Tensor, wanted: Tensor, error: float) -> None:
+    """Compares row by row, so that one bad row shows."""
+    errors = (result.reshape(wanted.shape) - wanted).norm(dim=-1)
+    sizes = wanted.norm(dim=-1)
+    require(errors.norm() <= error * sizes.norm(), f"{name} differs")
+    require((errors <= 3 * error * (sizes + sizes.mean())).all(), f"a row of {name} differs")
 
 
 class LayerCase(NamedTuple):
@@ -53,9 +61,9 @@ class LayerCase(NamedTuple):
             x, gate = randn(tokens, hidden), torch.rand(tokens, k, device="cuda")
             ids = torch.randint(experts, (tokens, k), dtype=torch.int32, device="cuda")
         else:
-            gate, ids = _matrices(hidden, experts), None
+            gate, ids = matrices(hidden, experts), None
             x = _tokens(model, gate, shape == "skewed")
-        w1, w2 = _matrices(experts, hidden, 2 * width), _matrices(experts, width, hidden)
+        w1, w2 = matrices(experts, hidden, 2 * width), matrices(experts, width, hidden)
         return cls(x, gate, w1, w2, randn(tokens, hidden), k, ids)
 
     @property
@@ -86,16 +94,11 @@ class LayerCase(NamedTuple):
         return y
 
     def check(self, error: float) -> Callable[..., None]:
-        """Compares row by row, so that one bad row shows."""
         expected = self.step(self._by_expert, [tensor.float() for tensor in self[:4]])
 
         def check(*results: Tensor) -> None:
             require(len(results) == len(expected), "the number of results differs")
             for name, result, wanted in zip(("y", *self._fields), results, expected):
-                errors = (result.reshape(wanted.shape) - wanted).norm(dim=-1)
-                sizes = wanted.norm(dim=-1)
-                require(errors.norm() <= error * sizes.norm(), f"{name} differs")
-                bound = 3 * error * (sizes + sizes.mean())
-                require((errors <= bound).all(), f"a row of {name} differs")
+                require_rows_close(name, result, wanted, error)
 
         return check

@@ -157,8 +157,8 @@ class Library:
         outputs |= {output: arguments[a.name] for output, a in op.updated_inputs.items()}
         return {output: outputs[output] for output in op.outputs}
 
-    def set_num_sms(self, count: int = 2**31 - 1) -> None:
-        self._library.pmo_set_num_sms(count)
+    def set_num_sms(self, count: int | None) -> None:
+        self._library.pmo_set_num_sms(2**31 - 1 if count is None else count)
 
     def synchronize(self) -> None:
         """Raises any bad value that a GPU kernel has met."""

@@ -172,7 +172,7 @@ def test_a_cap_on_multiprocessors_changes_no_bit(cuda_runner, fp8):
             cuda_runner.library.set_num_sms(count)
             assert_same_bits(in_steps(cuda_runner, case, y_grad)[0], expected)
     finally:
-        cuda_runner.library.set_num_sms()
+        cuda_runner.library.set_num_sms(None)
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,16 @@ inline Divisor PiecesPerToken(int32_t tokens, int64_t pieces) {
   return Divisor(tokens == 0 ? 1 : pieces);
 }
 
+// That takes CUDA 12.3, in both the toolkit and the driver.
+inline bool GraphsHoldPdl() {
+  static const bool holds = [] {
+    int driver = 0;
+    Check(cudaDriverGetVersion(&driver));
+    return Min(driver, CUDART_VERSION) >= 12030;
+  }();
+  return holds;
+}
+
 // From sm_90 on, with programmatic dependent launch, each kernel of an op but the first may start
 // while the one before still runs, once that has called PdlLaunchDependents. This hides launch
 // gaps, and lets rows load during routing. So every kernel must call PdlWait in at least one block,
@@ -61,8 +71,7 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters...), const LaunchSh
   config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = StreamOf(ctx);
   config.attrs = attributes;
-  // CUDA graphs can hold this overlap from 12.3 on.
-  if (ctx.Enqueue(/*kernel=*/true) && ctx.features().pdl && CUDART_VERSION >= 12030) {
+  if (ctx.Enqueue(/*kernel=*/true) && ctx.features().pdl && GraphsHoldPdl()) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
   }

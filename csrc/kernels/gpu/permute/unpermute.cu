@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kWarpSize, 1)
 
 // For any other map. The bounds keep enough warps resident to hide the search for live slots.
 template <typename T, int N, int kTerms, int kPacks>
-__global__ void __launch_bounds__(kWarpSize, kPacks > 2 ? 20 : 24)
+__global__ void __launch_bounds__(kWarpSize, Min(kPacks > 2 ? 20 : 24, kMaxResidentBlocks))
     UnpermuteKernel(const RowUnpermute<T> sum, const Divisor pieces) {
   __shared__ int2 list[kWarpSize];
   PdlLaunchDependents();

@@ -21,9 +21,9 @@ namespace pmo::gpu {
 
 inline constexpr int kWarpSize = 32;
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-inline constexpr int kMaxResidentWarps = 64;  // on one multiprocessor
+inline constexpr int kMaxResidentWarps = 64, kMaxResidentBlocks = 32;  // on one multiprocessor
 #else
-inline constexpr int kMaxResidentWarps = 48;
+inline constexpr int kMaxResidentWarps = 48, kMaxResidentBlocks = 16;
 #endif
 using LaneMask = uint32_t;
 inline constexpr LaneMask kAllLanes = ~LaneMask{0};

@@ -28,7 +28,7 @@ PMO_DEVICE void Stage(const Quantiser& quantiser, int32_t token, int32_t first_c
 
 // Each block is one warp, and takes one piece of a token.
 template <typename Loader>
-__global__ void __launch_bounds__(kWarpSize, 32)
+__global__ void __launch_bounds__(kWarpSize, kMaxResidentBlocks)
     QuantScatterKernel(const RowPermute permute, const Wave wave, const Quantiser quantiser,
                        bool bulk) {
   extern __shared__ __align__(128) uint4 staged[];
