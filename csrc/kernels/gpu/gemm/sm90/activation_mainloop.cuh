@@ -46,8 +46,8 @@ struct ActivationMainloop : Bf16Mainloop<T, false, kBTransposed, ActivationConfi
     }
   }
 
-  // With kMayHaveBias, the accumulators start from bias_at(tile, column in the tile). That keeps no
-  // register busy during the mainloop.
+  // With kMayHaveBias, adds bias_at(tile, column in the tile) after the mainloop. Accumulators that
+  // start from it would make ptxas serialise the wgmmas.
   template <bool kMayHaveBias, typename EpilogueOp, typename BiasAt>
   PMO_DEVICE static void ConsumeWith(const Parameters& p, const EpilogueOp& op,
                                      const BiasAt& bias_at) {
@@ -65,12 +65,11 @@ struct ActivationMainloop : Bf16Mainloop<T, false, kBTransposed, ActivationConfi
       }
       VisitHeight(tile.rows, [&](auto rows) PMO_INLINED {
         float acc[decltype(rows)::value / 2];
-#pragma unroll
-        for (int i = 0; i < decltype(rows)::value / 2; ++i) acc[i] = i & 2 ? bias.y : bias.x;
         const auto meanwhile = [&]() PMO_INLINED {
           if (pipe.index() % 2 == group) epilogue.TakeTurn();
         };
-        ActivationMainloop::Mainloop(tile.k + LowRankK(p, tile), pipe, acc, meanwhile, has_bias);
+        ActivationMainloop::Mainloop(tile.k + LowRankK(p, tile), pipe, acc, meanwhile);
+        if (has_bias) AddBias(acc, bias);
         epilogue.Accept(tile, acc);
       });
     });

@@ -76,15 +76,14 @@ struct Bf16Mainloop {
   // second on.
   template <int kCount, typename Work>
   PMO_DEVICE static void Mainloop(int32_t k, PipelineState<Shared>& pipe, float (&acc)[kCount],
-                                  const Work& meanwhile, bool adds_to_acc = false) {
-    k > 0 ? MainloopNonEmpty(k, pipe, acc, meanwhile, adds_to_acc) : Clear(acc);
+                                  const Work& meanwhile) {
+    k > 0 ? MainloopNonEmpty(k, pipe, acc, meanwhile) : Clear(acc);
   }
 
   // The same, for at least one stage.
   template <int kCount, typename Work>
   PMO_DEVICE static void MainloopNonEmpty(int32_t k, PipelineState<Shared>& pipe,
-                                          float (&acc)[kCount], const Work& meanwhile,
-                                          bool adds_to_acc = false) {
+                                          float (&acc)[kCount], const Work& meanwhile) {
     const int group = Warpgroup();
     const auto start_stage = [&](bool add) {
       pipe.WaitFull();
@@ -94,7 +93,7 @@ struct Bf16Mainloop {
         StartStep(pipe, group, step, acc, add || step > 0);
       WgmmaCommit();
     };
-    start_stage(adds_to_acc);
+    start_stage(false);
     int previous = pipe.index();
     pipe.Advance();
 #pragma unroll 1

@@ -154,6 +154,13 @@ PMO_DEVICE float BiasAt(const Gemm& gemm, const GemmTile& tile, int32_t column) 
   return Widen(row[Min(tile.first_column + column, gemm.columns() - 1)]);
 }
 
+// For a transposed tile, of which a thread holds two columns, eight apart.
+template <int kCount>
+PMO_DEVICE void AddBias(float (&acc)[kCount], float2 bias) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) acc[i] += i & 2 ? bias.y : bias.x;
+}
+
 #endif
 
 }  // namespace pmo::gpu::sm90

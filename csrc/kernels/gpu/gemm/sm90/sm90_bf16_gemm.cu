@@ -32,9 +32,7 @@ struct Sm90Bf16GroupedGemm : Bf16Mainloop<T, false, kBTransposed> {
     if (tile.has_bias)
       bias = {BiasAt<T>(p.gemm, tile, column), BiasAt<T>(p.gemm, tile, column + 8)};
     Sm90Bf16GroupedGemm::Mainloop(tile.k + LowRankK(p, tile), pipe, acc, meanwhile);
-    if (!tile.has_bias) return;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) acc[i] += i & 2 ? bias.y : bias.x;
+    if (tile.has_bias) AddBias(acc, bias);
   }
 
   PMO_DEVICE static void Consume(const Parameters& p) {
