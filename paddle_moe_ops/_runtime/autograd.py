@@ -87,12 +87,14 @@ class Function:
         """Keeps tensors for `backward`. Call it once at most."""
         # Paddle's recompute would rebuild a strided view without its strides.
         kept = {name: tensor.detach().contiguous() for name, tensor in tensors.items()}
+        # It would also rebuild an empty tensor with no place.
+        self._empty = {name: kept.pop(name) for name in list(kept) if 0 in kept[name].shape}
         self._names, self._versions = list(kept), Versions(self.caller, kept)
         self._context().save_for_backward(*kept.values())
 
     def saved(self) -> dict[str, Tensor]:
         self._versions.require_unchanged()
-        return dict(zip(self._names, self._context().saved_tensor()))
+        return dict(zip(self._names, self._context().saved_tensor())) | self._empty
 
     def __call__(self, *inputs: Tensor | None) -> Any:
         for tensor in inputs:

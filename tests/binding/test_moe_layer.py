@@ -144,7 +144,7 @@ def test_to_static(setting, full_graph):
 
 def test_main_grad_needs_dynamic_mode():
     static = paddle.jit.to_static(layer_with(FUSED), full_graph=True)
-    with pytest.raises(RuntimeError, match="fuse_wgrad_accumulation need dynamic mode"):
+    with pytest.raises(RuntimeError, match=r"fuse_wgrad_accumulation .*need dynamic mode"):
         static(batch()[0])
 
 
