@@ -12,8 +12,9 @@ import numpy.typing as npt
 import paddle
 import paddle.distributed as dist
 from moe_lm import CONTEXT, PRESETS, VOCABULARY, LanguageModel
-from paddle.incubate.distributed.models.moe import ClipGradForMOEByGlobalNorm
 from recording import record_operators
+
+from paddle_moe_ops.distributed import load_checkpoint, save_checkpoint
 
 Bytes = npt.NDArray[np.uint8]
 
@@ -31,12 +32,15 @@ def read_text(path: Path | None) -> Bytes:
     return np.frombuffer("\n".join(topics.values()).encode(), np.uint8)
 
 
+def draw_starts(text: Bytes, rng: np.random.Generator) -> npt.NDArray[np.int64]:
+    return rng.integers(0, len(text) - CONTEXT, (BATCH, 1))
+
+
 def batch_losses(
     model: paddle.nn.Layer, text: Bytes, rng: np.random.Generator
 ) -> tuple[paddle.Tensor, paddle.Tensor]:
     """The loss and the balancing loss of this rank's share of a batch."""
-    starts = rng.integers(0, len(text) - CONTEXT, (BATCH, 1))
-    own = starts[dist.get_rank() :: dist.get_world_size()]
+    own = draw_starts(text, rng)[dist.get_rank() :: dist.get_world_size()]
     windows = paddle.to_tensor(text[own + np.arange(CONTEXT + 1)].astype(np.int64))
     logits, aux_loss = model(windows[:, :-1])
     return paddle.nn.functional.cross_entropy(logits, windows[:, 1:]), aux_loss
@@ -49,23 +53,23 @@ def mean_over_ranks(values: list[float]) -> float:
     return float(mean.item() / dist.get_world_size())
 
 
-def is_expert(parameter: paddle.Tensor) -> bool:
-    return getattr(parameter, "expert", False)
-
-
-def train(model: LanguageModel, text: Bytes, steps: int, rng: np.random.Generator) -> None:
-    ranks, replica, clip = dist.get_world_size(), model, paddle.nn.ClipGradByGlobalNorm(1.0)
-    if ranks > 1:
-        replica = paddle.DataParallel(model)
-        clip = ClipGradForMOEByGlobalNorm(1.0, is_expert, dist.get_group())
-        # An expert hears from every rank's loss, while the other gradients are averaged.
-        for parameter in filter(is_expert, model.parameters()):
-            parameter.register_hook(lambda grad: grad / ranks)
+def train(
+    model: LanguageModel, text: Bytes, rng: np.random.Generator, options: argparse.Namespace
+) -> None:
+    replica = paddle.DataParallel(model) if dist.get_world_size() > 1 else model
     optimizer = paddle.optimizer.AdamW(
-        PEAK_LEARNING_RATE, parameters=model.parameters(), grad_clip=clip
+        PEAK_LEARNING_RATE,
+        parameters=model.parameters(),
+        grad_clip=paddle.nn.ClipGradByGlobalNorm(1.0),
     )
-    start, losses = time.monotonic(), []
-    for step in range(1, steps + 1):
+    done, steps = 0, options.steps
+    if options.resume:
+        load_checkpoint(options.resume, model, optimizer)
+        done = int((options.resume / "step.txt").read_text())
+        for _ in range(done):
+            draw_starts(text, rng)
+    start, losses, last = time.monotonic(), [], min(options.stop_after or steps, steps)
+    for step in range(done + 1, last + 1):
         # A short warm-up, then a linear decay.
         optimizer.set_lr(PEAK_LEARNING_RATE * min(step / 20, 1.05 - step / steps))
         loss, aux_loss = batch_losses(replica, text, rng)
@@ -74,12 +78,16 @@ def train(model: LanguageModel, text: Bytes, steps: int, rng: np.random.Generato
         optimizer.clear_grad()
         load = [block.moe.update_bias()[0] for block in model.blocks][-1].numpy()
         losses.append(float(loss))
-        if step in (1, steps) or step % max(steps // 15, 1) == 0:
+        if step in (1, last) or step % max(steps // 15, 1) == 0:
             progress = f"step {step:4}/{steps} {time.monotonic() - start:4.0f} s"
             shares = " ".join(f"{share:2.0f}" for share in 100 * load / load.sum())
             mean = mean_over_ranks(losses)
             print(f"{progress}  loss {mean:.3f}  expert load % [{shares}]", flush=True)
             losses.clear()
+    if options.save:
+        save_checkpoint(options.save, model, optimizer)
+        if dist.get_rank() == 0:
+            (options.save / "step.txt").write_text(f"{max(done, last)}\n")
 
 
 def report(
@@ -100,6 +108,9 @@ def main() -> None:
     parser.add_argument("--preset", choices=PRESETS, default="ernie_4_5")
     parser.add_argument("--fp8", action="store_true", help="run the experts in float8")
     parser.add_argument("--steps", type=int, default=1200)
+    parser.add_argument("--stop-after", type=int, metavar="STEP", help="end the run early")
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="write a checkpoint at the end")
+    parser.add_argument("--resume", type=Path, metavar="FOLDER", help="on any number of ranks")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--record", type=Path, metavar="FOLDER", help="save one last step's operator calls"
@@ -107,6 +118,12 @@ def main() -> None:
     options = parser.parse_args()
     if options.steps < 1 or options.seed < 0:
         parser.error("--steps must be at least 1, and --seed at least 0")
+    if options.stop_after is not None and options.stop_after < 1:
+        parser.error("--stop-after must be at least 1")
+    if options.save and options.save.exists() and any(options.save.glob("*")):
+        parser.error("--save must be a new or empty folder")
+    if options.resume and not (options.resume / "step.txt").exists():
+        parser.error("--resume must be a folder that --save has written")
     try:
         text = read_text(options.text)
     except OSError as error:
@@ -129,7 +146,7 @@ def main() -> None:
     size = sum(math.prod(parameter.shape) for parameter in model.parameters())
     source = options.text or "pydoc_data"
     print(f"{size:,} parameters on {paddle.get_device()}; {len(text):,} bytes of {source}")
-    train(model, trained_on, options.steps, rng)
+    train(model, trained_on, rng, options)
     report(model, trained_on, held_out, rng)
     if options.record:
         with record_operators(options.record / "step.npz"):

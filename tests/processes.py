@@ -30,17 +30,18 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def run_on_ranks(ranks, logs, *arguments):
+def run_on_ranks(ranks, logs, *arguments, succeeds=True):
     """Returns what each rank printed. A hang ends in a timeout."""
     master = f"127.0.0.1:{free_port()}"
     options = ["--nproc_per_node", ranks, "--master", master, "--host", "127.0.0.1"]
     launch = ["-m", "paddle.distributed.launch", *options, "--log_dir", logs]
-    process = start_python(*launch, *arguments, OMP_NUM_THREADS=1)
+    process = start_python(*launch, *arguments, OMP_NUM_THREADS=1, GLOO_SOCKET_IFNAME="lo")
     try:
         output = "".join(process.communicate(timeout=600))
     except subprocess.TimeoutExpired:
         process.terminate()  # the launcher then stops its ranks
-        output = "".join(process.communicate()) + "timed out"
+        output, succeeds = "".join(process.communicate()) + "timed out", None
     printed = [path.read_text() for path in sorted(logs.glob("workerlog.*"))]
-    assert process.returncode == 0 and len(printed) == ranks, "\n".join([output, *printed])
+    as_expected = (process.returncode == 0) == succeeds and len(printed) == ranks
+    assert as_expected, "\n".join([output, *printed])
     return printed

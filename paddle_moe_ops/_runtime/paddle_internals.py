@@ -6,6 +6,8 @@ call.
 
 from __future__ import annotations
 
+import functools
+import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -114,3 +116,134 @@ class KeepsDtype(paddle.nn.Layer):
 
     def _apply(self, func: Any, device: Any, dtype: Any, *others: Any, **named: Any) -> None:
         super()._apply(func, device, None, *others, **named)
+
+
+_FLEET = "paddle.distributed.fleet"
+_OPTIMIZERS = f"{_FLEET}.meta_optimizers.dygraph_optimizer"
+_SHARDING = f"{_OPTIMIZERS}.dygraph_sharding_optimizer"
+_STAGES = f"{_FLEET}.meta_parallel.sharding.group_sharded"
+_CHECKPOINT = "paddle.distributed." + (
+    "flex_checkpoint.dcp" if hasattr(paddle.distributed, "shard_weight") else "checkpoint"
+)
+# Where Paddle takes all ranks to hold the same parameters, and offers no hook. Each is what Paddle
+# looks up on every call, so it does not matter what a program has imported already.
+_SEAMS = {
+    "data_parallel": ["paddle:DataParallel.init_reducer"],
+    "fused_allreduce": [f"{_FLEET}.utils.hybrid_parallel_util:_apply_collective_grads_eager"],
+    "fleet_model": [f"{_FLEET}.meta_parallel.meta_parallel_base:MetaParallelBase.__init__"],
+    "comm_buffer": [f"{_FLEET}.utils.tensor_fusion_helper:FusedCommBuffer.__init__"],
+    "sharding_v1": [f"{_SHARDING}:DygraphShardingOptimizer.__init__"],
+    "sharding_v2_slice": [f"{_SHARDING}:DygraphShardingOptimizerV2._create_slice_param"],
+    "sharding_v2_own": [f"{_SHARDING}:DygraphShardingOptimizerV2.filter_parameters"],
+    "sharding_v2_clear": [f"{_SHARDING}:DygraphShardingOptimizerV2.clear_grad"],
+    "sharding_stage_2": [f"{_STAGES}_optimizer_stage2:GroupShardedOptimizerStage2.__init__"],
+    "sharding_stage_3": [f"{_STAGES}_stage3:GroupShardedStage3.__init__"],
+    "update": ["paddle.optimizer:Optimizer._apply_optimize"],
+    "clip": ["paddle.nn:ClipGradByGlobalNorm._dygraph_clip"],
+    "fleet_clip": [f"{_OPTIMIZERS}.hybrid_parallel_optimizer:HybridParallelClipGrad._dygraph_clip"],
+    "initializer": [
+        "paddle.nn.initializer.initializer:Initializer.__call__",
+        "paddle.nn.initializer:Orthogonal.__call__",
+    ],
+    "lazy_initializer": ["paddle.base.framework:EagerParamBase.initialize"],
+    "set_state_dict": [f"paddle.nn:Layer.{n}" for n in ("set_state_dict", "set_dict", "load_dict")],
+    "checkpoint": [f"{_CHECKPOINT}.{n}_state_dict:flatten_state_dict" for n in ("save", "load")],
+}
+
+
+def wrap(seam: str, wrapper: Callable[..., Any]) -> None:
+    """From now on Paddle calls `wrapper(original, ...)` in place of the seam's functions."""
+
+    def wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.wraps(original)(lambda *given, **named: wrapper(original, *given, **named))
+
+    for place in _SEAMS[seam]:
+        module, path = place.split(":")
+        *parents, name = path.split(".")
+        owner = functools.reduce(getattr, parents, importlib.import_module(module))
+        setattr(owner, name, wrapped(getattr(owner, name)))
+
+
+def fleet_topology() -> Any:
+    """Fleet's `HybridCommunicateGroup`, or None before `fleet.init`."""
+    return paddle.distributed.fleet.base.topology._HYBRID_PARALLEL_GROUP
+
+
+def on_gradient(parameter: Tensor, hook: Callable[[], None]) -> None:
+    """Calls the hook whenever autograd has added to the parameter's gradient, even None."""
+    parameter._register_backward_hook(hook)
+
+
+def after_backward(hook: Callable[[], None]) -> None:
+    """Calls the hook once, at the end of the backward pass that is running."""
+    _core.eager._add_backward_final_hook(hook)
+
+
+def keep_gradient_memory(parameter: Tensor) -> None:
+    """Has autograd add to a gradient that was cleared to zeros, where it would replace it."""
+    parameter._unset_fake_empty()
+
+
+def squared_norm(tensor: Tensor) -> Tensor:
+    return paddle._C_ops.squared_l2_norm(tensor).reshape([1])
+
+
+def parameters_of(optimizer: Any) -> list[Tensor]:
+    entries = optimizer._parameter_list or []
+    return [p for each in entries for p in (each["params"] if isinstance(each, dict) else [each])]
+
+
+def clip_of(optimizer: Any) -> Any:
+    return optimizer._grad_clip
+
+
+def overflow_of(optimizer: Any) -> Any:
+    """What a `GradScaler` has told the optimizer for this step, or None."""
+    return optimizer._get_auxiliary_var("found_inf")
+
+
+def set_overflow(optimizer: Any, found: bool) -> None:
+    """The optimizer then skips this step, and its `GradScaler` reads the value back."""
+    optimizer._set_auxiliary_var("found_inf", found)
+
+
+def link_slice_gradients(optimizer: Any) -> None:
+    """Gives sharding V2's slices their gradients, which Paddle otherwise does as it updates."""
+    if not getattr(optimizer, "sd_release_grads", False):  # which allows one link for each step
+        optimizer._collect_comm_buffers()
+        optimizer._assign_slice_grad()
+
+
+def create_optimizer_state(optimizer: Any) -> None:
+    """Makes the moments and master weights, which Paddle otherwise does in the first step."""
+    while "_inner_opt" in vars(optimizer):
+        if hasattr(type(optimizer), "_assign_slice_grad"):  # sharding V2
+            optimizer._collect_comm_buffers()
+            for buffer in optimizer._comm_buffer_list:
+                for name, view in buffer._sharding_param_grad_view.items():
+                    if view.has_effective_slice_param:
+                        view.fill_slice_param(optimizer._slice_params[name])
+        optimizer = optimizer._inner_opt
+    held = [parameter for parameter in parameters_of(optimizer) if parameter._is_initialized()]
+    optimizer._create_optimization_pass([(parameter, None) for parameter in held])
+
+
+def weight_grad_store() -> Any:
+    """Paddle's queue of weight gradients that wait, if it has one and a schedule has enabled it."""
+    module = sys.modules.get(f"{_FLEET}.meta_parallel.zero_bubble_utils")
+    return module.WeightGradStore if module and module.WeightGradStore.enabled else None
+
+
+def unwrapped(model: paddle.nn.Layer) -> paddle.nn.Layer:
+    """The model inside `DataParallel` and Fleet's wrappers, which would add to its keys."""
+    while type(model).__module__.startswith("paddle.distributed.") and hasattr(model, "_layers"):
+        model = model._layers
+    return model
+
+
+def uses_dualpipev() -> bool:
+    """Whether Fleet runs the pipeline schedule that puts weight gradients in that store."""
+    if (fleet := fleet_topology()) is None or fleet.get_pipe_parallel_world_size() == 1:
+        return False
+    pipeline = paddle.distributed.fleet.fleet._user_defined_strategy.hybrid_configs["pp_configs"]
+    return bool(getattr(pipeline, "use_dualpipev", False))

@@ -1,9 +1,9 @@
-"""Process groups, and the one exchange that expert parallelism needs."""
+"""Process groups, and the collectives that expert parallelism needs, over NCCL or gloo."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
@@ -14,8 +14,9 @@ from paddle.distributed.communication.group import Group
 from paddle_moe_ops._runtime import buffers
 from paddle_moe_ops._runtime.checks import Checker, is_float8
 
-__all__ = ["Group", "all_gather", "all_to_all", "checked_group"]
+__all__ = ["Group", "all_gather", "checked_group", "start_all_to_all"]
 
+# Rank i sends counts[i][j] rows to rank j.
 Counts = Sequence[Sequence[int]]
 
 
@@ -25,40 +26,74 @@ def checked_group(check: Checker, group: Any) -> Group | None:
         return None
     if not isinstance(group, Group):
         check.refuse("group", "be a paddle.distributed group or None", group)
-    if group.rank < 0:
+    if dist.get_rank() not in group.ranks:
         check.refuse("group", f"hold this rank, {dist.get_rank()}", group.ranks, ValueError)
     return group if group.nranks > 1 else None
 
 
 def all_gather(tensor: Tensor, group: Group) -> list[Tensor]:
     parts: list[Tensor] = []
-    dist.all_gather(parts, tensor, group=group)
+    dist.all_gather(parts, tensor.contiguous(), group=group)
     return parts
 
 
-def all_to_all(rows: Tensor, counts: Counts, group: Group) -> Tensor:
-    """Rank i sends its next counts[i][j] rows to rank j. Returns those received, by sender.
-
-    Every count is at least 1: some of Paddle's NCCL builds divide by the number of rows.
-    """
-    if is_float8(rows):  # which gloo, and NCCL in older Paddles, have no type for
-        return all_to_all(rows.view(paddle.uint8), counts, group).view(rows.dtype)
-    rows = rows.contiguous()
+def start_all_to_all(
+    rows: Tensor, counts: Counts, group: Group
+) -> tuple[Tensor, Callable[[], object]]:
+    """Returns the rows received, by sender, and what to call before they are read."""
     sent, received = list(counts[group.rank]), [row[group.rank] for row in counts]
+    out = buffers.empty([sum(received), rows.shape[1]], rows.dtype, rows)
+    # gloo, and NCCL in older Paddles, have no float8.
+    source, target = (
+        tensor.view(paddle.uint8) if is_float8(rows) and tensor.shape[0] else tensor
+        for tensor in (rows.contiguous(), out)
+    )
+    if group.backend != "GLOO" and 0 not in sent + received:
+        return out, _nccl_all_to_all(source, target, sent, received, group)
+
+    # Some of Paddle's builds cannot send nothing, so an empty message becomes one spare row.
+    dtype = paddle.uint8 if is_float8(rows) else rows.dtype
+    spare = buffers.zeros([1, rows.shape[1]], dtype, rows)
+    pieces = [source[start:end] if end > start else spare for start, end in _runs(sent)]
+    padded = [max(count, 1) for count in received]
+    arrived = buffers.empty([sum(padded), rows.shape[1]], dtype, rows)
+    wait: Callable[[], object] = tuple
     if group.backend != "GLOO":
-        out = buffers.empty([sum(received), rows.shape[1]], rows.dtype, rows)
-        # By name, since their order differs between versions of Paddle.
-        dist.alltoall_single(
-            out_tensor=out,
-            in_tensor=rows,
-            in_split_sizes=sent,
-            out_split_sizes=received,
-            group=group,
-        )
-        return out
-    if group.nranks % 2:
-        return paddle.concat(_by_broadcasts(rows, counts, group))
-    return paddle.concat(_in_pairs(paddle.split(rows, sent), received, group))
+        sizes = [piece.shape[0] for piece in pieces]
+        wait = _nccl_all_to_all(paddle.concat(pieces), arrived, sizes, padded, group)
+    elif group.nranks % 2:
+        arrived = paddle.concat(_by_broadcasts(pieces, counts, group))
+    else:
+        arrived = paddle.concat(_in_pairs(pieces, padded, group))
+
+    def finish() -> None:
+        wait()
+        parts = [arrived[start:end] for (start, end), n in zip(_runs(padded), received) if n]
+        if parts:
+            target[:] = paddle.concat(parts)
+
+    return out, finish
+
+
+def _runs(sizes: Sequence[int]) -> list[tuple[int, int]]:
+    ends = list(itertools.accumulate(sizes))
+    return list(zip([0, *ends], ends))
+
+
+def _nccl_all_to_all(
+    rows: Tensor, out: Tensor, sent: list[int], received: list[int], group: Group
+) -> Callable[[], object]:
+    """Runs on the group's own stream. The wait is the current stream's, not the host's."""
+    # By name, since their order differs between versions of Paddle.
+    task = dist.alltoall_single(
+        out_tensor=out,
+        in_tensor=rows,
+        in_split_sizes=sent,
+        out_split_sizes=received,
+        group=group,
+        sync_op=False,
+    )
+    return lambda: (task.wait(), rows, out)  # which keeps both alive until then
 
 
 def _partner(rank: int, turn: int, ranks: int) -> int:
@@ -82,13 +117,13 @@ def _in_pairs(pieces: Sequence[Tensor], received: Sequence[int], group: Group) -
     return parts
 
 
-def _by_broadcasts(rows: Tensor, counts: Counts, group: Group) -> list[Tensor]:
+def _by_broadcasts(pieces: Sequence[Tensor], counts: Counts, group: Group) -> list[Tensor]:
     """An odd number of ranks cannot all pair up."""
-    parts = []
+    parts, own = [], paddle.concat(pieces)
     for sender, sent in enumerate(counts):
-        shape = [sum(sent), rows.shape[1]]
-        whole = rows if sender == group.rank else buffers.empty(shape, rows.dtype, rows)
+        runs = _runs([max(count, 1) for count in sent])
+        shape = [runs[-1][1], own.shape[1]]
+        whole = own if sender == group.rank else buffers.empty(shape, own.dtype, own)
         dist.broadcast(whole, group.ranks[sender], group)
-        start, end = [0, *itertools.accumulate(sent)][group.rank : group.rank + 2]
-        parts.append(whole[start:end])
+        parts.append(whole[slice(*runs[group.rank])])
     return parts

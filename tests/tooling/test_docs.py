@@ -47,7 +47,7 @@ def test_the_expert_parallel_examples_run(tmp_path):
     script = tmp_path / "example.py"
     code = examples("docs/expert-parallel.md")
     script.write_text(f"import os\nos.chdir({str(tmp_path)!r})\n{code}print(load.sum().item())")
-    assert all(text.split()[-1] == "126" for text in run_on_ranks(2, tmp_path / "logs", script))
+    assert all(text.split()[-1] == "168" for text in run_on_ranks(2, tmp_path / "logs", script))
 
 
 def test_the_migration_page_runs_and_lists_what_is_replaced():

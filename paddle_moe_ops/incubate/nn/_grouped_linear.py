@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._runtime import buffers
-from paddle_moe_ops._runtime.autograd import Function, Versions
+from paddle_moe_ops._runtime.autograd import Function
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike, is_tensor
 from paddle_moe_ops._runtime.group_sizes import GroupSizes, as_arguments
 from paddle_moe_ops._runtime.paddle_internals import autocast_dtype
@@ -21,6 +19,8 @@ from paddle_moe_ops._runtime.training import (
     main_grad_of,
     trains,
 )
+from paddle_moe_ops.distributed._adapt import adapt_to_main_grads
+from paddle_moe_ops.distributed._late_gradients import LateGradients
 
 from . import functional as F
 from ._linear_gemms import Fp8Gemms, Gemms, WeightGradient
@@ -40,7 +40,7 @@ class _Step(Function):
         super().__init__(_NAME)
         self._weight, self._gemms, self._deliver = weight, gemms, deliver
 
-    def forward(self, x: Tensor, anchor: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, anchor: Tensor | None, bias: Tensor | None) -> Tensor:
         y, saved = self._gemms.forward(x, self._weight, bias)
         self.save(**saved)
         self._bias_dtype = None if bias is None or bias.stop_gradient else bias.dtype
@@ -55,26 +55,6 @@ class _Step(Function):
         if self._bias_dtype is not None:
             db = as_dtype(gemms.bias_gradient(dy), self._bias_dtype)
         return dx, dw, db
-
-
-class _LateGradient(Function):
-    """Takes a gradient to the weight through autograd, which runs its hooks even for None."""
-
-    def __init__(self, gradient: Tensor | None) -> None:
-        super().__init__(_NAME)
-        self._gradient = gradient
-
-    def forward(self, weight: Tensor) -> Tensor:
-        return buffers.zeros([1], paddle.float32, weight)
-
-    def backward(self, _: Tensor) -> tuple[Tensor | None]:
-        return (self._gradient,)
-
-
-class _Delayed(NamedTuple):
-    gradient: WeightGradient
-    overwrite: bool
-    operands: Versions
 
 
 class GroupedLinear(KeepsMainGrads):
@@ -118,7 +98,8 @@ class GroupedLinear(KeepsMainGrads):
         self.fuse_wgrad_accumulation = check.flag(
             "fuse_wgrad_accumulation", fuse_wgrad_accumulation
         )
-        self.delay_wgrad_compute = check.flag("delay_wgrad_compute", delay_wgrad_compute)
+        delays = check.flag("delay_wgrad_compute", delay_wgrad_compute)
+        self.late_gradients = LateGradients(_NAME, delays)
         self.return_bias = check.flag("return_bias", return_bias)
         dtype = checked_dtype(check, params_dtype)
 
@@ -133,7 +114,11 @@ class GroupedLinear(KeepsMainGrads):
             self.create_parameter(shape[:2], dtype=dtype, is_bias=True) if has_bias else None
         )
         self._weight_cache = WeightCache(_NAME)
-        self._delayed: collections.deque[_Delayed] = collections.deque()
+        adapt_to_main_grads()
+
+    @property
+    def delay_wgrad_compute(self) -> bool:
+        return self.late_gradients.delays
 
     def forward(
         self, x: Tensor, m_splits: GroupSizes, is_first_microbatch: bool | None = None
@@ -153,7 +138,7 @@ class GroupedLinear(KeepsMainGrads):
         dtype = autocast_dtype() or x.dtype
         rows = as_dtype(as_rows(x), dtype)
         bias = None if self.return_bias else self.bias
-        if self.fp8 or self.fuse_wgrad_accumulation or self.delay_wgrad_compute:
+        if self.fp8 or self.fuse_wgrad_accumulation or self.late_gradients.expected():
             y = self._step(rows, m_splits, bias, first)
         else:
             bias = None if bias is None else as_dtype(bias, dtype)
@@ -164,24 +149,7 @@ class GroupedLinear(KeepsMainGrads):
 
     def backward_dw(self) -> None:
         """Computes the oldest weight gradient that `delay_wgrad_compute` has put off."""
-        if self._delayed:
-            oldest = self._delayed.popleft()
-            oldest.operands.require_unchanged()
-            try:
-                gradient = self._compute(oldest.overwrite, oldest.gradient)
-            except Exception:
-                self._delayed.appendleft(oldest)  # the caller can mend `main_grad` and try again
-                raise
-            with paddle.set_grad_enabled(True):
-                _LateGradient(gradient)(self.weight).backward()
-        elif self.delay_wgrad_compute and not self.weight.stop_gradient:
-            raise RuntimeError(
-                f"{_NAME}: backward_dw must follow its own backward pass, but none is waiting"
-            )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """As a copy has no `grad`, so it has no delayed gradients."""
-        return super().__getstate__() | {"_delayed": collections.deque()}
+        self.late_gradients.run_oldest([self.weight])
 
     def extra_repr(self) -> str:
         names = ("num_gemms", "in_features", "out_features", "fp8")
@@ -210,24 +178,19 @@ class GroupedLinear(KeepsMainGrads):
         sizes = sizes.clone() if isinstance(sizes, Tensor) else list(sizes)
         needs = (sizes, trains(x), trains(self.weight))
         gemms = Fp8Gemms(*needs, self.fp8, self._weight_cache) if self.fp8 else Gemms(*needs)
-        anchor = self.weight
         if gemms.weight_trains and self.fuse_wgrad_accumulation:
             main_grad_of(_NAME, "weight", self.weight)
-        if gemms.weight_trains and self.delay_wgrad_compute:
-            # Hooks on the weight, which may reduce its gradient, must wait for backward_dw too.
-            anchor = buffers.empty([1], anchor.dtype, anchor)
-            anchor.stop_gradient = False
+        (anchor,) = self.late_gradients.inputs([self.weight])
         overwrite = first or getattr(self.weight, "overwrite_main_grad", False)
         deliver = functools.partial(self._deliver, overwrite)
         y: Tensor = _Step(self.weight.detach(), gemms, deliver)(x, anchor, bias)
         return y
 
     def _deliver(self, overwrite: bool, gradient: WeightGradient) -> Tensor | None:
-        if not self.delay_wgrad_compute:
-            return self._compute(overwrite, gradient)
         operands = {} if self.fp8 else dict(zip(("the output's gradient", "x"), gradient.args))
-        self._delayed.append(_Delayed(gradient, overwrite, Versions(_NAME, operands)))
-        return None
+        return self.late_gradients.run_or_keep(
+            [self.weight], lambda: [self._compute(overwrite, gradient)], operands
+        )[0]
 
     def _compute(self, overwrite: bool, gradient: WeightGradient) -> Tensor | None:
         """Returns what is left for autograd to add to `weight.grad`."""

@@ -10,7 +10,9 @@ from paddle_moe_ops._runtime.checks import Checker
 from paddle_moe_ops._runtime.paddle_internals import KeepsDtype
 from paddle_moe_ops._runtime.tracing import never_traced, trainable_call
 from paddle_moe_ops._runtime.training import as_dtype
+from paddle_moe_ops.distributed._adapt import adapt_to_main_grads
 from paddle_moe_ops.distributed._collectives import Group, checked_group
+from paddle_moe_ops.distributed._topology import token_groups
 
 from . import functional as F
 from ._load_counts import counted
@@ -54,6 +56,7 @@ class TopKRouter(KeepsDtype):
         capacity_factor: float | None = None,
     ) -> None:
         super().__init__()
+        adapt_to_main_grads()
         check = Checker(_NAME)
         self.hidden_size = positive(check, "hidden_size", hidden_size)
         self.num_experts = positive(check, "num_experts", num_experts)
@@ -109,11 +112,13 @@ class TopKRouter(KeepsDtype):
     def update_bias(self, group: Group | None = None) -> tuple[Tensor, Tensor]:
         """Steps the bias towards balance, and starts `load` and `dropped` again from 0.
 
-        Call it once for each optimizer step. Returns both statistics, summed over `group`.
+        Every rank calls it once for each optimizer step. Returns both statistics, summed over
+        `group`, or by default over the ranks on which `DataParallel` or Fleet trains the router.
         """
         totals = paddle.stack([self.load, self.dropped])
-        if checked_group(Checker(_NAME), group) is not None:
-            paddle.distributed.all_reduce(totals, group=group)
+        given = checked_group(Checker(_NAME), group)
+        for ranks in token_groups(self.weight) if group is None else filter(None, [given]):
+            paddle.distributed.all_reduce(totals, group=ranks)
         load, dropped = totals.unbind()
         paddle.assign(F.moe_update_bias(self.bias, load, self.bias_update_rate), self.bias)
         self.load.zero_()
