@@ -41,7 +41,7 @@ def two_ranks(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("saved_by", ["data_parallel", "sharding_v2", STORED])
+@pytest.mark.parametrize("saved_by", ["data_parallel", "sharding_v1", "sharding_v2", STORED])
 def test_a_run_of_two_ranks_resumes_on_one(two_ranks, saved_by):
     model = Model()
     optimizer = make_optimizer(model)

@@ -8,6 +8,7 @@ import paddle.distributed as dist
 import pytest
 from paddle.distributed import fleet
 
+from paddle_moe_ops._runtime.paddle_internals import create_optimizer_state
 from paddle_moe_ops.distributed import (
     gather_state_dict,
     load_checkpoint,
@@ -34,9 +35,9 @@ from tools.registry import ROOT
 RANK, RANKS = dist.get_rank(), dist.get_world_size()
 
 
-@pytest.fixture(params=["data_parallel", "sharding_v2"])
+@pytest.fixture(params=["data_parallel", "sharding_v2", "sharding_v1"][: 3 if RANKS == 2 else 2])
 def trainer(request):
-    """Its name, a group of two ranks or more, and what wraps a model and its optimizer."""
+    """Its name, the layer's group, and what wraps a model and its optimizer."""
     one_process()
     if request.param == "data_parallel":
         yield request.param, dist.get_group(), lambda m: (paddle.DataParallel(m), make_optimizer(m))
@@ -46,6 +47,10 @@ def trainer(request):
         optimizer = make_optimizer(model, main_grad=True)
         return fleet.distributed_model(model), fleet.distributed_optimizer(optimizer)
 
+    if request.param == "sharding_v1":
+        with fleet_with({"split_param": False}, sharding_degree=RANKS):
+            yield request.param, None, wrap
+        return
     degrees = {"sharding_degree": RANKS, "ep_degree": 2, "moe_sharding_degree": RANKS // 2}
     with fleet_with({"split_param": True, "release_gradients": RANKS == 4}, **degrees) as hcg:
         yield request.param, hcg.get_expert_parallel_group(), wrap
@@ -89,6 +94,34 @@ def test_a_resumed_run_follows_the_uninterrupted_one(trainer, shared_folder, sav
     load_checkpoint(shared_folder / saved_by, model, optimizer)
     train(model, wrapped, optimizer, range(1, STEPS))
     assert_follows_one_process(model)
+
+
+def test_master_weights_and_moments_come_back_with_their_experts(group, shared_folder):
+    def state_of(layer, optimizer):
+        weights = optimizer.sharded_state_dict(layer.sharded_state_dict())
+        return {key: weight.local_tensor for key, weight in sorted(weights.items())}
+
+    def build(group):
+        layer = make_layer(group=group, params_dtype="bfloat16")
+        optimizer = paddle.optimizer.AdamW(parameters=layer.parameters(), multi_precision=True)
+        create_optimizer_state(optimizer)
+        return layer, optimizer
+
+    def numbered(layer, key, tensor):
+        """Each expert has its own number, which a 16-bit weight could not hold."""
+        numbers = paddle.to_tensor(list(layer.local_experts), "float32") + len(key) + 2**-12
+        return numbers.reshape([-1, 1, 1]).expand(tensor.shape).contiguous()
+
+    saved, loaded = build(group), build(own_group(RANKS // 2))
+    stacks = [key for key, t in state_of(*saved).items() if key[:8] == "experts." and t.ndim == 3]
+    assert {"experts.w1.w_0", "experts.w2.moment2_0"} <= set(stacks)
+    for key, tensor in state_of(*saved).items():
+        if key in stacks:
+            tensor.set_value(numbered(saved[0], key, tensor))
+    save_checkpoint(shared_folder / f"masters_{RANKS}", *saved)
+    load_checkpoint(shared_folder / f"masters_{RANKS}", *loaded)
+    for key, tensor in state_of(*loaded).items():
+        assert key not in stacks or (tensor == numbered(loaded[0], key, tensor)).all()
 
 
 def test_paddles_own_calls_keep_every_expert_or_refuse(shared_folder):
