@@ -27,3 +27,13 @@ def to_array(tensor: Tensor) -> Array:
     array: Array = tensor.numpy()
     name = str(tensor.dtype).removeprefix("paddle.")
     return array.view(name) if name in ("bfloat16", *FLOAT8) else array
+
+
+def dtype_of(tensor: Tensor) -> np.dtype[Any]:
+    return np.dtype(str(tensor.dtype).removeprefix("paddle."))
+
+
+def assign(tensor: Tensor, array: Array) -> None:
+    """Gives the tensor the array's values, on whichever device it is."""
+    stored = array.view(np.uint16) if array.dtype.name == "bfloat16" else array
+    tensor.set_value(paddle.to_tensor(stored, place=paddle.CPUPlace()))

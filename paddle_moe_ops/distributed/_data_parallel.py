@@ -118,6 +118,8 @@ def init_reducer(original: Callable[..., None], parallel: paddle.DataParallel) -
         for parameter in hidden:
             del parameter.no_sync
     note_data_group(parallel.parameters(), parallel.group)
+    for parameter in parallel.parameters():
+        parameter.in_data_parallel = True  # which one that is added later is not
     broadcast_experts(parallel, parallel.group)
     parallel.moe_averager = _Averager(parallel, parameters, reduced)
 

@@ -36,6 +36,21 @@ def test_a_stored_state_dict_loads():
     np.testing.assert_allclose(model(stored["x"])[0].numpy(), stored["y"].numpy(), 1e-5)
 
 
+@pytest.mark.parametrize("adapters", ["in the state dict", "in their own file"])
+def test_stored_biases_gates_and_adapters_load(adapters):
+    stored = paddle.load(str(FIXTURES / "state_format_2.pdparams"))
+    biases = {"expert_bias": True, "logit_bias": True}
+    layer = MoELayer(4, 3, 5, 2, shared_width=6, shared_gate=True, activation="gpt_oss", **biases)
+    if adapters == "in the state dict":
+        layer.add_lora(2, 3)
+        assert layer.set_state_dict(stored["state"]) == ([], [])
+    else:
+        base = {key: value for key, value in stored["state"].items() if "lora" not in key}
+        assert layer.set_state_dict(base) == ([], [])
+        layer.load_lora(FIXTURES / "adapters_format_1.safetensors", "layers.0")
+    np.testing.assert_allclose(layer(stored["x"])[0].numpy(), stored["y"].numpy(), 1e-5, 1e-6)
+
+
 @pytest.mark.skipif(PADDLE_VERSION < (3, 3), reason="Paddle 3.3 saved them")
 @pytest.mark.parametrize("path", GRAPHS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_saved_graph_runs_and_trains(path):

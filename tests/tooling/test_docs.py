@@ -41,6 +41,8 @@ def test_the_layers_example_runs():
 def test_the_moe_layers_example_runs():
     variables = run_examples("docs/layers.md")
     assert variables["load"].sum() == 4 * 16 * 8 and variables["layer"].router.bias.any()
+    y, target, mask = (variables[name] for name in ("y", "target", "mask"))
+    assert (y - target).square().mean() < target.square().mean() - 0.001 and not y[~mask].any()
 
 
 def test_the_expert_parallel_examples_run(tmp_path):

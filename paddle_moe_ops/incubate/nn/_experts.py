@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import paddle
 from paddle import Tensor
 
+from paddle_moe_ops._runtime.checks import Checker
 from paddle_moe_ops._runtime.tracing import never_traced
-from paddle_moe_ops._runtime.training import as_16_bits
+from paddle_moe_ops._runtime.training import as_16_bits, as_dtype
 from paddle_moe_ops.distributed._collectives import Group
 from paddle_moe_ops.distributed._late_gradients import LateGradients
 from paddle_moe_ops.distributed._shards import ShardedLayer
@@ -19,6 +22,36 @@ from ._parameters import INITIAL_DEVIATION, KeepsMainGrads
 from ._weight_cache import WeightCache
 from .functional._expert_passes import ExpertParameters, ExpertPasses, ExpertSettings
 
+_ACTIVATIONS = ("swiglu", "gpt_oss", "geglu", "relu2")
+
+
+class Maths(NamedTuple):
+    """Arguments of `fused_moe_experts`."""
+
+    activation: str
+    limit: float | None
+    alpha: float
+    weigh_input: bool
+
+
+def checked_maths(
+    check: Checker,
+    activation: str,
+    limit: float | None,
+    alpha: float,
+    weigh_input: bool,
+    bias: bool,
+) -> Maths:
+    if check.text("activation", activation) not in _ACTIVATIONS:
+        check.refuse("activation", f"be one of {', '.join(_ACTIVATIONS)}", activation, ValueError)
+    if limit is not None and not 0 < (limit := check.real("limit", limit)) < math.inf:
+        check.refuse("limit", "be None, or finite and above 0", limit, ValueError)
+    if not math.isfinite(alpha := check.real("alpha", alpha)):
+        check.refuse("alpha", "be finite", alpha, ValueError)
+    if check.flag("weigh_input", weigh_input) and bias:
+        check.refuse("weigh_input", "be False with expert_bias", weigh_input, ValueError)
+    return Maths(activation, limit, alpha, bool(weigh_input))
+
 
 class Experts(KeepsMainGrads, ShardedLayer):
     """With a group, every parameter that is added holds this rank's experts along axis 0."""
@@ -28,14 +61,17 @@ class Experts(KeepsMainGrads, ShardedLayer):
         count: int,
         hidden_size: int,
         width: int,
+        maths: Maths,
         group: Group | None = None,
         *,
         dtype: str,
+        bias: bool,
         fp8: str | None,
         fuse_wgrad_accumulation: bool,
         delay_wgrad_compute: bool,
     ) -> None:
         super().__init__(group)
+        self._maths, self.lora_rank, self.lora_alpha = maths, 0, 0.0
         self._fp8, self._fuse_wgrad_accumulation = fp8, fuse_wgrad_accumulation
         self._caches = (WeightCache("MoELayer"), WeightCache("MoELayer"))
         self.late_gradients = LateGradients("MoELayer", delay_wgrad_compute)
@@ -46,7 +82,51 @@ class Experts(KeepsMainGrads, ShardedLayer):
                 [count, *shape], dtype=dtype, default_initializer=initializer
             )
 
-        self.w1, self.w2 = weight(hidden_size, 2 * width), weight(width, hidden_size)
+        columns = width if maths.activation == "relu2" else 2 * width
+        self.w1, self.w2 = weight(hidden_size, columns), weight(width, hidden_size)
+        self.b1, self.b2 = (
+            self.create_parameter([count, size], dtype=dtype, is_bias=True) if bias else None
+            for size in (columns, hidden_size)
+        )
+
+    def adapter_shapes(self, rank: int) -> dict[str, list[int]]:
+        shapes: dict[str, list[int]] = {}
+        for n, (count, inner, outer) in enumerate((self.w1.shape, self.w2.shape), 1):
+            shapes |= {f"lora_a{n}": [count, inner, rank], f"lora_b{n}": [count, rank, outer]}
+        return shapes
+
+    def add_adapters(self, rank: int, alpha: float) -> None:
+        """They start as PEFT's do, and are float32, in which a small step is not lost."""
+        for name, shape in self.adapter_shapes(rank).items():
+            bound = shape[1] ** -0.5
+            start = paddle.nn.initializer.Uniform(-bound, bound)
+            if name.startswith("lora_b"):
+                start = paddle.nn.initializer.Constant(0)
+            adapter = self.create_parameter(shape, dtype="float32", default_initializer=start)
+            setattr(self, name, adapter)
+        self.lora_rank, self.lora_alpha = rank, alpha
+
+    def effective(self, name: str, index: int) -> Tensor:
+        """One local expert's part of a parameter, with its adapter folded in."""
+        part = getattr(self, name).detach()[index]
+        if not self.lora_rank or name not in ("w1", "w2"):
+            return part
+        with paddle.amp.auto_cast(enable=False):
+            a, b = (
+                as_dtype(getattr(self, f"lora_{side}{name[1]}").detach()[index], paddle.float32)
+                for side in "ab"
+            )
+            change = (self.lora_alpha / self.lora_rank * a) @ b
+            return as_dtype(as_dtype(part, paddle.float32) + change, part.dtype)
+
+    def merge_adapters(self) -> None:
+        for name in ("w1", "w2"):
+            weight = getattr(self, name)
+            merged = paddle.stack([self.effective(name, e) for e in range(weight.shape[0])])
+            weight.set_value(merged)
+        for name in self.adapter_shapes(self.lora_rank):
+            delattr(self, name)
+        self.lora_rank, self.lora_alpha = 0, 0.0
 
     def forward(self, x: Tensor, routing: tuple[Tensor, Tensor] | Microbatch) -> Tensor:
         """Rows with their ids and weights, as one op; or a microbatch's link, as its next stage.
@@ -58,8 +138,8 @@ class Experts(KeepsMainGrads, ShardedLayer):
         return self._run_with_cache(x, *routing) if self._fp8 else self._run(x, *routing)
 
     def _run_stage(self, link: Tensor, microbatch: Microbatch) -> Tensor:
-        parameters = ExpertParameters(self.w1, self.w2)
-        settings = ExpertSettings(self._fp8, self._quantised(), self._fuse_wgrad_accumulation)
+        parameters = ExpertParameters(self.w1, self.w2, self.b1, self.b2, self._adapters())
+        settings = ExpertSettings(quantised=self._quantised(), **self._settings())
         passes = ExpertPasses(parameters, settings)
         return microbatch.run_experts(link, passes, parameters.tensors(), self.late_gradients)
 
@@ -76,10 +156,34 @@ class Experts(KeepsMainGrads, ShardedLayer):
             weights,
             self.w1,
             self.w2,
-            fp8=self._fp8,
+            b1=self.b1,
+            b2=self.b2,
+            lora=self._adapters(),
             quantised=quantised,
-            fuse_wgrad_accumulation=self._fuse_wgrad_accumulation,
+            **self._settings(),
         )
+
+    def _settings(self) -> dict[str, Any]:
+        activation, limit, alpha, weigh_input = self._maths
+        return {
+            "activation": activation,
+            "limit": limit,
+            "alpha": alpha,
+            "weigh_input": weigh_input,
+            "lora_scale": self.lora_alpha / self.lora_rank if self.lora_rank else 1.0,
+            "fp8": self._fp8,
+            "fuse_wgrad_accumulation": self._fuse_wgrad_accumulation,
+        }
+
+    def _adapters(self) -> Sequence[Tensor] | None:
+        if not self.lora_rank:
+            return None
+        if hasattr(self.w1, "in_data_parallel") and not hasattr(self.lora_a1, "in_data_parallel"):
+            raise RuntimeError(
+                "MoELayer: add_lora must come before paddle.DataParallel, which would not average "
+                "the adapters' gradients. Wrap the model again."
+            )
+        return self.lora_a1, self.lora_b1, self.lora_a2, self.lora_b2
 
     @never_traced
     def _run_with_cache(self, x: Tensor, expert_ids: Tensor, weights: Tensor) -> Tensor:

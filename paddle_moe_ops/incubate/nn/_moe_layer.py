@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Optional
+from typing import Any, Optional, Union
 
 import paddle
 from paddle import Tensor
@@ -19,12 +19,19 @@ from paddle_moe_ops.distributed._exchange import Exchange, GroupExchange
 from paddle_moe_ops.distributed._stages import Microbatch
 from paddle_moe_ops.distributed._topology import token_groups
 
-from ._experts import Experts
+from . import _lora
+from . import _routing_controls as controls
+from ._experts import Experts, checked_maths
 from ._parameters import as_rows, check_rows, checked_dtype, positive, reshaped
-from ._router import TopKRouter
-from .checkpoints._read import read_layer
+from ._router import Routing, SharedGate, TopKRouter
+from .checkpoints import _read, _write
+from .checkpoints._config import Config
+from .checkpoints._settings import family_of, layer_settings
+
+PathLike = Union[str, "os.PathLike[str]"]
 
 _NAME = "MoELayer"
+_SHARED_SIZES = ("num_shared_experts", "shared_width")
 _ERNIE_4_5: dict[str, Any] = {
     "hidden_size": 2560,
     "expert_width": 1536,
@@ -52,12 +59,13 @@ _DEEPSEEK_V3: dict[str, Any] = {
 }
 
 # What passes between the stages. They are plain tuples, since Paddle's ScheduleNode rebuilds them.
-Routed = tuple[Tensor, Tensor, Tensor, Tensor]  # x, ids, weights, the balancing loss
+# x, ids, weights and the auxiliary loss; then the shared expert's ids and weights, unless 0 and 1
+Routed = tuple[Tensor, ...]
 InFlight = tuple[Tensor, Optional[Tensor], Tensor, Microbatch]  # link, shared output, that loss
 
 
 class MoELayer(paddle.nn.Layer):
-    """A router, its SwiGLU experts, and shared experts that every token passes through.
+    """A router, its experts, and shared experts that every token passes through.
 
     Args:
         hidden_size: H.
@@ -65,6 +73,11 @@ class MoELayer(paddle.nn.Layer):
         num_experts: E, over all ranks of the group.
         top_k: K.
         num_shared_experts: They are stored and run as one expert of that many times the width.
+        shared_width: Or else that expert's width.
+        shared_gate: Whether its output is multiplied by sigmoid(x @ shared_gate.weight).
+        activation: As in `fused_moe_experts`, and so are `limit` and `alpha`.
+        expert_bias: Whether both GEMMs of each expert add a bias.
+        weigh_input: Whether a routing weight multiplies the expert's input, and not its output.
         fp8: None, or 'block' for DeepSeek-V3's FP8 GEMMs.
         fuse_wgrad_accumulation: Whether the experts' gradients go to their float32 `main_grad`.
         delay_wgrad_compute: Whether the experts' gradients wait for `backward_dw`.
@@ -83,6 +96,13 @@ class MoELayer(paddle.nn.Layer):
         top_k: int,
         *,
         num_shared_experts: int = 0,
+        shared_width: int | None = None,
+        shared_gate: bool = False,
+        activation: str = "swiglu",
+        limit: float | None = None,
+        alpha: float = 1.702,
+        expert_bias: bool = False,
+        weigh_input: bool = False,
         fp8: str | None = None,
         fuse_wgrad_accumulation: bool = False,
         delay_wgrad_compute: bool = False,
@@ -98,6 +118,13 @@ class MoELayer(paddle.nn.Layer):
         self.expert_width = positive(check, "expert_width", expert_width)
         self.num_experts = positive(check, "num_experts", num_experts)
         self.num_shared_experts = positive(check, "num_shared_experts", num_shared_experts, least=0)
+        self.shared_width = _shared_width(check, self, shared_width)
+        if check.flag("shared_gate", shared_gate) and not self.shared_width:
+            check.refuse("shared_gate", "be False with no shared expert", shared_gate, ValueError)
+        self.expert_bias = check.flag("expert_bias", expert_bias)
+        maths = checked_maths(check, activation, limit, alpha, weigh_input, self.expert_bias)
+        self.activation, self.limit, self.alpha, self.weigh_input = maths
+        self.family: str | None = None  # the model_type under whose keys the layer is saved
         if fp8 not in (None, "block"):
             check.refuse("fp8", "be None or 'block'", fp8, ValueError)
         self._fp8_dispatch = check.flag("fp8_dispatch", fp8_dispatch)
@@ -115,6 +142,7 @@ class MoELayer(paddle.nn.Layer):
 
         settings: dict[str, Any] = {
             "dtype": checked_dtype(check, params_dtype),
+            "bias": self.expert_bias,
             "fp8": fp8,
             "fuse_wgrad_accumulation": check.flag(
                 "fuse_wgrad_accumulation", fuse_wgrad_accumulation
@@ -124,55 +152,129 @@ class MoELayer(paddle.nn.Layer):
         if group:
             adapt_to_experts()
         self.router = TopKRouter(hidden_size, num_experts, top_k, **router_options)
-        self.experts = Experts(count, self.hidden_size, self.expert_width, group, **settings)
-        shared_width = self.num_shared_experts * self.expert_width
+        self.experts = Experts(count, self.hidden_size, self.expert_width, maths, group, **settings)
+        maths = maths._replace(weigh_input=False)
         self.shared_experts = (
-            Experts(1, self.hidden_size, shared_width, **settings) if shared_width else None
+            Experts(1, self.hidden_size, self.shared_width, maths, **settings)
+            if self.shared_width
+            else None
         )
+        self.shared_gate = SharedGate(self.hidden_size) if shared_gate else None
+        self.frozen_by_lora: list[str] = []
 
     @classmethod
     def ernie_4_5(cls, **changes: Any) -> MoELayer:
         """The layer of ERNIE-4.5-21B-A3B. `changes` are any of the constructor's arguments."""
-        return cls(**_ERNIE_4_5 | changes)
+        return cls._of_family("ernie4_5_moe", _ERNIE_4_5, changes)
 
     @classmethod
     def deepseek_v3(cls, **changes: Any) -> MoELayer:
         """The layer of DeepSeek-V3. `changes` are any of the constructor's arguments."""
-        return cls(**_DEEPSEEK_V3 | changes)
+        return cls._of_family("deepseek_v3", _DEEPSEEK_V3, changes)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Maps [..., H] to the same shape. Also returns the balancing loss, to add to yours."""
-        return trainable_call(self._forward, x)
+    @classmethod
+    def from_config(cls, config: Any, layer_index: int, **changes: Any) -> MoELayer:
+        """One layer of a Hugging Face model, with new weights.
 
-    def _forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        routed = self.route(x)
+        Args:
+            config: A dict, a transformers config, or the path of a config.json or of its folder.
+            layer_index: The decoder layer, from 0.
+            changes: Any of the constructor's arguments.
+        """
+        config = Config(Checker(f"{_NAME}.from_config"), config)
+        return cls._of_family(family_of(config), layer_settings(config, layer_index), changes)
+
+    @classmethod
+    def from_pretrained(cls, folder: PathLike, layer_index: int, **changes: Any) -> MoELayer:
+        """`from_config` for the folder's config.json, with the weights of its safetensors files."""
+        config, settings, tensors = _read.open_pretrained(folder, layer_index)
+        layer = cls._of_family(family_of(config), settings, changes)
+        _read.load_family(layer, tensors, family_of(config))
+        return layer
+
+    @classmethod
+    def _of_family(cls, family: str, settings: dict[str, Any], changes: dict[str, Any]) -> MoELayer:
+        if sizes := [changes[name] for name in _SHARED_SIZES if name in changes]:
+            # Either argument replaces the other, and the gate goes with its expert.
+            replaced = _SHARED_SIZES if any(sizes) else (*_SHARED_SIZES, "shared_gate")
+            settings = {name: value for name, value in settings.items() if name not in replaced}
+        layer = cls(**settings | changes)
+        layer.family = family
+        return layer
+
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        expert_ids: Tensor | None = None,
+        return_routing: bool = False,
+    ) -> Any:
+        """Maps [..., H] to the same shape. Also returns the auxiliary loss, to add to yours.
+
+        Args:
+            x: [..., H].
+            mask: [...] bools or integers. A token whose mask is false is padding: it costs no
+                expert work, gives zeros, and counts in no loss, load or capacity.
+            expert_ids: [..., K] integers that replace the router's choice, with -1 for none.
+                Their weights come from the current scores.
+            return_routing: Whether to add a third result, the `Routing`.
+        """
+        return trainable_call(self._forward, x, mask, expert_ids, return_routing)
+
+    def _forward(
+        self, x: Tensor, mask: Tensor | None, expert_ids: Tensor | None, return_routing: bool
+    ) -> Any:
+        routed, routing = self._route(x, mask, expert_ids, return_routing)
         if self.experts.expert_shard or self.experts.late_gradients.expected():
-            return self.combine(self.run_experts(self.dispatch(routed)))
-        x, ids, weights, aux_loss = routed
+            y, aux_loss = self.combine(self.run_experts(self.dispatch(routed)))
+        else:
+            y, aux_loss = self._run_here(routed), routed[3]
+        return (y, aux_loss, routing) if return_routing else (y, aux_loss)
+
+    def _run_here(self, routed: Routed) -> Tensor:
+        x, ids, weights = routed[:3]
         with paddle.amp.auto_cast(enable=False):
             rows = as_rows(x)
             y, shared = self.experts(rows, (ids, weights)), None
             if self.shared_experts is not None:
-                shared = self.shared_experts(rows, _to_the_one_expert(ids))
-            return reshaped(_total(y, shared), x), aux_loss
+                shared = self.shared_experts(rows, _shared_routing(routed))
+            return reshaped(_total(y, shared), x)
 
-    def route(self, x: Tensor) -> Routed:
+    def route(
+        self, x: Tensor, mask: Tensor | None = None, expert_ids: Tensor | None = None
+    ) -> Routed:
         """The first of the four stages of `forward`. Each takes what the one before returned.
 
         Tokens travel between `dispatch` and `run_experts`, and between that and `combine`, in the
         backward pass too. Whatever you run there overlaps the exchange.
         """
+        return self._route(x, mask, expert_ids, False)[0]
+
+    def _route(
+        self, x: Tensor, mask: Tensor | None, expert_ids: Tensor | None, return_routing: bool
+    ) -> tuple[Routed, Routing | None]:
         check_rows(_NAME, x, self.hidden_size)
         dtype = self._compute_dtype(x)
         with paddle.amp.auto_cast(enable=False):
-            ids, weights, aux_loss = self.router(x)
-            return as_dtype(x, dtype), as_rows(ids), as_rows(weights), aux_loss
+            real = None if mask is None else controls.real_tokens(Checker(_NAME), mask, x)
+            if mask is None and expert_ids is None and not return_routing:
+                results = self.router(x)
+            else:
+                results = self.router(x, mask, expert_ids, return_routing)
+            ids, weights, aux_loss = results[:3]
+            routed: Routed = (as_dtype(x, dtype), as_rows(ids), as_rows(weights), aux_loss)
+            if self.shared_gate is not None or (self.shared_width and real is not None):
+                first, gate = _shared_routing(routed)
+                if self.shared_gate is not None:
+                    gate = self.shared_gate(as_rows(x), real)
+                routed = (*routed, controls.kept(first, real, -1), gate)
+            return routed, Routing(ids, weights, results[3]) if return_routing else None
 
     @never_traced
     def dispatch(self, routed: Routed) -> InFlight:
         """Starts the tokens on their way, and meanwhile runs the shared experts."""
         require_dynamic_mode(_NAME, "a group, delay_wgrad_compute and the stages")
-        x, ids, weights, aux_loss = _checked_stage("dispatch", routed, "route", Tensor)
+        x, ids, weights, aux_loss = _checked_stage("dispatch", routed, "route", Tensor)[:4]
         with paddle.amp.auto_cast(enable=False):
             rows, shared = as_rows(x), None
             microbatch = Microbatch(self._exchange(rows), x.shape)
@@ -181,7 +283,7 @@ class MoELayer(paddle.nn.Layer):
             link = microbatch.dispatch(rows, ids, weights, all_join)
             if self.shared_experts is not None:
                 local = Microbatch(Exchange(), rows.shape)
-                shared_link = local.dispatch(rows, *_to_the_one_expert(ids), False)
+                shared_link = local.dispatch(rows, *_shared_routing(routed), False)
                 shared = local.combine(self.shared_experts(shared_link, local))
         return link, shared, aux_loss, microbatch
 
@@ -213,21 +315,50 @@ class MoELayer(paddle.nn.Layer):
             group = self.experts.expert_shard.group
         return self.router.update_bias(group)
 
-    def load_safetensors(self, path: str | os.PathLike[str], prefix: str) -> None:
-        """Loads one layer of a Hugging Face checkpoint of DeepSeek-V3 or ERNIE 4.5.
+    def load_safetensors(self, path: PathLike, prefix: str) -> None:
+        """Loads one layer of a Hugging Face checkpoint, and of its experts only this rank's.
 
-        If anything is missing or misshapen, this raises and the layer is left as it was.
+        If anything is missing, misshapen or left over, or a config.json beside the files describes
+        another layer, this raises and the layer is left as it was.
 
         Args:
-            path: A .safetensors file, or a folder of them.
+            path: A .safetensors file, an index of such files, or their folder.
             prefix: What the layer's keys begin with, such as 'model.layers.3.mlp'.
         """
-        state = self.state_dict()
-        for key, value in read_layer(self, path, prefix).items():
-            state[key].set_value(value)
+        _read.load_layer(self, path, prefix)
+
+    def save_safetensors(self, path: PathLike, prefix: str) -> None:
+        """Writes the layer under its family's keys, with any adapters folded in.
+
+        Every rank of the group must call this. If it raises, no file has changed.
+
+        Args:
+            path: A .safetensors file, or a checkpoint's folder or index. Other tensors there stay.
+            prefix: What the layer's keys begin with.
+        """
+        _write.save_layer(self, path, prefix)
+
+    def add_lora(self, rank: int, alpha: float | None = None) -> None:
+        """Freezes the layer, and gives each weight w of each expert a trained a and b.
+
+        The layer then computes with w + alpha / rank * a @ b. None is an alpha equal to the rank.
+        """
+        _lora.add(Checker(f"{_NAME}.add_lora"), self, rank, alpha)
+
+    def merge_lora(self) -> None:
+        """Adds the adapters to the weights, removes them, and undoes the freezing."""
+        _lora.merge(self)
+
+    def save_lora(self, path: PathLike, prefix: str = "") -> None:
+        """As `save_safetensors`, for the adapters and their alpha alone."""
+        _lora.save(self, path, prefix)
+
+    def load_lora(self, path: PathLike, prefix: str = "") -> None:
+        """Loads what `save_lora` wrote. A layer that has no adapters gets them first."""
+        _lora.load(self, path, prefix)
 
     def extra_repr(self) -> str:
-        names = ("hidden_size", "expert_width", "num_experts", "num_shared_experts")
+        names = ("hidden_size", "expert_width", "num_experts", "shared_width", "activation")
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
     def _exchange(self, rows: Tensor) -> Exchange:
@@ -246,8 +377,19 @@ class MoELayer(paddle.nn.Layer):
         return x.dtype
 
 
-def _to_the_one_expert(ids: Tensor) -> tuple[Tensor, Tensor]:
-    ones = paddle.ones_like(ids[:, :1], "float32")
+def _shared_width(check: Checker, layer: MoELayer, given: int | None) -> int:
+    counted = layer.num_shared_experts * layer.expert_width
+    width = counted if given is None else positive(check, "shared_width", given, least=0)
+    if counted not in (0, width):
+        rule = f"be None or num_shared_experts * expert_width = {counted}"
+        check.refuse("shared_width", rule, width, ValueError)
+    return width
+
+
+def _shared_routing(routed: Routed) -> tuple[Tensor, Tensor]:
+    if len(routed) > 4:
+        return routed[4], routed[5]
+    ones = paddle.ones_like(routed[1][:, :1], "float32")
     return paddle.zeros_like(ones, "int32"), ones
 
 
@@ -258,6 +400,6 @@ def _total(y: Tensor, shared: Tensor | None) -> Tensor:
 
 
 def _checked_stage(stage: str, given: Any, earlier: str, last: type) -> Any:
-    if not (isinstance(given, (tuple, list)) and len(given) == 4 and isinstance(given[3], last)):
+    if not (isinstance(given, (tuple, list)) and len(given) >= 4 and isinstance(given[3], last)):
         Checker(f"{_NAME}.{stage}").refuse("its argument", f"be what {earlier} returned", given)
     return given

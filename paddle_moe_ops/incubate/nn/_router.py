@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import paddle
 from paddle import Tensor
 
@@ -14,11 +16,20 @@ from paddle_moe_ops.distributed._adapt import adapt_to_main_grads
 from paddle_moe_ops.distributed._collectives import Group, checked_group
 from paddle_moe_ops.distributed._topology import token_groups
 
+from . import _routing_controls as controls
 from . import functional as F
 from ._load_counts import counted
 from ._parameters import INITIAL_DEVIATION, as_rows, check_rows, not_negative, positive, reshaped
 
 _NAME = "TopKRouter"
+
+
+class Routing(NamedTuple):
+    """What a layer's router did. A dropped pair, and each of padding, has id -1 and weight 0."""
+
+    ids: Tensor  # [..., K] int32
+    weights: Tensor  # [..., K] float32
+    logits: Tensor  # [..., E] float32
 
 
 class TopKRouter(KeepsDtype):
@@ -31,11 +42,15 @@ class TopKRouter(KeepsDtype):
         hidden_size: H. `weight` is [H, E], and starts as normal(0, 0.02).
         num_experts: E. `bias` is [E], starts as zeros, and only steers the choice.
         top_k: K.
-        score_function: As in `moe_route`, and so are the next five.
+        score_function: As in `moe_route`, and so are the next six.
+        logit_bias: Whether a trained `logit_bias` of [E] is added to the logits, as in GPT-OSS.
+        rank_by_logits: Whether the choice is by `logits + bias`, as in Llama-4, and not by scores.
         aux_loss_coeff: Multiplies the balancing loss of `moe_sequence_aux_loss`. 0 skips it.
         sequence_aux_loss: Whether that loss balances each sequence, or all the call's tokens.
+        z_loss_coeff: Multiplies the tokens' mean of logsumexp(logits)^2, which joins that loss.
         bias_update_rate: The step of `update_bias`.
-        capacity_factor: If set, an expert keeps at most ceil(capacity_factor * T * K / E) pairs.
+        capacity_factor: If set, an expert keeps at most ceil(capacity_factor * T * K / E) pairs
+            in training mode.
     """
 
     def __init__(
@@ -50,8 +65,12 @@ class TopKRouter(KeepsDtype):
         scaling_factor: float = 1.0,
         num_groups: int = 1,
         group_topk: int | None = None,
+        group_score_k: int = 2,
+        logit_bias: bool = False,
+        rank_by_logits: bool = False,
         aux_loss_coeff: float = 0.01,
         sequence_aux_loss: bool = False,
+        z_loss_coeff: float = 0.0,
         bias_update_rate: float = 0.0,
         capacity_factor: float | None = None,
     ) -> None:
@@ -67,6 +86,11 @@ class TopKRouter(KeepsDtype):
         self.normalize = self.top_k > 1 if normalize is None else normalize
         self.scaling_factor = scaling_factor
         self.num_groups, self.group_topk = num_groups, group_topk
+        self.group_score_k = group_score_k
+        self.rank_by_logits = check.flag("rank_by_logits", rank_by_logits)
+        if rank_by_logits and num_groups != 1:
+            check.refuse("num_groups", "be 1 with rank_by_logits", num_groups, ValueError)
+        self.z_loss_coeff = not_negative(check, "z_loss_coeff", z_loss_coeff)
         self.aux_loss_coeff = not_negative(check, "aux_loss_coeff", aux_loss_coeff)
         self.sequence_aux_loss = check.flag("sequence_aux_loss", sequence_aux_loss)
         self.bias_update_rate = not_negative(check, "bias_update_rate", bias_update_rate)
@@ -79,6 +103,11 @@ class TopKRouter(KeepsDtype):
             dtype="float32",
             default_initializer=paddle.nn.initializer.Normal(0, INITIAL_DEVIATION),
         )
+        self.logit_bias = (
+            self.create_parameter([self.num_experts], dtype="float32", is_bias=True)
+            if check.flag("logit_bias", logit_bias)
+            else None
+        )
         self.register_buffer("bias", paddle.zeros([self.num_experts], "float32"))
         for name in ("load", "dropped"):
             self.register_buffer(name, paddle.zeros([self.num_experts], "int64"), persistable=False)
@@ -88,26 +117,44 @@ class TopKRouter(KeepsDtype):
             message = str(error).partition("moe_route: ")[2].splitlines()[0]
             raise type(error)(f"{_NAME}: {message}") from None
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Maps [..., H] to int32 ids and float32 weights of [..., K], and the 0-D balancing loss.
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        expert_ids: Tensor | None = None,
+        return_logits: bool = False,
+    ) -> Any:
+        """Maps [..., H] to int32 ids and float32 weights of [..., K], and the 0-D auxiliary loss.
 
-        A dropped pair has id -1 and weight 0.
+        A dropped pair has id -1 and weight 0. `mask` and `expert_ids` are as in `MoELayer`.
+        `return_logits` adds the float32 logits of [..., E].
         """
-        return trainable_call(self._forward, x)
+        return trainable_call(self._forward, x, mask, expert_ids, return_logits)
 
     @never_traced
-    def _forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _forward(
+        self, x: Tensor, mask: Tensor | None, expert_ids: Tensor | None, return_logits: bool
+    ) -> Any:
         check_rows(_NAME, x, self.hidden_size)
         with paddle.amp.auto_cast(enable=False):
-            logits = as_dtype(as_rows(x), paddle.float32) @ self.weight
-            ids, weights, load = self._route(logits)
-            if self.capacity_factor is not None:
-                ids, weights = self._drop(ids, weights)
-            aux_loss = self._aux_loss(logits, x)
+            real = None if mask is None else controls.real_tokens(Checker(_NAME), mask, x)
+            logits = controls.kept(as_dtype(as_rows(x), paddle.float32), real) @ self.weight
+            if self.logit_bias is not None:
+                logits = logits + self.logit_bias
+            logits = controls.kept(logits, real)
+            ids, weights, load = self._choose(logits, x, real, expert_ids)
+            drops = self.training and self.capacity_factor is not None
+            if drops:
+                ids, weights = self._drop(ids, weights, real)
+            aux_loss = self._aux_loss(logits, x, real)
+            if self.z_loss_coeff:
+                aux_loss = aux_loss + self.z_loss_coeff * controls.z_loss(logits, real)
             # Reentrant recompute runs first without gradients, and so counts once.
             if self.training and paddle.is_grad_enabled():
-                weights, aux_loss = counted(self, load, self._dropped(ids, load), weights, aux_loss)
-            return reshaped(ids, x), reshaped(weights, x), aux_loss
+                dropped = load - controls.load_of(ids, self.num_experts) if drops else None
+                weights, aux_loss = counted(self, load, dropped, weights, aux_loss)
+            results = reshaped(ids, x), reshaped(weights, x), aux_loss
+            return (*results, reshaped(logits, x)) if return_logits else results
 
     def update_bias(self, group: Group | None = None) -> tuple[Tensor, Tensor]:
         """Steps the bias towards balance, and starts `load` and `dropped` again from 0.
@@ -140,28 +187,60 @@ class TopKRouter(KeepsDtype):
             scaling_factor=self.scaling_factor,
             num_groups=self.num_groups,
             group_topk=self.group_topk,
+            group_score_k=self.group_score_k,
         )
 
-    def _drop(self, ids: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def _choose(
+        self, logits: Tensor, x: Tensor, real: Tensor | None, given: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The ids, their weights, and each expert's load."""
+        if given is not None:
+            ids = controls.given_ids(Checker(_NAME), given, x, real, self.top_k, self.num_experts)
+            weights = controls.weights_of(self, logits, ids)
+        elif self.rank_by_logits:  # large logits have equal sigmoids
+            ids = controls.kept(F.moe_route(logits.detach() + self.bias, self.top_k)[0], real, -1)
+            weights = controls.weights_of(self, logits, ids)
+        else:
+            ids, weights, load = self._route(logits)
+            if real is None:
+                return ids, weights, load
+            ids, weights = controls.kept(ids, real, -1), controls.kept(weights, real)
+        return ids, weights, controls.load_of(ids, self.num_experts)
+
+    def _drop(self, ids: Tensor, weights: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor]:
         assert self.capacity_factor is not None
-        ids = _ops.moe_limit_capacity(ids, self.num_experts, self.capacity_factor, _NAME)
+        if real is None:
+            ids = _ops.moe_limit_capacity(ids, self.num_experts, self.capacity_factor, _NAME)
+        else:
+            ids = controls.within_capacity(ids, real, self.num_experts, self.capacity_factor)
         weights = weights * (ids >= 0).astype("float32")
         if self.normalize:  # over the kept pairs, as ERNIE does
             total = weights.sum(-1, keepdim=True)
             weights = self.scaling_factor * weights / (total + (total == 0).astype("float32"))
         return ids, weights
 
-    def _dropped(self, kept_ids: Tensor, load: Tensor) -> Tensor | None:
-        if self.capacity_factor is None:
-            return None
-        return load - F.int_bincount(kept_ids, 0, self.num_experts, "int64")
-
-    def _aux_loss(self, logits: Tensor, x: Tensor) -> Tensor:
+    def _aux_loss(self, logits: Tensor, x: Tensor, real: Tensor | None) -> Tensor:
         if not self.aux_loss_coeff:
             return paddle.zeros([], "float32")
+        sequences = reshaped(logits, x) if self.sequence_aux_loss and x.ndim > 2 else logits
+        if real is not None:
+            return controls.balancing_loss(self, logits, real, sequences)
         return F.moe_sequence_aux_loss(
-            reshaped(logits, x) if self.sequence_aux_loss and x.ndim > 2 else logits,
-            self.top_k,
-            score_function=self.score_function,
-            coeff=self.aux_loss_coeff,
+            sequences, self.top_k, score_function=self.score_function, coeff=self.aux_loss_coeff
         )
+
+
+class SharedGate(KeepsDtype):
+    """Qwen's weight for the shared expert, sigmoid(x @ weight), in float32 as the router's are."""
+
+    def __init__(self, hidden_size: int) -> None:
+        super().__init__()
+        self.weight = self.create_parameter(
+            [hidden_size, 1],
+            dtype="float32",
+            default_initializer=paddle.nn.initializer.Normal(0, INITIAL_DEVIATION),
+        )
+
+    def forward(self, rows: Tensor, real: Tensor | None) -> Tensor:
+        logits = controls.kept(as_dtype(rows, paddle.float32), real) @ self.weight
+        return controls.kept(paddle.nn.functional.sigmoid(logits), real)

@@ -1,1 +1,1 @@
-"""Reads Hugging Face checkpoints into a `MoELayer`."""
+"""Hugging Face checkpoints of a `MoELayer`: the table of model families, reading and writing."""

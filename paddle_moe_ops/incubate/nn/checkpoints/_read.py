@@ -1,153 +1,138 @@
-"""Reads a MoELayer's state from the safetensors files that Hugging Face publishes."""
+"""Loads a `MoELayer` from the safetensors files that Hugging Face publishes."""
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-import paddle
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.arrays import Array, to_tensor
+from paddle_moe_ops._runtime.arrays import Array, assign, dtype_of
 from paddle_moe_ops._runtime.checks import Checker
-from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
 
-_NAME = "MoELayer.load_safetensors"
-_FLOATS = {"F32": np.float32, "BF16": ml_dtypes.bfloat16, "F16": np.float16}
-_CODES = "F8_E4M3"
-_TYPES = {**_FLOATS, _CODES: ml_dtypes.float8_e4m3fn}
-# DeepSeek-V3's, ERNIE 4.5's, and ERNIE's as transformers 5 may save it.
-_BIAS_NAMES = (
-    "gate.e_score_correction_bias",
-    "moe_statics.e_score_correction_bias",
-    "gate.moe_statics.e_score_correction_bias",
+from ._config import FILE_NAME, Config, checked_path
+from ._families import FAMILIES
+from ._files import Files
+from ._layouts import Slot
+from ._settings import family_of, layer_settings
+from ._state import closest_family, is_routed, likely_families, slots_in, state_of, stated_model
+from ._tensors import Tensors
+
+# What the decoder layers' keys begin with, with or without a head and other towers.
+_STEMS = (
+    "model.layers",
+    "model.language_model.layers",
+    "language_model.model.layers",
+    "language_model.model.blocks",  # as transformers 5.27 saves Kimi-K2.5
+    "language_model.layers",
+    "backbone.layers",
+    "layers",
 )
 
 
-@dataclass(frozen=True)
-class _Stored:
-    file: Path
-    offset: int
-    shape: list[int]
-    dtype: str
+def _fp8_block(config: Config | None) -> Sequence[int]:
+    if config is None or not config.has("quantization_config"):
+        return ()
+    settings = config.raw("quantization_config")
+    method = settings.get("quant_method") if isinstance(settings, Mapping) else settings
+    if method not in ("fp8", "mxfp4") or not isinstance(settings, Mapping):
+        config.refuse("quantization_config's quant_method", "be fp8 or mxfp4", method)
+    block = settings.get("weight_block_size") or []
+    sizes = isinstance(block, list) and all(type(size) is int and size > 0 for size in block)
+    if not sizes or len(block) not in (0, 2):
+        config.refuse("weight_block_size", "be two positive integers", block)
+    return block
 
 
-def _contents(file: Path, prefix: str) -> dict[str, _Stored]:
-    """safetensors checks the file, but gives NumPy no float8, and Paddle 3.0 no bfloat16 either."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(file, "numpy") as checked:
-            keys = checked.keys()
-    except SafetensorError as error:
-        raise ValueError(f"{_NAME}: {file} must be in safetensors format: {error}") from None
-    with file.open("rb") as stream:
-        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
-        start = stream.tell()
-    entries = {key.removeprefix(prefix): header[key] for key in keys if key.startswith(prefix)}
-    return {
-        name: _Stored(file, start + entry["data_offsets"][0], entry["shape"], entry["dtype"])
-        for name, entry in entries.items()
-    }
-
-
-class _Checkpoint:
-    """The tensors whose keys begin with a prefix. Only those that are asked for are read."""
-
-    def __init__(self, path: Path, prefix: str) -> None:
-        self._path, self._prefix = path, f"{prefix.removesuffix('.')}." if prefix else ""
-        self._tensors: dict[str, _Stored] = {}
-        paths = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
-        if not paths or not path.exists():
-            raise FileNotFoundError(
-                f"{_NAME}: path must be a .safetensors file or a folder of them, "
-                f"but there is none at {str(path)!r}"
-            )
-        for each in paths:
-            for name, stored in _contents(each, self._prefix).items():
-                if self._tensors.setdefault(name, stored) is not stored:
-                    raise self.fault(name, f"be in one file only, but is again in {each.name}")
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._tensors
-
-    def fault(self, name: str, rule: str) -> ValueError:
-        return ValueError(f"{_NAME}: {self._prefix}{name} in {self._path} must {rule}")
-
-    def check(self, name: str, *shapes: Sequence[int]) -> None:
-        if name not in self:
-            raise self.fault(name, "exist, but is missing")
-        shape, dtype = self._tensors[name].shape, self._tensors[name].dtype
-        if shape not in map(list, shapes):
-            raise self.fault(name, f"have shape {list(shapes[0])}, but has {shape}")
-        if dtype == _CODES and len(shape) == 2:
-            self.check(f"{name}_scale_inv", [-(-size // QUANT_BLOCK) for size in shape])
-        elif dtype not in _FLOATS:
-            raise self.fault(name, f"have dtype {', '.join(_FLOATS)} or {_CODES}, but has {dtype}")
-
-    def read(self, name: str) -> Array:
-        """As float32. DeepSeek-V3's weights are float8, with a scale for each 128x128 tile."""
-        stored = self._tensors[name]
-        dtype, shape = _TYPES[stored.dtype], tuple(stored.shape)
-        values = np.array(np.memmap(stored.file, dtype, "r", stored.offset, shape), np.float32)
-        if stored.dtype == _CODES:
-            scales = self.read(f"{name}_scale_inv").repeat(QUANT_BLOCK, 0).repeat(QUANT_BLOCK, 1)
-            values *= scales[: values.shape[0], : values.shape[1]]
-        return values
-
-
-def _check_experts(checkpoint: _Checkpoint, names: Iterable[str], w2: Tensor) -> None:
-    _, width, hidden = w2.shape
-    for name in names:
-        checkpoint.check(f"{name}.gate_proj.weight", [width, hidden])
-        checkpoint.check(f"{name}.up_proj.weight", [width, hidden])
-        checkpoint.check(f"{name}.down_proj.weight", [hidden, width])
-
-
-def _read_experts(checkpoint: _Checkpoint, names: Sequence[str], experts: Any) -> list[Array]:
-    dtype = str(experts.w1.dtype).removeprefix("paddle.")
-    w1, w2 = np.empty(experts.w1.shape, dtype), np.empty(experts.w2.shape, dtype)
-    for index, name in enumerate(names):
-        gate, up, down = (
-            checkpoint.read(f"{name}.{part}_proj.weight").T for part in ("gate", "up", "down")
+def open_pretrained(folder: Any, index: int) -> tuple[Config, dict[str, Any], Tensors]:
+    """The config, and the arguments and tensors of one of its layers."""
+    check = Checker("MoELayer.from_pretrained")
+    path = checked_path(check, "folder", folder)
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{check.caller}: folder must be on this machine, as nothing is downloaded, "
+            f"but there is none at {str(path)!r}"
         )
-        w1[index], w2[index] = np.concatenate([gate, up], axis=1), down
-    return [w1, w2]
+    config = Config(check, path if path.is_dir() else path.parent)
+    settings, block = layer_settings(config, index), _fp8_block(config)
+    files = Files(check, path.parent if path.name == FILE_NAME else path)
+    layout, index = FAMILIES[family_of(config)].layout, int(index)
+    prefixes = [f"{stem}.{index}.{name}." for stem in _STEMS for name in layout.block]
+    for prefix in prefixes:
+        if any(key.startswith(prefix) for key in files.file_of):
+            return config, settings, Tensors(files, prefix, block)
+    raise files.fault(prefixes[0] + layout.router[0], "exist, but is missing")
 
 
-def _check_layer(checkpoint: _Checkpoint, layer: Any, bias: str) -> None:
-    """Covers the other ranks' experts too, so that all ranks raise alike."""
-    experts = layer.num_experts
-    checkpoint.check("gate.weight", [experts, layer.hidden_size])
-    checkpoint.check(bias, [experts], [1, experts])
-    _check_experts(checkpoint, (f"experts.{e}" for e in range(experts)), layer.experts.w2)
-    if layer.shared_experts is not None:
-        _check_experts(checkpoint, ["shared_experts"], layer.shared_experts.w2)
-    elif (name := "shared_experts.up_proj.weight") in checkpoint:
-        raise checkpoint.fault(name, "be absent, since the layer's num_shared_experts is 0")
+def _held(layer: Any, slot: Slot) -> range:
+    """Those of the slot's experts that this rank holds."""
+    assert slot.experts is not None
+    own = layer.local_experts if is_routed(slot.key) else slot.experts
+    return range(max(own.start, slot.experts.start), min(own.stop, slot.experts.stop))
 
 
-def read_layer(layer: Any, path: str | os.PathLike[str], prefix: str) -> dict[str, Tensor]:
-    """The layer's new state dict, on the CPU."""
-    check = Checker(_NAME)
-    if not isinstance(path, (str, os.PathLike)):
-        check.refuse("path", "be a str or a Path", path)
-    check.text("prefix", prefix)
-    checkpoint = _Checkpoint(Path(path), prefix)
-    bias = next(filter(checkpoint.__contains__, _BIAS_NAMES), _BIAS_NAMES[0])
-    _check_layer(checkpoint, layer, bias)
-    state = {
-        "router.weight": checkpoint.read("gate.weight").T,
-        "router.bias": checkpoint.read(bias).ravel(),
-    }
-    routed = [f"experts.{e}" for e in layer.local_experts]
-    for key, names in {"experts": routed, "shared_experts": ["shared_experts"]}.items():
-        if (experts := getattr(layer, key)) is not None:
-            state[f"{key}.w1"], state[f"{key}.w2"] = _read_experts(checkpoint, names, experts)
-    return {key: to_tensor(state.pop(key), paddle.CPUPlace()) for key in list(state)}
+def check_slots(layer: Any, tensors: Tensors, slots: Sequence[Slot]) -> None:
+    """Covers the other ranks' experts too, so that all raise alike, if their files are here."""
+    for slot in slots:
+        parts = tensors.parts(slot.name)
+        if slot.experts is not None and not _held(layer, slot) and slot.name in tensors:
+            try:
+                for name in tensors.names.intersection(parts):
+                    tensors.files.header(tensors.files.file_of[tensors.prefix + name])
+            except (OSError, ValueError):
+                continue
+        tensors.reader(slot)
+    claimed = {name for slot in slots for name in tensors.parts(slot.name)}
+    for name in sorted(tensors.names - claimed):
+        reason = "the layer has no place for it"
+        if name.startswith("shared_expert") and layer.shared_experts is None:
+            reason = "the layer's num_shared_experts is 0"
+        raise tensors.fault(name, f"be absent, since {reason}")
+
+
+def read_slots(
+    layer: Any, tensors: Tensors, slots: Sequence[Slot], arrays: Mapping[str, Array]
+) -> None:
+    """Fills this rank's arrays, with one expert's matrix in memory beside them."""
+    for slot in slots:
+        array = arrays[slot.key]
+        first = layer.local_experts.start if is_routed(slot.key) else 0
+        targets: list[tuple[int | None, Array]] = [(None, array)]
+        if slot.experts is not None:
+            targets = [(e if slot.stacked else None, array[e - first]) for e in _held(layer, slot)]
+        for index, target in targets:
+            view = slot.view(target)
+            values = tensors.reader(slot)(index).reshape(view.shape)
+            with np.errstate(over="ignore"):
+                view[...] = values
+            # Only float16 has a narrower range than the others.
+            if array.dtype == np.float16 and (np.isinf(view) & np.isfinite(values)).any():
+                rule = f"fit the layer's float16, but holds {np.abs(values).max()}"
+                raise tensors.fault(slot.name, rule)
+
+
+def blank_arrays(state: Mapping[str, Tensor]) -> dict[str, Array]:
+    return {key: np.zeros(tensor.shape, dtype_of(tensor)) for key, tensor in state.items()}
+
+
+def load_family(layer: Any, tensors: Tensors, family: str) -> None:
+    """The layer changes only after all has been read. With no selection bias, it gets zeros."""
+    slots, state = slots_in(tensors.files.check, family, layer, tensors), state_of(layer)
+    check_slots(layer, tensors, slots)
+    arrays = blank_arrays(state)
+    read_slots(layer, tensors, slots, arrays)
+    for key, tensor in state.items():
+        assign(tensor, arrays.pop(key))
+
+
+def load_layer(layer: Any, path: Any, prefix: str) -> None:
+    check = Checker("MoELayer.load_safetensors")
+    path, prefix = checked_path(check, "path", path), check.text("prefix", prefix)
+    files = Files(check, path)
+    config = stated_model(layer, files)
+    tensors = Tensors(files, prefix, _fp8_block(config))
+    family = closest_family(likely_families(check, layer, config), layer, tensors)
+    load_family(layer, tensors, family)
+    if config or not layer.family:
+        layer.family = family
