@@ -10,7 +10,8 @@ LAUNCH = $(if $(RANKS),-m paddle.distributed.launch --nproc_per_node $(RANKS) \
 WORKERS = -n auto --maxprocesses 8 --dist loadfile
 CPP_SOURCES = $(shell find csrc -type f)
 
-.PHONY: demo test test-quick sanitize integration build generate lint format clean
+.PHONY: demo test test-quick sanitize build generate lint format clean
+.PHONY: integration integration-paddleformers integration-transformers
 
 demo: build
 	$(RUN) $(LAUNCH) examples/train_lm.py $(if $(TEXT),--text "$(TEXT)") $(ARGS)
@@ -30,9 +31,16 @@ sanitize: $(VENV)/.test
 		ASAN_OPTIONS=detect_leaks=0 $(RUN) -m pytest tests/kernels --runner c-cpu \
 		--library build/libpmo_sanitized.so --ignore tests/kernels/test_demo_replay.py $(ARGS)
 
-# In its own environment, which borrows the first one's Paddle.
-integration: build $(VENV)/.integration
-	PYTHONPATH="$(CURDIR)" $(VENV)/integration/bin/python -m pytest tests/integration $(ARGS)
+# Each library has its own environment, which borrows the first one's Paddle.
+integration: integration-paddleformers integration-transformers
+
+integration-paddleformers: build $(VENV)/.paddleformers
+	PYTHONPATH="$(CURDIR)" $(VENV)/paddleformers/bin/python -m pytest tests/integration \
+		--ignore tests/integration/test_transformers.py $(ARGS)
+
+integration-transformers: build $(VENV)/.transformers
+	PYTHONPATH="$(CURDIR)" $(VENV)/transformers/bin/python -m pytest \
+		tests/integration/test_transformers.py $(ARGS)
 
 build: $(VENV)/.base
 	$(RUN) setup.py --quiet build_ext --inplace
@@ -60,9 +68,13 @@ $(VENV)/.base: pyproject.toml
 	$(PYTHON) tools/environment.py $(VENV)
 	@touch $@
 
-$(VENV)/.integration: $(VENV)/.base
-	$(VENV)/bin/python tools/environment.py $(VENV)/integration --extra test --extra integration
-	$(VENV)/integration/bin/python -m pip install --quiet --no-deps paddleformers==1.2.0
+$(VENV)/.paddleformers: $(VENV)/.base
+	$(VENV)/bin/python tools/environment.py $(VENV)/paddleformers --extra test --extra paddleformers
+	$(VENV)/paddleformers/bin/python -m pip install --quiet --no-deps paddleformers==1.2.0
+	@touch $@
+
+$(VENV)/.transformers: $(VENV)/.base
+	$(VENV)/bin/python tools/environment.py $(VENV)/transformers --extra test --extra transformers
 	@touch $@
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
