@@ -37,7 +37,7 @@ def launch(ranks, folder, *arguments, succeeds=True):
 def two_ranks(tmp_path_factory):
     """The folder in which they have saved their runs."""
     folder = tmp_path_factory.mktemp("ranks")
-    launch(2, folder, "exchange", "layer", "training", "checkpoints")
+    launch(2, folder, "exchange", "layer", "families", "training", "checkpoints")
     return folder
 
 

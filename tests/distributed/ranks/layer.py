@@ -79,7 +79,7 @@ def compare(group, whole, own, tokens, error=1e-5, reference=plain_step, trains=
         del expected["x"]
     for key, parameter in own.named_parameters():
         if parameter.stop_gradient:
-            del expected[key]
+            expected.pop(key, None)
     assert_close(actual, expected, error)
     return actual
 
