@@ -70,6 +70,7 @@ void ExpandModality(const GpuContext& ctx, const ModalityExpansion<T>& expansion
 void ListRowOwners(const CpuContext& ctx, const RowOwners& owners);
 void ListRowOwners(const GpuContext& ctx, const RowOwners& owners);
 
+// A GPU reads the values early, so fence first if this call has written them.
 template <typename T, typename Count>
 void CountValues(const CpuContext& ctx, const Histogram<T, Count>& histogram);
 template <typename T, typename Count>

@@ -19,6 +19,7 @@ void ExchangeLayoutKernel(const Context& ctx, const Tensor& topk_idx, Tensor* nu
   CheckEach(ctx, pairs.total(),
             FindRanks<T>{pairs, ids, ranks, experts / ranks, pair_rank,
                          is_token_in_rank->data<bool>(), ctx.Faults(topk_idx.name)});
+  ctx.Fence();
   CountValues(ctx, Histogram<int32_t, int32_t>{pair_rank, pairs.total(), 0, ranks,
                                                num_tokens_per_rank->data<int32_t>()});
   CountValues(ctx, Histogram<T, int32_t>{ids, pairs.total(), 0, experts,
