@@ -21,10 +21,11 @@ def peak_bytes(work: Work) -> int:
 
 
 def _short_name(kernel: str) -> str:
-    """Generic kernels are known by the GEMM or the functor that they run."""
-    for pattern in (r"(?:Sm90Gemm|ForEach\w*)Kernel<(?:[\w() ]+::)*(\w+)", r"\w+Kernel"):
+    """Generic kernels are known by the GEMM or the functor that they run, and GEMMs by their pass."""
+    generic = r"(?:Sm90GemmKernel<[\w:]+, |ForEach\w*Kernel<)(?:[\w() ]+::)*(\w+)"
+    for pattern in (generic, r"\w+Kernel"):
         if "pmo::" in kernel and (found := re.search(pattern, kernel)):
-            return found[found.lastindex or 0]
+            return " ".join([found[found.lastindex or 0], *re.findall(r"pass::(\w+)", kernel)[:1]])
     return "memset" if "memset" in kernel.lower() else "torch"
 
 

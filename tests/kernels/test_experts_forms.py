@@ -128,6 +128,7 @@ def test_the_wgrad_step_adds_to_a_main_grad(c_runner, fp8):
         ("float32", False, 3),
         ("bfloat16", False, 16),
         ("float16", False, 72),
+        ("bfloat16", False, 40),
         ("bfloat16", False, 4),
         ("bfloat16", True, 8),
     ],

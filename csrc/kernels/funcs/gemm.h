@@ -52,7 +52,7 @@ struct GemmOperand {
   int64_t pitch;  // from one line to the next, in elements
   GemmScales scales = {};
   // If set, line i is line sources[i] of the data. Only for one aligned 16-bit operand of a
-  // GEMM, on sm_90, where the groups split K or in GemmWithActivation.
+  // GEMM on sm_90: in a wgrad, in GemmWithActivation, or the wide one of a thin GEMM.
   const int64_t* sources = nullptr;
   static constexpr int64_t kMostGathered = int64_t{8} << 32;  // elements of such data
 
@@ -96,6 +96,11 @@ struct LowRankTerm {
   GemmOperand a = {}, b = {};
 };
 
+// Which side of the output is only a few wide, so that a GPU may use a kernel made for that. Such a
+// GEMM has no bias and does not accumulate. Its b is transposed unless it is a dgrad, and only a
+// wgrad has thin rows.
+enum class ThinSide : int32_t { kNeither, kRows, kColumns };
+
 struct Gemm {
   GemmPass pass;
   Groups groups;
@@ -107,6 +112,7 @@ struct Gemm {
   const int32_t* matrix_of_group = nullptr;  // if set; a group with no such matrix is like the tail
 
   LowRankTerm low_rank = {};
+  ThinSide thin = ThinSide::kNeither;
 
   // The low-rank term as a GEMM of its own, to run after this one.
   Gemm LowRankGemm() const {

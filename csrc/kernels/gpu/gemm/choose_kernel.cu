@@ -74,18 +74,21 @@ void GroupedGemm(const GpuContext& ctx, const Gemm& given) {
   Gemm gemm = given;
   Align(ctx, gemm, &gemm.a);
   Align(ctx, gemm, &gemm.b);
+  Align(ctx, gemm, &gemm.low_rank.a);
+  Align(ctx, gemm, &gemm.low_rank.b);
+  const bool sixteen_bit = SizeOf(gemm.a.dtype) == 2;
+  if (sixteen_bit && gemm.thin != ThinSide::kNeither) return ThinGemm(ctx, gemm);
   const bool wgmma = ctx.features().wgmma && gemm.a.dtype != DType::kFloat32;
-  if (wgmma && !IsFloat8(gemm.a.dtype)) {
-    Align(ctx, gemm, &gemm.low_rank.a);
-    Align(ctx, gemm, &gemm.low_rank.b);
+  if (wgmma && sixteen_bit)
     return gemm.groups_split_k() ? Sm90Bf16WgradGemm(ctx, gemm) : Sm90Bf16Gemm(ctx, gemm);
-  }
+  const Gemm low_rank = gemm.LowRankGemm();
   gemm.low_rank = {};
   const auto launch = !wgmma                              ? Sm80Gemm
                       : gemm.b.scales.VariesWithinTiles() ? Sm90Fp8Gemm1d1d
                                                           : Sm90Fp8Gemm1d2d;
   launch(ctx, gemm);
-  if (given.has_low_rank()) GroupedGemm(ctx, given.LowRankGemm());
+  // That only adds to the output, which this kernel does a vector at a time.
+  if (given.has_low_rank()) Sm80Gemm(ctx, low_rank);
 }
 
 }  // namespace pmo

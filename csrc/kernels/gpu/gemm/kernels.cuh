@@ -29,6 +29,7 @@ void VisitPass(const Gemm& gemm, const Visitor& visit) {
 
 // Their operands are aligned.
 void Sm80Gemm(const GpuContext& ctx, const Gemm& gemm);
+void ThinGemm(const GpuContext& ctx, Gemm gemm);
 void Sm90Bf16Gemm(const GpuContext& ctx, const Gemm& gemm);
 void Sm90Bf16WgradGemm(const GpuContext& ctx, const Gemm& gemm);
 void Sm90Fp8Gemm1d2d(const GpuContext& ctx, const Gemm& gemm);

@@ -17,20 +17,26 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kMaxResidentWarps / kWarps)
     WeightGradKernel(const WeightGrad grad) {
   PdlWait();
   PdlLaunchDependents();
-  const int64_t token = GlobalWarp(), k = grad.pairs.k;
-  const int64_t columns = token < grad.pairs.tokens ? grad.columns : 0;
-  for (int64_t start = 0; start < columns; start += kColumnsPerLane * kWarpSize) {
+  if (GlobalWarp() >= grad.pairs.tokens) return;
+  const int32_t token = GlobalWarp();
+  const uint32_t k = grad.pairs.k, columns = grad.columns;
+  bool saw_bad_value = false;
+  for (uint32_t start = 0; start < columns; start += kColumnsPerLane * kWarpSize) {
     float sums[kColumnsPerLane] = {};
-    for (int64_t first = 0; first < k; first += kWarpSize) {
+    for (uint32_t first = 0; first < k; first += kWarpSize) {
       int32_t lane_column = -1;
       float lane_value = 0;
       if (first + Lane() < k) {
         const int32_t pair = token * k + first + Lane();
         lane_value = grad.weights_grad[pair];
         const int32_t column = grad.Column(pair, first + Lane());
-        if (grad.IsLive(pair)) lane_column = column;
+        if (grad.IsLive(pair)) {
+          lane_column = column;
+          saw_bad_value |= static_cast<uint32_t>(column) >= columns;
+        }
       }
-      for (LaneMask todo = Ballot(lane_column >= start); todo; todo &= todo - 1) {
+      for (LaneMask todo = Ballot(lane_column >= static_cast<int32_t>(start)); todo;
+           todo &= todo - 1) {
         const int32_t offset = Shfl(lane_column, FirstLane(todo)) - start - Lane();
         const float value = Shfl(lane_value, FirstLane(todo));
 #pragma unroll
@@ -41,13 +47,12 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kMaxResidentWarps / kWarps)
     }
 #pragma unroll
     for (int i = 0; i < kColumnsPerLane; ++i) {
-      const int64_t column = start + i * kWarpSize + Lane();
-      if (column < columns) grad.out[token * columns + column] = sums[i];
+      const uint32_t column = start + i * kWarpSize + Lane();
+      if (column < columns) grad.out[int64_t{token} * columns + column] = sums[i];
     }
   }
-  // Last, where its loads hit L1.
 #pragma unroll 1
-  for (int32_t choice = Lane(); columns > 0 && choice < k; choice += kWarpSize)
+  for (uint32_t choice = Lane(); saw_bad_value && choice < k; choice += kWarpSize)
     grad.Check(token, choice);
 }
 

@@ -62,23 +62,16 @@ class FusedGemms {
   }
 
   void Wgrad(const Operand& a, const Operand& b, const Tensor& out, bool accumulate) const {
-    GroupedGemm(ctx_, {GemmPass::kWgrad, rows_.groups(), Rows(a, true), Rows(b, true),
-                       TypedPtrOf(out), accumulate});
+    GroupedGemm(ctx_, {GemmPass::kWgrad, rows_.groups(), a.ForGemm(rows_.groups(), true),
+                       b.ForGemm(rows_.groups(), true), TypedPtrOf(out), accumulate});
   }
 
  private:
-  GemmOperand Rows(const Operand& operand, bool transposed) const {
-    GemmOperand rows = GemmOperand::Of(operand.data, transposed);
-    rows.lines = rows_.groups().rows;
-    rows.sources = operand.sources;
-    return rows;
-  }
-
   Gemm ByWeight(const Operand& a, const ExpertWeight& weight, GemmPass pass,
                 const Tensor& lora_rows, const Tensor& out) const {
     Gemm gemm{pass,
               rows_.groups(),
-              Rows(a, false),
+              a.ForGemm(rows_.groups(), false),
               WeightOperand(weight.values, pass),
               TypedPtrOf(out),
               false,

@@ -50,6 +50,14 @@ struct Operand {
   Tensor data_t = {}, scales_t = {};  // FP8 only, for a wgrad: [width, padded R]
   const int64_t* sources = nullptr;   // each row's token
 
+  // For unquantised rows.
+  GemmOperand ForGemm(const Groups& groups, bool transposed) const {
+    GemmOperand rows = GemmOperand::Of(data, transposed);
+    rows.lines = groups.rows;
+    rows.sources = sources;
+    return rows;
+  }
+
   QuantSource source() const {
     if (!scales.present) return QuantSource::Plain(data);
     QuantSource source = QuantSource::Fp8Data(data, scales, SourceKind::kFp8);

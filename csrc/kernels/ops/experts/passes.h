@@ -13,6 +13,7 @@
 #include "kernels/funcs/group_sum.h"
 #include "kernels/ops/experts/fused_gemms.h"
 #include "kernels/ops/experts/plain_gemms.h"
+#include "kernels/ops/experts/thin_gemms.h"
 
 namespace pmo {
 
@@ -54,25 +55,6 @@ void VisitGemms(const Context& ctx, const RoutedRows<Context>& rows, const Exper
   visit(PlainGemms(ctx, rows, layer));
 }
 
-// The rows of an operand in memory, which a thin GEMM cannot gather.
-template <typename Context>
-Tensor StoredRows(const RoutedRows<Context>& rows, const Operand& operand, const Tensor& buffer) {
-  if (!operand.sources) return operand.data;
-  rows.Permute(operand.data, buffer);
-  return buffer;
-}
-
-// LoRA's first GEMM, into `out` if that is given.
-template <typename Context>
-Tensor ThinGemm(const Context& ctx, const RoutedRows<Context>& rows, const Tensor& a,
-                const ExpertWeight& weight, GemmPass pass, Tensor out = {}) {
-  if (!weight.has_lora()) return {};
-  if (!out.present) out = rows.Scratch(weight.lora_a.dim(2), a.dtype);
-  const bool forward = pass == GemmPass::kForward;
-  RowGemm(ctx, pass, rows.groups(), a, forward ? weight.lora_a : weight.lora_b, !forward, out);
-  return out;
-}
-
 template <typename Context>
 void ExpertsForward(const Context& ctx, const ExpertLayer& layer, const Tokens& x,
                     const Tensor& expert_ids, const Tensor& weights, SavedRows saved, Tensor* y) {
@@ -93,12 +75,9 @@ void ExpertsForward(const Context& ctx, const ExpertLayer& layer, const Tokens& 
   const Tensor expert_out = rows.Scratch(layer.hidden_size(), y->dtype);
   VisitGemms(ctx, rows, layer, {&x.data, &saved.hidden}, [&](auto gemms) {
     const Operand x_rows = gemms.Permute(x, expert_out, {true, false});
-    if (layer.up.has_lora()) {
-      ThinGemm(ctx, rows, StoredRows(rows, x_rows, expert_out), layer.up, GemmPass::kForward,
-               saved.lora_rows);
-    }
+    LoraGemm(ctx, rows, x_rows, layer.up, GemmPass::kForward, saved.lora_rows);
     const Operand activated = gemms.Activate(x_rows, saved.lora_rows, probs, saved.hidden);
-    const Tensor thin = ThinGemm(ctx, rows, activated.data, layer.down, GemmPass::kForward);
+    const Tensor thin = LoraGemm(ctx, rows, activated, layer.down, GemmPass::kForward);
     gemms.WeightGemm(activated, layer.down, GemmPass::kForward, thin, expert_out);
   });
   rows.Unpermute(expert_out, *y, weighs_last ? weights : Tensor{});
@@ -126,7 +105,9 @@ void BackpropagateB2(const Context& ctx, const RoutedRows<Context>& rows, const 
   }
   // On tensor cores, every token against every expert is quicker than a dot product for each pair.
   const Tensor dots = ScratchTensor(ctx, {tokens.dim(0), b2.dim(0)}, DType::kFloat32);
-  RowGemm(ctx, GemmPass::kDgrad, Groups::Even(1, tokens.dim(0)), tokens, bias, true, dots);
+  GroupedThinGemm(ctx,
+                  {GemmPass::kDgrad, Groups::Even(1, tokens.dim(0)), GemmOperand::Of(tokens, false),
+                   GemmOperand::Of(bias, false), TypedPtrOf(dots)});
   ForEach(ctx, expert_ids.numel(),
           AddByExpert{Route::Of(expert_ids, b2.dim(0)), dots.data<float>(),
                       grads.weights.data<float>()});
@@ -137,7 +118,7 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
                        const ExpertLayer& layer, const Tokens& x, const Tensor& probs,
                        const SavedRows& saved, const Tokens& y_grad, const ExpertGradients& grads) {
   const ExpertWeight &up = layer.up, &down = layer.down;
-  const bool w1_now = IsWanted(grads.w1), w2_now = IsWanted(grads.w2), lora = up.has_lora();
+  const bool w1_now = IsWanted(grads.w1), w2_now = IsWanted(grads.w2);
   // w1's gradient is written last, so until then it can hold what its own GEMM does not read.
   BorrowedMemory early(ctx, grads.w1);
   // Holds the rows of x's gradient, and any rows that Permute has to store.
@@ -153,9 +134,7 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
   const Tensor probs_grad = ScratchTensor(ctx, {rows.count()}, DType::kFloat32);
 
   const Operand out_grad = gemms.Permute(y_grad, buffer, {true, w2_now});
-  const Tensor down_thin =
-      lora ? ThinGemm(ctx, rows, StoredRows(rows, out_grad, buffer), down, GemmPass::kDgrad)
-           : Tensor{};
+  const Tensor down_thin = LoraGemm(ctx, rows, out_grad, down, GemmPass::kDgrad);
   const auto [hidden_grad, activated] = gemms.Backpropagate(
       out_grad, down_thin, probs, saved.hidden, probs_grad, memory,
       {IsWanted(grads.x) || IsWanted(grads.b1), w1_now || IsWanted(grads.kept.hidden_grad)},
@@ -164,12 +143,12 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
   if (w2_now) gemms.Wgrad(activated, out_grad, grads.w2, false);
   if (IsWanted(grads.b1))
     SumGroups(ctx, {hidden_grad.source(), rows.groups(), TypedPtrOf(grads.b1)});
-  const Tensor up_thin = ThinGemm(ctx, rows, hidden_grad.data, up, GemmPass::kDgrad);
+  const Tensor up_thin = LoraGemm(ctx, rows, hidden_grad, up, GemmPass::kDgrad);
   if (IsWanted(grads.w2_lora_a)) {
-    const Tensor thin = ThinGemm(ctx, rows, activated.data, down, GemmPass::kForward);
-    gemms.Wgrad({thin}, {buffer}, grads.w2_lora_b, false);
-    gemms.Wgrad(activated, {down_thin}, grads.w2_lora_a, false);
-    gemms.Wgrad({saved.lora_rows}, hidden_grad, grads.w1_lora_b, false);
+    const Tensor thin = LoraGemm(ctx, rows, activated, down, GemmPass::kForward);
+    LoraWgrad(ctx, rows, {thin}, out_grad, ThinSide::kRows, grads.w2_lora_b);
+    LoraWgrad(ctx, rows, activated, {down_thin}, ThinSide::kColumns, grads.w2_lora_a);
+    LoraWgrad(ctx, rows, {saved.lora_rows}, hidden_grad, ThinSide::kRows, grads.w1_lora_b);
   }
   if (IsWanted(grads.x)) {
     gemms.WeightGemm(hidden_grad, up, GemmPass::kDgrad, up_thin, buffer);
@@ -177,7 +156,8 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
   }
   if (!w1_now && !IsWanted(grads.w1_lora_a)) return;
   const Operand x_rows = gemms.Permute(x, buffer, {false, true});
-  if (IsWanted(grads.w1_lora_a)) gemms.Wgrad(x_rows, {up_thin}, grads.w1_lora_a, false);
+  if (IsWanted(grads.w1_lora_a))
+    LoraWgrad(ctx, rows, x_rows, {up_thin}, ThinSide::kColumns, grads.w1_lora_a);
   if (w1_now) gemms.Wgrad(x_rows, hidden_grad, grads.w1, false);
 }
 

@@ -4,14 +4,16 @@
 // go through the tensor cores as they are, and FP8 as the float16 that holds it exactly. Float32
 // uses plain multiply-adds, since the tensor cores would round it to 11 bits.
 #include "kernels/gpu/common/launch.cuh"
-#include "kernels/gpu/gemm/sm90/tensor_map.cuh"
+#include "kernels/gpu/common/pack.cuh"
 #include "kernels/gpu/gemm/tile_scheduler.cuh"
+#include "kernels/gpu/ptx/mma.cuh"
 
 namespace pmo::gpu {
 namespace {
 
 constexpr int kTile = 128, kThreads = 256, kStages = 3, kLineBytes = 128;
 constexpr int kOperandBytes = kTile * kLineBytes, kSharedBytes = kStages * 2 * kOperandBytes;
+constexpr int kPitch = kTile + 8;      // of the sums, on their way out
 constexpr int kDown = 4, kAcross = 4;  // a warp's MMA tiles of 16 x 8
 using Accumulators = float[kDown][kAcross][4];
 using Scheduler = TileScheduler<kTile, kTile>;
@@ -125,10 +127,44 @@ PMO_DEVICE void AddScaled(const Gemm& gemm, const GemmTile& tile, int32_t block,
   }
 }
 
+// Adds a tile of sums to a 16-bit output. A thread starts all of its loads before it needs one.
+template <typename T>
+PMO_DEVICE void AccumulateVectors(const Gemm& gemm, const GemmTile& tile, const float* sums) {
+  constexpr int kCount = kVectorBytes / sizeof(T), kRowThreads = kTile / kCount,
+                kStep = kThreads / kRowThreads;
+  const int32_t top = threadIdx.x / kRowThreads, left = threadIdx.x % kRowThreads * kCount;
+  if (tile.first_column + left >= gemm.columns()) return;
+  const auto place = [&](int32_t row) {
+    return gemm.out.As<T>() + int64_t{tile.out_row + row} * gemm.columns() + tile.first_column +
+           left;
+  };
+  Pack<T, kCount> before[kTile / kStep];
+#pragma unroll
+  for (int i = 0; i < kTile / kStep; ++i)
+    before[i] = Pack<T, kCount>::Load(place(Min(top + i * kStep, tile.rows - 1)), 0);
+#pragma unroll
+  for (int i = 0; i < kTile / kStep; ++i) {
+    const int32_t row = top + i * kStep;
+    if (row >= tile.rows) return;
+    const auto* from = reinterpret_cast<const float4*>(sums + row * kPitch + left);
+    const auto added = BitCast<Array<float, kCount>>(Array<float4, 2>{from[0], from[1]});
+    const auto values = before[i].Widen();
+    Pack<T, kCount>::Of([&](int j) { return values[j] + added[j]; }).Store(place(row), 0);
+  }
+}
+
+template <typename T>
+PMO_DEVICE bool AccumulatesVectors(const Gemm& gemm) {
+  return gemm.accumulate && !gemm.bias && gemm.out.dtype == kDTypeOf<T> &&
+         (reinterpret_cast<uintptr_t>(gemm.out.memory) | gemm.columns() * sizeof(T)) %
+                 kVectorBytes ==
+             0;
+}
+
 // The accumulators pass through shared memory, so that a warp writes along a row.
+template <typename T>
 PMO_DEVICE void StoreTile(const Gemm& gemm, const GemmTile& tile, const Accumulators& acc,
                           float* shared) {
-  constexpr int kPitch = kTile + 8;
   __syncthreads();
 #pragma unroll
   for (int e = 0; e < kDown * kAcross * 4; ++e) {
@@ -136,6 +172,9 @@ PMO_DEVICE void StoreTile(const Gemm& gemm, const GemmTile& tile, const Accumula
         acc[e / 16][e / 4 % 4][e % 4];
   }
   __syncthreads();
+  if constexpr (sizeof(T) == 2) {
+    if (AccumulatesVectors<T>(gemm)) return AccumulateVectors<T>(gemm, tile, shared);
+  }
   const int32_t in_tile = threadIdx.x % kTile, column = tile.first_column + in_tile;
   if (column >= gemm.columns()) return;
   const float bias =
@@ -157,6 +196,12 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 1 ? 1 : 2)
   PdlWait();
   const GemmTile tile = Scheduler(gemm).Find(blockIdx.x);
   if (tile.rows == 0) return;
+
+  // With a short K, reading the output is most of the work, so that starts now.
+  if (sizeof(T) == 2 && AccumulatesVectors<T>(gemm) && threadIdx.x / 2 < tile.rows) {
+    Prefetch(gemm.out.As<T>() + int64_t{tile.out_row + int32_t(threadIdx.x / 2)} * gemm.columns() +
+             Min<int32_t>(tile.first_column + threadIdx.x % 2 * kTile / 2, gemm.columns() - 1));
+  }
 
   const auto place_of = [&](int stage) {
     return SharedAddress(memory) + stage % kStages * 2 * kOperandBytes;
@@ -199,7 +244,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 1 ? 1 : 2)
       AddScaled<T>(gemm, tile, tile.first_k / kQuantBlock + stage, part, acc);
     }
   }
-  StoreTile(gemm, tile, acc, reinterpret_cast<float*>(memory));
+  StoreTile<T>(gemm, tile, acc, reinterpret_cast<float*>(memory));
 }
 
 }  // namespace

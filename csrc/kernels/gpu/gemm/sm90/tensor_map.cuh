@@ -1,7 +1,8 @@
 // TMA descriptors of matrices. A box is 128 bytes wide, and swizzled.
 #pragma once
 
-#include "kernels/gpu/ptx/mma.cuh"
+#include "kernels/gpu/ptx/tma.cuh"
+#include "kernels/gpu/ptx/wgmma.cuh"
 
 namespace pmo::gpu {
 
@@ -28,11 +29,6 @@ template <int kBoxLines>
 PMO_DEVICE int4 WindowAt(int32_t column, int32_t line, int32_t wanted) {
   const int32_t kept = Min(wanted, kBoxLines);
   return {column, kBoxLines - kept, kWindowBias - kBoxLines + line + kept, kWindowBias};
-}
-
-// Where byte `byte` of a line of 128 bytes lies. The shuffle spreads a column over the banks.
-PMO_DEVICE uint32_t Swizzled(uint32_t line, uint32_t byte) {
-  return line * 128 + (byte ^ line % 8 * 16);
 }
 
 }  // namespace pmo::gpu
