@@ -488,6 +488,17 @@
     data_type : expert_ids
     dtypes : [int32]
 
+- op : moe_limit_masked_capacity
+  wrapped : true
+  args : (Tensor expert_ids, Tensor num_tokens, int64_t num_experts, float capacity_factor)
+  output : Tensor(kept_ids)
+  infer_meta :
+    func : MoeLimitMaskedCapacityInferMeta
+  kernel :
+    func : moe_limit_masked_capacity
+    data_type : expert_ids
+    dtypes : [int32]
+
 - op : int_bincount
   args : (Tensor x, int64_t low, int64_t high, DataType dtype = None)
   output : Tensor(out)

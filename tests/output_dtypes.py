@@ -72,6 +72,7 @@ OUTPUT_DTYPES = {
     "exchange_pack": ["x", "float32", "topk_idx", "float32", "int32"],
     "exchange_sum": ["out"],
     "moe_limit_capacity": ["int32"],
+    "moe_limit_masked_capacity": ["int32"],
     "fp8_weight_refresh": ["int64", *CODES * 2],
 } | dict.fromkeys(
     [

@@ -320,6 +320,20 @@ PMO_EXPORT int32_t pmo_moe_limit_capacity(
       {num_experts, capacity_factor, std::string(caller)});
 }
 
+PMO_EXPORT int32_t pmo_moe_limit_masked_capacity(
+    PmoRuntime* runtime,
+    const PmoTensor* expert_ids,
+    const PmoTensor* num_tokens,
+    int64_t num_experts,
+    float capacity_factor,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeLimitMaskedCapacity,
+      runtime,
+      {{expert_ids}, {num_tokens}},
+      {num_experts, capacity_factor, std::string(caller)});
+}
+
 PMO_EXPORT int32_t pmo_int_bincount(
     PmoRuntime* runtime,
     const PmoTensor* x,

@@ -196,6 +196,13 @@ void MoeLimitCapacityInferMeta(
     float capacity_factor,
     MetaTensor* kept_ids);
 
+void MoeLimitMaskedCapacityInferMeta(
+    const MetaTensor& expert_ids,
+    const MetaTensor& num_tokens,
+    int64_t num_experts,
+    float capacity_factor,
+    MetaTensor* kept_ids);
+
 void IntBincountInferMeta(
     const MetaTensor& x,
     int64_t low,

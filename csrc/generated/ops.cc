@@ -14,6 +14,7 @@
 #include "kernels/ops/fp8_gemm_kernel.h"
 #include "kernels/ops/gemm_kernel.h"
 #include "kernels/ops/group_quant_kernel.h"
+#include "kernels/ops/masked_capacity_kernel.h"
 #include "kernels/ops/pair_values_kernel.h"
 #include "kernels/ops/permute_kernel.h"
 #include "kernels/ops/quant_kernel.h"
@@ -779,6 +780,37 @@ const OpDef kMoeLimitCapacity = {
     InferMoeLimitCapacity,
     RunMoeLimitCapacity<CpuContext>,
     PMO_IF_CUDA(RunMoeLimitCapacity<GpuContext>)};
+
+static void InferMoeLimitMaskedCapacity(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<int32_t>});
+  MoeLimitMaskedCapacityInferMeta(
+      /*expert_ids=*/call.inputs[0],
+      /*num_tokens=*/call.inputs[1],
+      /*num_experts=*/call.Get<int64_t>(0),
+      /*capacity_factor=*/call.Get<float>(1),
+      /*kept_ids=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunMoeLimitMaskedCapacity(const Context& ctx, Call& call) {
+  VisitDType<int32_t>(call.inputs[0].dtype, [&](auto element) {
+    MoeLimitMaskedCapacityKernel<decltype(element)>(
+        ctx,
+        /*expert_ids=*/call.inputs[0],
+        /*num_tokens=*/call.inputs[1],
+        /*num_experts=*/call.Get<int64_t>(0),
+        /*capacity_factor=*/call.Get<float>(1),
+        /*kept_ids=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kMoeLimitMaskedCapacity = {
+    "moe_limit_masked_capacity",
+    {{"expert_ids", false, false}, {"num_tokens", false, false}},
+    {"kept_ids"},
+    InferMoeLimitMaskedCapacity,
+    RunMoeLimitMaskedCapacity<CpuContext>,
+    PMO_IF_CUDA(RunMoeLimitMaskedCapacity<GpuContext>)};
 
 static void InferIntBincount(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<int32_t>, kDTypeOf<int64_t>});

@@ -27,6 +27,7 @@ extern const OpDef kFusedRmsNormExtGrad;
 extern const OpDef kExpandModalityExpertId;
 extern const OpDef kBuildSrcRankAndLocalExpertId;
 extern const OpDef kMoeLimitCapacity;
+extern const OpDef kMoeLimitMaskedCapacity;
 extern const OpDef kIntBincount;
 extern const OpDef kMoeRoute;
 extern const OpDef kMoeRouteBackward;

@@ -171,6 +171,13 @@ PD_BUILD_OP(pmo_moe_limit_capacity)
     .Attrs({"num_experts: int64_t", "capacity_factor: float", "caller: std::string"})
     .PMO_SET_CALLBACKS(kMoeLimitCapacityForward);
 
+static const pmo::Binding kMoeLimitMaskedCapacityForward = {pmo::kMoeLimitMaskedCapacity, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_moe_limit_masked_capacity)
+    .Inputs({"expert_ids", "num_tokens"})
+    .Outputs({"kept_ids"})
+    .Attrs({"num_experts: int64_t", "capacity_factor: float", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kMoeLimitMaskedCapacityForward);
+
 static const pmo::Binding kIntBincountForward = {pmo::kIntBincount, {0, 1, 2}, {}, {}, false};
 PD_BUILD_OP(pmo_int_bincount)
     .Inputs({"x"})

@@ -787,6 +787,28 @@ def moe_limit_capacity(
 
 
 @traceable
+def moe_limit_masked_capacity(
+    expert_ids: Tensor,
+    num_tokens: Tensor,
+    num_experts: int,
+    capacity_factor: float,
+    caller: str = "moe_limit_masked_capacity",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_moe_limit_masked_capacity",
+        constant(check, check.tensor("expert_ids", expert_ids)),
+        constant(check, check.tensor("num_tokens", num_tokens)),
+        check.integer("num_experts", num_experts),
+        check.real("capacity_factor", capacity_factor),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
 @may_replace_paddles
 def int_bincount(
     x: Tensor,

@@ -170,6 +170,15 @@ OPS = {
         gradients=[],
         needs_float8=False,
     ),
+    "moe_limit_masked_capacity": OpInfo(
+        module="paddle_moe_ops._generated.functional",
+        dtypes=["int32"],
+        arguments=["expert_ids", "num_tokens", "num_experts", "capacity_factor", "caller"],
+        outputs=["kept_ids"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=False,
+    ),
     "int_bincount": OpInfo(
         module="paddle_moe_ops.incubate.nn.functional",
         dtypes=["int32", "int64"],

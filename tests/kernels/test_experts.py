@@ -240,6 +240,13 @@ def test_a_capacity_that_is_a_whole_number_is_not_rounded_up(runner):
     assert (kept == 0).sum() == 11
 
 
+def test_a_masked_capacity_is_of_the_tokens_that_the_device_counts(runner):
+    ids = np.int32([[-1, -1], [2, 0], [2, 1], [-1, -1], [0, 2], [2, 0]])
+    arguments = {"expert_ids": ids, "num_tokens": np.int64([4]), "num_experts": 4}
+    kept = runner.run("moe_limit_masked_capacity", arguments | {"capacity_factor": 1})["kept_ids"]
+    assert kept.tolist() == [[-1, -1], [2, 0], [2, 1], [-1, -1], [0, -1], [-1, -1]]
+
+
 def zeros(*shape, dtype="float32"):
     return np.zeros(shape, dtype)
 

@@ -31,7 +31,15 @@ def build_src_rank_and_local_expert_id(
 
 
 def moe_limit_capacity(expert_ids: Array, num_experts: int, capacity_factor: float) -> tuple[Array]:
-    capacity = math.ceil(Fraction(str(capacity_factor)) * expert_ids.size / num_experts)
+    tokens = np.array(len(expert_ids))
+    return moe_limit_masked_capacity(expert_ids, tokens, num_experts, capacity_factor)
+
+
+def moe_limit_masked_capacity(
+    expert_ids: Array, num_tokens: Array, num_experts: int, capacity_factor: float
+) -> tuple[Array]:
+    pairs = max(int(num_tokens.item()), 0) * expert_ids.shape[1]
+    capacity = math.ceil(Fraction(str(capacity_factor)) * pairs / num_experts)
     kept = expert_ids.T.copy()
     for expert in range(num_experts):
         kept.flat[np.flatnonzero(kept == expert)[capacity:]] = -1

@@ -87,3 +87,8 @@ class ExpertsSamples(SampleSizes):
 
     def moe_limit_capacity(self) -> Arguments:
         return {"expert_ids": self.route(), "num_experts": self.experts, "capacity_factor": 0.6}
+
+    def moe_limit_masked_capacity(self) -> Arguments:
+        return self.moe_limit_capacity() | {
+            "num_tokens": np.array([self.tokens * 3 // 4], np.int64)
+        }

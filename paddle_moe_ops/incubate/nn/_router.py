@@ -209,10 +209,11 @@ class TopKRouter(KeepsDtype):
 
     def _drop(self, ids: Tensor, weights: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor]:
         assert self.capacity_factor is not None
+        settings = self.num_experts, self.capacity_factor, _NAME
         if real is None:
-            ids = _ops.moe_limit_capacity(ids, self.num_experts, self.capacity_factor, _NAME)
+            ids = _ops.moe_limit_capacity(ids, *settings)
         else:
-            ids = controls.within_capacity(ids, real, self.num_experts, self.capacity_factor)
+            ids = _ops.moe_limit_masked_capacity(ids, controls.count_of(real), *settings)
         weights = weights * (ids >= 0).astype("float32")
         if self.normalize:  # over the kept pairs, as ERNIE does
             total = weights.sum(-1, keepdim=True)

@@ -74,19 +74,8 @@ def weights_of(router: Any, logits: Tensor, ids: Tensor) -> Tensor:
     return kept(scores * router.scaling_factor, ids >= 0)
 
 
-def within_capacity(ids: Tensor, real: Tensor, experts: int, factor: float) -> Tensor:
-    """`moe_limit_capacity`, where only the device knows how many tokens count."""
-    queue = ids.T.flatten().astype("int64")
-    pairs = paddle.numel(queue)
-    # Sorted, these are by expert, then by choice, then by token.
-    starts = queue * pairs
-    keys = starts + paddle.ones_like(queue).cumsum() - 1
-    ordered = paddle.sort(keys)
-    ahead = paddle.searchsorted(ordered, keys) - paddle.searchsorted(ordered, starts)
-    # As a float, a factor such as 1.1 is a little too large, which must not add a row.
-    gain = paddle.full([], factor * (1 - 2**-30) * ids.shape[1] / experts, "float64")
-    fits = ahead.astype("float64") < real.astype("float64").sum() * gain
-    return kept(ids, fits.reshape([ids.shape[1], -1]).T, -1)
+def count_of(real: Tensor) -> Tensor:
+    return real.astype("int64").sum()
 
 
 def balancing_loss(router: Any, logits: Tensor, real: Tensor, sequences: Tensor) -> Tensor:
@@ -108,7 +97,8 @@ def balancing_loss(router: Any, logits: Tensor, real: Tensor, sequences: Tensor)
 def z_loss(logits: Tensor, real: Tensor | None) -> Tensor:
     """The mean square of logsumexp, over the real tokens."""
     squares = paddle.logsumexp(logits, -1, keepdim=True).square()
-    count = paddle.numel(squares) if real is None else real.astype("int64").sum()
+    # paddle.numel would give a tensor on the host, which a GPU waits to copy.
+    count = count_of(paddle.ones_like(squares, "int64") if real is None else real)
     return kept(squares, real).sum() / count.astype("float32").clip(min=1)
 
 
