@@ -164,7 +164,7 @@ def test_stacked_experts_with_no_selection_bias_load_and_clear_the_layers_bias(t
 def test_llama_4s_keys_are_refused_by_a_layer_that_weighs_the_output(tmp_path):
     config = {"model_type": "llama4", "hidden_size": 8, "intermediate_size": 8}
     MoELayer.from_config(config, 0).save_safetensors(tmp_path / "layer", PREFIX)
-    with pytest.raises(ValueError, match="must"):
+    with pytest.raises(ValueError, match=r"mlp\.gate\.weight in .* must exist"):
         MoELayer(8, 8, 16, 1, num_shared_experts=1).load_safetensors(tmp_path / "layer", PREFIX)
 
 
@@ -300,6 +300,8 @@ def test_a_layer_is_saved_under_the_published_keys_in_its_own_dtype(tmp_path):
     (other := path.with_name("other")).touch()
     assert sorted(path.parent.iterdir()) == [path, other]
     assert path.stat().st_mode == other.stat().st_mode
+    layer.save_safetensors(f"{tmp_path}/folder/", PREFIX)
+    assert files_of(tmp_path / "folder") == {"model.safetensors": path.read_bytes()}
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,9 @@ class Experts(KeepsMainGrads, ShardedLayer):
             weight = getattr(self, name)
             merged = paddle.stack([self.effective(name, e) for e in range(weight.shape[0])])
             weight.set_value(merged)
+            # So that running out of memory on the next weight leaves the layer's results the same.
+            b = getattr(self, f"lora_b{name[1]}")
+            b.set_value(paddle.zeros_like(b))
         for name in self.adapter_shapes(self.lora_rank):
             delattr(self, name)
         self.lora_rank, self.lora_alpha = 0, 0.0

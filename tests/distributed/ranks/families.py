@@ -6,6 +6,7 @@ import numpy as np
 import paddle
 import paddle.distributed as dist
 import pytest
+from paddle.distributed import fleet
 
 from paddle_moe_ops.distributed import (
     gather_state_dict,
@@ -25,7 +26,8 @@ from tests.binding.plain_moe import (
     step,
 )
 from tests.distributed.ranks.layer import EXPERTS, HIDDEN, UNEVEN, compare, twins
-from tests.distributed.runs import arrays
+from tests.distributed.runs import ALONE, arrays, make_model, make_optimizer, train
+from tests.distributed.stand_ins import fleet_with
 
 RANK = dist.get_rank()
 
@@ -85,6 +87,24 @@ def test_adapters_train_under_data_parallel_as_in_one_process(group, shared_fold
     for layer in (resumed, whole):
         layer.merge_lora()
     assert_close(arrays(gather_state_dict(resumed)), arrays(whole.state_dict()))
+
+
+def test_adapters_train_under_sharding_as_in_one_process():
+    def with_lora(group):
+        model, whole = make_model(group), make_model()
+        add_trained_lora(whole.moe)
+        model.moe.add_lora(4, 6)
+        assert model.set_state_dict(shard_state_dict(model, whole.state_dict())) == ([], [])
+        return model
+
+    alone = with_lora(None)
+    train(alone, alone, make_optimizer(alone), place=ALONE)
+    degrees = {"sharding_degree": 2, "ep_degree": 2, "moe_sharding_degree": 1}
+    with fleet_with({"split_param": True}, **degrees) as hcg:
+        model = with_lora(hcg.get_expert_parallel_group())
+        optimizer = fleet.distributed_optimizer(make_optimizer(model, main_grad=True))
+        train(model, fleet.distributed_model(model), optimizer)
+        assert_close(arrays(gather_state_dict(model)), arrays(alone.state_dict()), 2e-5)
 
 
 def test_adapters_that_data_parallel_has_not_seen_are_refused():

@@ -160,7 +160,10 @@ def save_slots(
     writes, files = group is None or group.rank == 0, None
     slots: Sequence[Slot] = ()
     with _failing_together(check, group):
+        names_folder = isinstance(path, str) and path.endswith("/")
         path, prefix = checked_path(check, "path", path), check.text("prefix", prefix)
+        if names_folder and not path.exists():
+            path /= SINGLE_FILE
         prefix = f"{prefix.removesuffix('.')}." if prefix else ""
         if writes:
             files = _existing(check, path)
