@@ -41,9 +41,8 @@ def make_model(group=None, **options):
 def make_optimizer(model, main_grad=False, clip_norm=CLIP):
     """The large epsilon makes the step follow the gradient's scale, which Adam would hide."""
     clip = paddle.nn.ClipGradByGlobalNorm(clip_norm)
-    optimizer = paddle.optimizer.AdamW(
-        0.05, epsilon=0.01, parameters=model.parameters(), grad_clip=clip
-    )
+    trained = [parameter for parameter in model.parameters() if parameter.trainable]
+    optimizer = paddle.optimizer.AdamW(0.05, epsilon=0.01, parameters=trained, grad_clip=clip)
     if not main_grad:
         return optimizer
     mix_precision_utils.MixPrecisionLayer(model, "bfloat16")
