@@ -1753,14 +1753,14 @@
   backward : moe_experts_ext_backward
 
 - backward_op : moe_experts_ext_backward
-  args : (Tensor x, Tensor x_scales, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w2_data, Tensor w2_scales, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor y_grad, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train)
+  args : (Tensor x, Tensor x_scales, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w2_data, Tensor w2_scales, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor y_grad, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train)
   output : Tensor(x_grad), Tensor(weights_grad), Tensor(w1_grad), Tensor(w2_grad), Tensor(b1_grad), Tensor(b2_grad)
   infer_meta :
     func : MoeExpertsExtBackwardInferMeta
     param : [x, weights, w1, w2, b1, b2, y_grad, x_trains, w1_trains, w2_trains, biases_train]
   kernel :
     func : moe_experts_ext_backward
-    param : [x, x_scales, expert_ids, weights, w1, w2, b1, b2, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, hidden, pair_rows, counts, y_grad, recipe, activation, limit, alpha, weigh_input]
+    param : [x, x_scales, weights, w1, w2, b1, b2, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, hidden, pair_rows, counts, y_grad, recipe, activation, limit, alpha, weigh_input]
     data_type : w1
   optional : x_scales, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b
 
@@ -1768,7 +1768,7 @@
 - op : moe_experts_dgrad
   wrapped : true
   step : true
-  args : (Tensor x, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w2_data, Tensor w2_scales, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor lora_rows, Tensor y_grad, Tensor y_grad_scales, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train, bool lora_trains)
+  args : (Tensor x, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w2_data, Tensor w2_scales, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor lora_rows, Tensor y_grad, Tensor y_grad_scales, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train, bool lora_trains)
   output : Tensor(x_grad), Tensor(weights_grad), Tensor(b1_grad), Tensor(b2_grad), Tensor(w1_lora_a_grad), Tensor(w1_lora_b_grad), Tensor(w2_lora_a_grad), Tensor(w2_lora_b_grad), Tensor(hidden_grad), Tensor(hidden_grad_scales), Tensor(activated), Tensor(activated_scales)
   infer_meta :
     func : MoeExpertsDgradInferMeta

@@ -134,21 +134,18 @@ def main() -> None:
     torch.manual_seed(0)
     case = LayerCase.named("ernie")
     for op, fp8 in (("layer", False), ("layer_fp8", True)):
-        plain = _workload(library, case, Form(), fp8)
-        plain_replay = plain.checked_replay(plain.ours)
-        for name, form in FORMS.items():
-            other = _workload(library, case, form, fp8)
-            replays = {"plain": plain_replay, name: other.checked_replay(other.ours)}
-            row = {
-                "op": op,
-                "shape": name,
-                "us": list(timing.rounded_us(replays, options.repeats, sustained=True).values()),
-                "peak_bytes": [profiling.peak_bytes(side.ours) for side in (plain, other)],
-            }
+        forms = {"plain": Form(), **FORMS}
+        workloads = {name: _workload(library, case, form, fp8) for name, form in forms.items()}
+        replays = {name: w.checked_replay(w.ours) for name, w in workloads.items()}
+        times = timing.rounded_us(replays, options.repeats, sustained=True)
+        peaks = {name: profiling.peak_bytes(w.ours) for name, w in workloads.items()}
+        for name in FORMS:
+            row: results_file.Row = {"op": op, "shape": name, "us": [times["plain"], times[name]]}
+            row["peak_bytes"] = [peaks["plain"], peaks[name]]
             print(row, flush=True)
             results_file.update("forms.json", [row | command_line.setting(options)], options.output)
-            del other, replays
-            torch.cuda.empty_cache()
+        del workloads, replays
+        torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":

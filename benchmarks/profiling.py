@@ -21,7 +21,7 @@ def peak_bytes(work: Work) -> int:
 
 
 def _short_name(kernel: str) -> str:
-    """Generic kernels are known by the GEMM or the functor that they run, and GEMMs by their pass."""
+    """Generic kernels are known by the GEMM or the functor that they run. GEMMs add their pass."""
     generic = r"(?:Sm90GemmKernel<[\w:]+, |ForEach\w*Kernel<)(?:[\w() ]+::)*(\w+)"
     for pattern in (generic, r"\w+Kernel"):
         if "pmo::" in kernel and (found := re.search(pattern, kernel)):

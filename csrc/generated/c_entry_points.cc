@@ -1602,7 +1602,6 @@ PMO_EXPORT int32_t pmo_moe_experts_ext_backward(
     PmoRuntime* runtime,
     const PmoTensor* x,
     const PmoTensor* x_scales,
-    const PmoTensor* expert_ids,
     const PmoTensor* weights,
     const PmoTensor* w1,
     const PmoTensor* w2,
@@ -1632,14 +1631,13 @@ PMO_EXPORT int32_t pmo_moe_experts_ext_backward(
   return pmo::CallFromC(
       pmo::kMoeExpertsExtBackward,
       runtime,
-      {{x}, {x_scales}, {expert_ids}, {weights}, {w1}, {w2}, {b1}, {b2}, {w1_data}, {w1_scales}, {w2_data}, {w2_scales}, {w1_lora_a}, {w1_lora_b}, {w2_lora_a}, {w2_lora_b}, {hidden}, {pair_rows}, {counts}, {y_grad}},
+      {{x}, {x_scales}, {weights}, {w1}, {w2}, {b1}, {b2}, {w1_data}, {w1_scales}, {w2_data}, {w2_scales}, {w1_lora_a}, {w1_lora_b}, {w2_lora_a}, {w2_lora_b}, {hidden}, {pair_rows}, {counts}, {y_grad}},
       {std::string(recipe), std::string(activation), limit, alpha, weigh_input, x_trains, w1_trains, w2_trains, biases_train});
 }
 
 PMO_EXPORT int32_t pmo_moe_experts_dgrad(
     PmoRuntime* runtime,
     const PmoTensor* x,
-    const PmoTensor* expert_ids,
     const PmoTensor* weights,
     const PmoTensor* w1,
     const PmoTensor* w2,
@@ -1673,7 +1671,7 @@ PMO_EXPORT int32_t pmo_moe_experts_dgrad(
   return pmo::CallFromC(
       pmo::kMoeExpertsDgrad,
       runtime,
-      {{x}, {expert_ids}, {weights}, {w1}, {w2}, {b1}, {b2}, {w1_data}, {w1_scales}, {w2_data}, {w2_scales}, {w1_lora_a}, {w1_lora_b}, {w2_lora_a}, {w2_lora_b}, {hidden}, {pair_rows}, {counts}, {lora_rows}, {y_grad}, {y_grad_scales}},
+      {{x}, {weights}, {w1}, {w2}, {b1}, {b2}, {w1_data}, {w1_scales}, {w2_data}, {w2_scales}, {w1_lora_a}, {w1_lora_b}, {w2_lora_a}, {w2_lora_b}, {hidden}, {pair_rows}, {counts}, {lora_rows}, {y_grad}, {y_grad_scales}},
       {std::string(recipe), std::string(activation), limit, alpha, weigh_input, x_trains, w1_trains, w2_trains, biases_train, lora_trains, std::string(caller)});
 }
 

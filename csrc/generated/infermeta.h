@@ -905,7 +905,6 @@ void MoeExpertsExtBackwardInferMeta(
 
 void MoeExpertsDgradInferMeta(
     const MetaTensor& x,
-    const MetaTensor& expert_ids,
     const MetaTensor& weights,
     const MetaTensor& w1,
     const MetaTensor& w2,

@@ -742,14 +742,14 @@ PD_BUILD_OP(pmo_moe_experts_ext)
 
 static const pmo::Binding kMoeExpertsExtGradient = {pmo::kMoeExpertsExtBackward, {0, 1, 2, 3, 4, 5, 6, 7, 8}, {}, {}, true};
 PD_BUILD_GRAD_OP(pmo_moe_experts_ext)
-    .Inputs({"x", "x_scales@OPTIONAL", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "hidden", "pair_rows", "counts", "y@GRAD"})
+    .Inputs({"x", "x_scales@OPTIONAL", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "hidden", "pair_rows", "counts", "y@GRAD"})
     .Outputs({"x@GRAD", "weights@GRAD", "w1@GRAD", "w2@GRAD", "b1@GRAD", "b2@GRAD"})
     .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "biases_train: bool", "max_rows: int64_t", "caller: std::string"})
     .PMO_SET_CALLBACKS(kMoeExpertsExtGradient);
 
 static const pmo::Binding kMoeExpertsDgradForward = {pmo::kMoeExpertsDgrad, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {}, {}, true};
 PD_BUILD_OP(pmo_moe_experts_dgrad)
-    .Inputs({"x@OPTIONAL", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "hidden", "pair_rows", "counts", "lora_rows@OPTIONAL", "y_grad", "y_grad_scales@OPTIONAL"})
+    .Inputs({"x@OPTIONAL", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "hidden", "pair_rows", "counts", "lora_rows@OPTIONAL", "y_grad", "y_grad_scales@OPTIONAL"})
     .Outputs({"x_grad", "weights_grad", "b1_grad", "b2_grad", "w1_lora_a_grad", "w1_lora_b_grad", "w2_lora_a_grad", "w2_lora_b_grad", "hidden_grad", "hidden_grad_scales", "activated", "activated_scales"})
     .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "biases_train: bool", "lora_trains: bool", "caller: std::string"})
     .PMO_SET_CALLBACKS(kMoeExpertsDgradForward);

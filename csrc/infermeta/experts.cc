@@ -234,16 +234,16 @@ void MoeExpertsExtBackwardInferMeta(const MetaTensor& x, const MetaTensor& weigh
 }
 
 void MoeExpertsDgradInferMeta(
-    const MetaTensor& x, const MetaTensor& expert_ids, const MetaTensor& weights,
-    const MetaTensor& w1, const MetaTensor& w2, const MetaTensor& b1, const MetaTensor& b2,
-    const MetaTensor& w1_data, const MetaTensor& w1_scales, const MetaTensor& w2_data,
-    const MetaTensor& w2_scales, const MetaTensor& w1_lora_a, const MetaTensor& w1_lora_b,
-    const MetaTensor& w2_lora_a, const MetaTensor& w2_lora_b, const MetaTensor& hidden,
-    const MetaTensor& pair_rows, const MetaTensor& counts, const MetaTensor& lora_rows,
-    const MetaTensor& y_grad, const MetaTensor& y_grad_scales, const std::string& recipe,
-    const std::string& activation, float limit, float alpha, bool weigh_input, bool x_trains,
-    bool w1_trains, bool w2_trains, bool biases_train, bool lora_trains, MetaTensor* x_grad,
-    MetaTensor* weights_grad, MetaTensor* b1_grad, MetaTensor* b2_grad, MetaTensor* w1_lora_a_grad,
+    const MetaTensor& x, const MetaTensor& weights, const MetaTensor& w1, const MetaTensor& w2,
+    const MetaTensor& b1, const MetaTensor& b2, const MetaTensor& w1_data,
+    const MetaTensor& w1_scales, const MetaTensor& w2_data, const MetaTensor& w2_scales,
+    const MetaTensor& w1_lora_a, const MetaTensor& w1_lora_b, const MetaTensor& w2_lora_a,
+    const MetaTensor& w2_lora_b, const MetaTensor& hidden, const MetaTensor& pair_rows,
+    const MetaTensor& counts, const MetaTensor& lora_rows, const MetaTensor& y_grad,
+    const MetaTensor& y_grad_scales, const std::string& recipe, const std::string& activation,
+    float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains,
+    bool biases_train, bool lora_trains, MetaTensor* x_grad, MetaTensor* weights_grad,
+    MetaTensor* b1_grad, MetaTensor* b2_grad, MetaTensor* w1_lora_a_grad,
     MetaTensor* w1_lora_b_grad, MetaTensor* w2_lora_a_grad, MetaTensor* w2_lora_b_grad,
     MetaTensor* hidden_grad, MetaTensor* hidden_grad_scales, MetaTensor* activated,
     MetaTensor* activated_scales) {
@@ -251,7 +251,6 @@ void MoeExpertsDgradInferMeta(
   const Layer layer(w1, w2, ParseExpertsRecipe(recipe),
                     ParseActivation(activation, limit, alpha, weigh_input), lora);
   const DType dtype = layer.CheckInput(y_grad, y_grad_scales);
-  CheckPairs(expert_ids, weights, y_grad.dim(0));
   CheckPairs(pair_rows, weights, y_grad.dim(0));
   layer.CheckFp8Weights({&w1_data, &w1_scales, &w2_data, &w2_scales}, false);
   layer.CheckBiases(b1, b2);

@@ -1998,7 +1998,6 @@ def moe_experts_ext(
 @traceable
 def moe_experts_dgrad(
     x: Tensor | None,
-    expert_ids: Tensor,
     weights: Tensor,
     w1: Tensor,
     w2: Tensor,
@@ -2035,7 +2034,6 @@ def moe_experts_dgrad(
         check,
         "pmo_moe_experts_dgrad",
         constant(check, check.tensor("x", x, optional=True)),
-        constant(check, check.tensor("expert_ids", expert_ids)),
         constant(check, check.tensor("weights", weights)),
         constant(check, check.tensor("w1", w1)),
         constant(check, check.tensor("w2", w2)),

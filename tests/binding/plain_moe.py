@@ -162,7 +162,8 @@ def step(layer, x, y_grad, call=None):
     trains, x = not x.stop_gradient, x.detach()
     x.stop_gradient = not trains
     y, loss = (call or layer)(x)
-    ((y.astype("float32") * y_grad).sum() + loss).backward()
+    outputs = [y.astype("float32"), *([] if loss.stop_gradient else [loss])]
+    paddle.autograd.backward(outputs, [y_grad, paddle.ones_like(loss)][: len(outputs)])
     x_grad = {"x": wide(x.grad)} if trains else {}
     return {"y": wide(y), "loss": wide(loss)} | x_grad | gradients(layer)
 

@@ -2,6 +2,7 @@
 #include "kernels/funcs/quant.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "kernels/cpu/loops.h"
@@ -204,19 +205,24 @@ void SumGroups(const CpuContext&, const GroupSum& sum) {
     starts.push_back(Min(starts.back() + sum.groups.Size(group), sum.groups.rows));
   }
   const int64_t rows_each = CeilDiv(sum.groups.rows, sum.groups.count);
-  ForEachTask(
-      int64_t{sum.groups.count} * source.blocks(), rows_each * kQuantBlock, [&](int64_t task) {
-        const int32_t group = task / source.blocks(), block = task % source.blocks();
-        Run run, totals = {};
-        for (int32_t row = starts[group]; row < starts[group + 1]; ++row) {
-          LoadRun(source, sum.source_rows ? sum.source_rows[row] : row, block, run);
-          const float factor = sum.factors ? sum.factors[row] : 1;
-          for (int i = 0; i < kQuantBlock; ++i) totals[i] = std::fma(factor, run[i], totals[i]);
-        }
-        for (int i = 0; i < CountFrom(block * kQuantBlock, source.columns); ++i) {
-          sum.out.Store(int64_t{group} * source.columns + block * kQuantBlock + i, totals[i]);
-        }
-      });
+  ForEachTask(int64_t{sum.groups.count} * source.blocks(), rows_each * kQuantBlock,
+              [&](int64_t task) {
+                const int32_t group = task / source.blocks(), block = task % source.blocks();
+                const int64_t first = int64_t{group} * source.columns + block * kQuantBlock;
+                const int count = CountFrom(block * kQuantBlock, source.columns);
+                Run run, totals = {}, bias = {};
+                for (int i = 0; sum.bias && i < count; ++i) bias[i] = sum.bias.Load(first + i);
+                for (int32_t row = starts[group]; row < starts[group + 1]; ++row) {
+                  LoadRun(source, sum.source_rows ? sum.source_rows[row] : row, block, run);
+                  const float factor = sum.factors ? sum.factors[row] : 1;
+                  for (int i = 0; i < kQuantBlock; ++i)
+                    totals[i] = std::fma(factor, run[i], totals[i]);
+                  if (sum.bias)
+                    sum.shares[int64_t{block} * sum.groups.rows + row] =
+                        std::inner_product(run, run + count, bias, 0.f);
+                }
+                for (int i = 0; sum.out && i < count; ++i) sum.out.Store(first + i, totals[i]);
+              });
 }
 
 void Dequantise(const CpuContext&, const QuantSource& source, int32_t rows, BFloat16* out) {

@@ -13,25 +13,6 @@ struct FillOnes {
   PMO_ELEMENT void operator()(int64_t i) const { values.Store(i, 1.f); }
 };
 
-struct ConvertValues {
-  TypedPtr source, destination;
-
-  PMO_ELEMENT void operator()(int64_t i) const { destination.Store(i, source.Load(i)); }
-};
-
-// by_pair[t, k] += by_expert[t, ids[t, k]]. The index is a pair.
-struct AddByExpert {
-  Route route;
-  const float* by_expert;
-  float* by_pair;
-
-  PMO_ELEMENT void operator()(int64_t pair) const {
-    const int64_t token = route.pairs.by_k.Divide(pair).quotient;
-    const int32_t id = route.ids[pair];
-    if (route.IsExpert(id)) by_pair[pair] += by_expert[token * route.experts + id];
-  }
-};
-
 // The index is a row.
 struct LabelCheck {
   const int32_t* labels;

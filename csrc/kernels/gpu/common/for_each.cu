@@ -23,8 +23,6 @@ template void ForEach(const GpuContext&, int64_t, const FromMultihot&, Start);
 template void ForEach(const GpuContext&, int64_t, const PackChoices&, Start);
 template void ForEach(const GpuContext&, int64_t, const ScaleCounts&, Start);
 template void ForEach(const GpuContext&, int64_t, const FillOnes&, Start);
-template void ForEach(const GpuContext&, int64_t, const ConvertValues&, Start);
-template void ForEach(const GpuContext&, int64_t, const AddByExpert&, Start);
 template void ForEach(const GpuContext&, int64_t, const ListRowBlocks&, Start);
 template void ForEach(const GpuContext&, int64_t, const StoreGroupScales&, Start);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const RouterGrad&);

@@ -12,8 +12,8 @@
 #include "core/borrowed_memory.h"
 #include "kernels/funcs/group_sum.h"
 #include "kernels/ops/experts/fused_gemms.h"
+#include "kernels/ops/experts/lora_gemms.h"
 #include "kernels/ops/experts/plain_gemms.h"
-#include "kernels/ops/experts/thin_gemms.h"
 
 namespace pmo {
 
@@ -86,31 +86,14 @@ void ExpertsForward(const Context& ctx, const ExpertLayer& layer, const Tokens& 
 // b2's own gradient, and its share of the weights'.
 template <typename Context>
 void BackpropagateB2(const Context& ctx, const RoutedRows<Context>& rows, const Tensor& b2,
-                     const Tensor& expert_ids, const Tensor& probs, const Tokens& y_grad,
-                     ExpertGradients& grads) {
-  if (IsWanted(grads.b2)) {
-    QuantSource source = y_grad.source();
-    if (y_grad.is_fp8()) source.kind = SourceKind::kFp8;
-    SumGroups(ctx, {source, rows.groups(), TypedPtrOf(grads.b2), rows.TokensOfRows(),
-                    probs.data<float>()});
-  }
-  Tensor tokens = y_grad.data, bias = b2;
-  if (y_grad.is_fp8()) {
-    tokens = ScratchTensor(ctx, tokens.shape, DType::kBFloat16);
-    Dequantise(ctx, y_grad.source(), tokens.dim(0), tokens.data<BFloat16>());
-  }
-  if (bias.dtype != tokens.dtype) {  // beside FP8 weights it is float32
-    bias = ScratchTensor(ctx, b2.shape, tokens.dtype);
-    ForEach(ctx, b2.numel(), ConvertValues{TypedPtrOf(b2), TypedPtrOf(bias)});
-  }
-  // On tensor cores, every token against every expert is quicker than a dot product for each pair.
-  const Tensor dots = ScratchTensor(ctx, {tokens.dim(0), b2.dim(0)}, DType::kFloat32);
-  GroupedThinGemm(ctx,
-                  {GemmPass::kDgrad, Groups::Even(1, tokens.dim(0)), GemmOperand::Of(tokens, false),
-                   GemmOperand::Of(bias, false), TypedPtrOf(dots)});
-  ForEach(ctx, expert_ids.numel(),
-          AddByExpert{Route::Of(expert_ids, b2.dim(0)), dots.data<float>(),
-                      grads.weights.data<float>()});
+                     const Tensor& probs, const Tokens& y_grad, const ExpertGradients& grads) {
+  QuantSource source = y_grad.source();
+  if (y_grad.is_fp8()) source.kind = SourceKind::kFp8;
+  float* shares = ctx.template Scratch<float>(source.blocks() * rows.count());
+  SumGroups(ctx, {source, rows.groups(), TypedPtrOf(grads.b2), rows.TokensOfRows(),
+                  probs.data<float>(), TypedPtrOf(b2), shares});
+  ForEach(ctx, grads.weights.numel(),
+          AddShares{rows.map(), shares, source.blocks(), TypedPtrOf(grads.weights).As<float>()});
 }
 
 template <typename Context, typename Gemms>
@@ -161,11 +144,10 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
   if (w1_now) gemms.Wgrad(x_rows, hidden_grad, grads.w1, false);
 }
 
-// `expert_ids` is needed only with b2.
 template <typename Context>
 void ExpertsBackward(const Context& ctx, const ExpertLayer& layer, const Tokens& x,
-                     const Tensor& expert_ids, const Tensor& weights, const SavedRows& saved,
-                     const Tokens& y_grad, ExpertGradients grads) {
+                     const Tensor& weights, const SavedRows& saved, const Tokens& y_grad,
+                     ExpertGradients grads) {
   if (saved.hidden.dim(0) == 0 || weights.dim(0) == 0) {
     for (Tensor* grad : {&grads.x, &grads.weights, &grads.w1, &grads.w2, &grads.b1, &grads.b2,
                          &grads.w1_lora_a, &grads.w1_lora_b, &grads.w2_lora_a, &grads.w2_lora_b}) {
@@ -179,8 +161,7 @@ void ExpertsBackward(const Context& ctx, const ExpertLayer& layer, const Tokens&
              [&](auto gemms) {
                BackpropagateRows(ctx, rows, gemms, layer, x, probs, saved, y_grad, grads);
              });
-  if (layer.down.has_bias())
-    BackpropagateB2(ctx, rows, layer.down.bias, expert_ids, probs, y_grad, grads);
+  if (layer.down.has_bias()) BackpropagateB2(ctx, rows, layer.down.bias, probs, y_grad, grads);
 }
 
 // out[e] = tokens^T * kept over expert e's rows, or with `tokens_first` false its transpose.

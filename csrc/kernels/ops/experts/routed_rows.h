@@ -17,6 +17,7 @@ class RoutedRows {
         map_(RowMap::ByToken(pair_rows, rows)),
         groups_{TypedPtrOf(counts), static_cast<int32_t>(counts.dim(0)), map_.num_rows} {}
 
+  const RowMap& map() const { return map_; }
   const Groups& groups() const { return groups_; }
   int64_t count() const { return groups_.rows; }
   Tensor Scratch(int64_t width, DType dtype) const {

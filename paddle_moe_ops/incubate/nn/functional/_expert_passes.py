@@ -83,7 +83,7 @@ class ExpertPasses:
         # Kept apart from the saved tensors, since Paddle's recompute cannot rebuild FP8 ones.
         self._fp8 = {name: part for name, part in fp8.items() if not name.endswith("_t")}
         self._fp8_versions = Versions(CALLER, {n: t for n, t in self._fp8.items() if t is not None})
-        saved = {**_suffixed("x", x, x_scales), "expert_ids": ids, "weights": weights, **tensors}
+        saved = {**_suffixed("x", x, x_scales), "weights": weights, **tensors}
         saved |= {"hidden": hidden, "pair_rows": pair_rows, "counts": counts}
         saved["lora_rows"] = lora_rows if parameters.lora else None
         if "w1" not in self._trained and not parameters.lora:

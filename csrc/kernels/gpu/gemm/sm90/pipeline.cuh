@@ -107,7 +107,8 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gem
   const int64_t clusters =
       Min<int64_t>(Scheduler<Kernel>::MostTiles(gemm), ctx.gemm_multiprocessors() / kClusterBlocks);
   Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
-  FillBytes(ctx, parameters.tile_counter, sizeof(int32_t), 0);
+  // Not a memset, which a kernel before it would make wait.
+  ClearWords(ctx, parameters.tile_counter, sizeof(int32_t));
   gpu::Launch(ctx, kernel,
               {clusters * kClusterBlocks, Shared::kThreads, sizeof(Shared), kClusterBlocks},
               parameters, gemm_kernel);

@@ -1,16 +1,10 @@
-// The GEMMs of an expert layer whose result is only a few columns or rows wide.
+// LoRA's GEMMs whose result is as thin as its rank.
 #pragma once
 
 #include "kernels/ops/experts/operands.h"
 #include "kernels/ops/experts/routed_rows.h"
 
 namespace pmo {
-
-template <typename Context>
-void GroupedThinGemm(const Context& ctx, Gemm gemm, ThinSide side = ThinSide::kColumns) {
-  gemm.thin = side;
-  GroupedGemm(ctx, gemm);
-}
 
 // LoRA's first GEMM of a pass, into `out` if that is given. Without LoRA, the result is absent.
 template <typename Context>
@@ -19,8 +13,10 @@ Tensor LoraGemm(const Context& ctx, const RoutedRows<Context>& rows, const Opera
   if (!weight.has_lora()) return {};
   if (!out.present) out = rows.Scratch(weight.lora_a.dim(2), a.data.dtype);
   const Tensor& adapter = pass == GemmPass::kForward ? weight.lora_a : weight.lora_b;
-  GroupedThinGemm(ctx, {pass, rows.groups(), a.ForGemm(rows.groups(), false),
-                        WeightOperand(adapter, pass), TypedPtrOf(out)});
+  Gemm gemm{pass, rows.groups(), a.ForGemm(rows.groups(), false), WeightOperand(adapter, pass),
+            TypedPtrOf(out)};
+  gemm.thin = ThinSide::kColumns;
+  GroupedGemm(ctx, gemm);
   return out;
 }
 
@@ -29,10 +25,10 @@ template <typename Context>
 void LoraWgrad(const Context& ctx, const RoutedRows<Context>& rows, const Operand& a,
                const Operand& b, ThinSide side, const Tensor& out) {
   const Groups& groups = rows.groups();
-  GroupedThinGemm(
-      ctx,
-      {GemmPass::kWgrad, groups, a.ForGemm(groups, true), b.ForGemm(groups, true), TypedPtrOf(out)},
-      side);
+  Gemm gemm{GemmPass::kWgrad, groups, a.ForGemm(groups, true), b.ForGemm(groups, true),
+            TypedPtrOf(out)};
+  gemm.thin = side;
+  GroupedGemm(ctx, gemm);
 }
 
 }  // namespace pmo
