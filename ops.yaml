@@ -1244,9 +1244,9 @@
     func : dequant
     data_type : x
     dtypes : [float8_e4m3fn]
-  doc : Multiply codes by the scales of their 1x128 blocks. No activation is applied.
+  doc : Multiply FP8 data by the scales of its 1x128 blocks. No activation is applied.
   describe :
-    x : "[M, N] codes."
+    x : "[M, N] FP8 data."
     x_scale : "[M or more, ceil(N / 128)] float32, or packed as [M or more, ceil(N / 512)] int32."
     out : "[M, N] bfloat16, the float32 product rounded once."
 
@@ -1264,7 +1264,7 @@
   doc : &weighted_swiglu_quant_doc |
     Quantise `silu(g) * u * prob` in 1x128 blocks, with no rounding on the way.
 
-    A row of zeros gives codes of 0 and scales of 1.
+    A row of zeros gives FP8 data of 0 and scales of 1.
   describe : &weighted_swiglu_quant_names
     x : &gate_and_up "[..., 2I], flattened to R rows. The first half of a row is g, and the second is u."
     prob : "[R] or [R, 1] float32, or None."
@@ -1306,7 +1306,7 @@
     x : &weight_list n tensors of [M, K], where M and K are multiples of 128.
     transpose : Whether to transpose each one first.
     codes : "[n * K, M] float8_e4m3fn if transposed, else [n * M, K]."
-    scales : &tile_scales float32, one for each tile of the codes.
+    scales : &tile_scales float32, one for each tile of the FP8 data.
 
 - op : transpose_split_quant
   wrapped : true
@@ -1400,7 +1400,7 @@
     func : weighted_swiglu_backward
     data_type : x
 
-# --------------------------------------------------------------------------------- matrix products
+# ------------------------------------------------------------------------------------------- GEMMs
 
 # Group sizes are the tensor group_sizes or, if that is None, listed_sizes. The gradient of an input
 # that does not train is not computed, and is empty.
@@ -1559,7 +1559,7 @@
   kernel :
     func : fp8_grouped_linear
     data_type : a
-    dtypes : &codes [float8_e4m3fn, float8_e5m2]
+    dtypes : &fp8 [float8_e4m3fn, float8_e5m2]
   optional : bias, group_sizes
 
 - op : fp8_grouped_dgrad
@@ -1588,7 +1588,7 @@
   kernel :
     func : fp8_grouped_linear_into
     data_type : a
-    dtypes : *codes
+    dtypes : *fp8
   optional : bias, group_sizes
 
 - op : fp8_grouped_wgrad
@@ -1601,7 +1601,7 @@
   kernel :
     func : fp8_grouped_wgrad
     data_type : a
-    dtypes : *codes
+    dtypes : *fp8
   optional : group_sizes
 
 - op : fp8_grouped_wgrad_into
@@ -1616,7 +1616,7 @@
   kernel :
     func : fp8_grouped_wgrad_into
     data_type : a
-    dtypes : *codes
+    dtypes : *fp8
   optional : group_sizes
 
 - op : fp8_gemm
@@ -1629,7 +1629,7 @@
   kernel :
     func : fp8_gemm
     data_type : a
-    dtypes : *codes
+    dtypes : *fp8
 
 - op : fp8_gemm_into
   wrapped : true
@@ -1643,7 +1643,7 @@
   kernel :
     func : fp8_gemm_into
     data_type : a
-    dtypes : *codes
+    dtypes : *fp8
 
 - op : fp8_labelled_gemm
   wrapped : true
@@ -1656,7 +1656,7 @@
   kernel :
     func : fp8_labelled_gemm
     data_type : a
-    dtypes : *codes
+    dtypes : *fp8
 
 - op : fp8_grouped_quant
   wrapped : true
@@ -1688,7 +1688,7 @@
     recipe : "'block' gives each 128x128 tile a scale that is a power of two. 'tensor' gives each weight one scale."
     codes : "[E, N, K] float8_e4m3fn."
     scales : "float32: [E, ceil(N / 128), ceil(K / 128)], or [E]."
-    codes_t : "[E, K, N], the same codes transposed."
+    codes_t : "[E, K, N], the same FP8 data transposed."
     scales_t : Their scales.
 
 # Brings fp8_weight_quant's outputs up to date. `digests` has one int64 for each 128x128 tile.
@@ -1707,7 +1707,7 @@
 
 # ------------------------------------------------------------------------------------ expert layer
 
-# With the codes and scales that fp8_weight_quant gives for w1 and w2, the products are float8.
+# With the data and scales that fp8_weight_quant gives for w1 and w2, the GEMMs are FP8.
 - op : moe_experts
   wrapped : true
   args : (Tensor x, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w2, Tensor w1_codes, Tensor w1_scales, Tensor w1_codes_t, Tensor w1_scales_t, Tensor w2_codes, Tensor w2_scales, Tensor w2_codes_t, Tensor w2_scales_t, bool x_trains, bool w1_trains, bool w2_trains, int64_t max_rows = None)
@@ -1811,10 +1811,10 @@
   describe :
     x : "[..., N], flattened to [M, N]."
     transpose_output : &transpose_output Whether to transpose the values first, so that blocks run down their columns.
-    padding_last_dim_to_8x : &pad_to_8 Whether to widen the codes with zeros to a multiple of 8.
+    padding_last_dim_to_8x : &pad_to_8 Whether to widen the FP8 data with zeros to a multiple of 8.
     using_pow2_scaling : *pow2
     codes : "[M, N] float8_e4m3fn, or [N, M] if transposed."
-    scales : &row_major_scales "[rows, ceil(columns / 128)] float32, for the codes' rows and columns."
+    scales : &row_major_scales "[rows, ceil(columns / 128)] float32, for the FP8 data's rows and columns."
 
 - op : fused_act_dequant_transpose_act_quant
   namespace : *quant
@@ -1831,7 +1831,7 @@
     dtypes : [float8_e4m3fn]
   doc : Dequantise to float32, transpose, and quantise again in 1x128 blocks.
   describe :
-    x : "[..., N] codes, flattened to [M, N]."
+    x : "[..., N] FP8 data, flattened to [M, N]."
     xscale : "[M or more, ceil(N / 128)] float32."
     padding_last_dim_to_8x : *pad_to_8
     using_pow2_scaling : *pow2
@@ -1877,7 +1877,7 @@
     x : g as [..., I] if y is given, else g and u side by side as [..., 2I]. It is flattened to R rows.
     y : u in x's shape and dtype, or None.
     transpose_output : *transpose_output
-    to_e4m3 : Whether the codes are float8_e4m3fn, and not float8_e5m2.
+    to_e4m3 : Whether the FP8 data is float8_e4m3fn, and not float8_e5m2.
     using_pow2_scaling : *pow2
     padding_last_dim_to_8x : *pad_to_8
     codes : "[R, I], or [I, R] if transposed."

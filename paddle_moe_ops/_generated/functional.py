@@ -1093,10 +1093,10 @@ def fused_act_dequant(
     x: Tensor,
     x_scale: Tensor,
 ) -> Tensor:
-    """Multiply codes by the scales of their 1x128 blocks. No activation is applied.
+    """Multiply FP8 data by the scales of its 1x128 blocks. No activation is applied.
 
     Args:
-        x: [M, N] codes. Dtypes: float8_e4m3fn.
+        x: [M, N] FP8 data. Dtypes: float8_e4m3fn.
         x_scale: [M or more, ceil(N / 128)] float32, or packed as [M or more, ceil(N / 512)] int32.
 
     Returns:
@@ -1124,7 +1124,7 @@ def fused_weighted_swiglu_act_quant(
 ) -> tuple[Tensor, Tensor]:
     """Quantise `silu(g) * u * prob` in 1x128 blocks, with no rounding on the way.
 
-    A row of zeros gives codes of 0 and scales of 1.
+    A row of zeros gives FP8 data of 0 and scales of 1.
 
     Args:
         x: [..., 2I], flattened to R rows. The first half of a row is g, and the second is u.
@@ -1198,7 +1198,7 @@ def fused_stack_transpose_quant(
 
     Returns:
         codes: [n * K, M] float8_e4m3fn if transposed, else [n * M, K].
-        scales: float32, one for each tile of the codes.
+        scales: float32, one for each tile of the FP8 data.
     """
     check = Checker("fused_stack_transpose_quant")
     check.require_float8()
@@ -1828,7 +1828,7 @@ def fp8_weight_quant(
     Returns:
         codes: [E, N, K] float8_e4m3fn.
         scales: float32: [E, ceil(N / 128), ceil(K / 128)], or [E].
-        codes_t: [E, K, N], the same codes transposed.
+        codes_t: [E, K, N], the same FP8 data transposed.
         scales_t: Their scales.
     """
     check = Checker("fp8_weight_quant")

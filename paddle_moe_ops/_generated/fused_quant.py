@@ -39,12 +39,12 @@ def fused_act_quant(
         x: [..., N], flattened to [M, N]. Dtypes: bfloat16.
         transpose_output: Whether to transpose the values first, so that blocks run down their
             columns.
-        padding_last_dim_to_8x: Whether to widen the codes with zeros to a multiple of 8.
+        padding_last_dim_to_8x: Whether to widen the FP8 data with zeros to a multiple of 8.
         using_pow2_scaling: Whether the scales are rounded up to powers of two.
 
     Returns:
         codes: [M, N] float8_e4m3fn, or [N, M] if transposed.
-        scales: [rows, ceil(columns / 128)] float32, for the codes' rows and columns.
+        scales: [rows, ceil(columns / 128)] float32, for the FP8 data's rows and columns.
     """
     check = Checker("fused_act_quant")
     check.require_float8()
@@ -71,9 +71,9 @@ def fused_act_dequant_transpose_act_quant(
     """Dequantise to float32, transpose, and quantise again in 1x128 blocks.
 
     Args:
-        x: [..., N] codes, flattened to [M, N]. Dtypes: float8_e4m3fn.
+        x: [..., N] FP8 data, flattened to [M, N]. Dtypes: float8_e4m3fn.
         xscale: [M or more, ceil(N / 128)] float32.
-        padding_last_dim_to_8x: Whether to widen the codes with zeros to a multiple of 8.
+        padding_last_dim_to_8x: Whether to widen the FP8 data with zeros to a multiple of 8.
         using_pow2_scaling: Whether the scales are rounded up to powers of two.
 
     Returns:
@@ -122,7 +122,7 @@ def fused_spaq(
 ) -> list[Tensor]:
     """Quantise `silu(g) * u * prob` in 1x128 blocks, with no rounding on the way.
 
-    A row of zeros gives codes of 0 and scales of 1.
+    A row of zeros gives FP8 data of 0 and scales of 1.
 
     Args:
         x: [..., 2I], flattened to R rows. The first half of a row is g, and the second is u.
@@ -165,13 +165,13 @@ def fused_swiglu_act_quant(
         y: u in x's shape and dtype, or None.
         transpose_output: Whether to transpose the values first, so that blocks run down their
             columns.
-        to_e4m3: Whether the codes are float8_e4m3fn, and not float8_e5m2.
+        to_e4m3: Whether the FP8 data is float8_e4m3fn, and not float8_e5m2.
         using_pow2_scaling: Whether the scales are rounded up to powers of two.
-        padding_last_dim_to_8x: Whether to widen the codes with zeros to a multiple of 8.
+        padding_last_dim_to_8x: Whether to widen the FP8 data with zeros to a multiple of 8.
 
     Returns:
         codes: [R, I], or [I, R] if transposed.
-        scales: [rows, ceil(columns / 128)] float32, for the codes' rows and columns.
+        scales: [rows, ceil(columns / 128)] float32, for the FP8 data's rows and columns.
     """
     check = Checker("fused_swiglu_act_quant")
     check.require_float8()
@@ -242,7 +242,7 @@ def fused_stack_quant(
 
     Returns:
         codes: [n * M, K] float8_e4m3fn.
-        scales: float32, one for each tile of the codes.
+        scales: float32, one for each tile of the FP8 data.
     """
     check = Checker("fused_stack_quant")
     check.require_float8()

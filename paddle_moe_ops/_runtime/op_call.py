@@ -12,11 +12,12 @@ from paddle_moe_ops._runtime.autograd import constant, guard_op
 from paddle_moe_ops._runtime.checks import Checker, is_float8
 from paddle_moe_ops._runtime.native import take_error
 from paddle_moe_ops._runtime.paddle_internals import reshape_in_graph, run_custom_op
-from paddle_moe_ops._runtime.tracing import fail, graph_records_gradients
+from paddle_moe_ops._runtime.tracing import fail, graph_records_gradients, refuse_second_derivatives
 
 
 def _add_to_graph(registered_name: str, *arguments: Any) -> Any:
     """Paddle would abort on an error here, so the adapter keeps it for us."""
+    refuse_second_derivatives()
     take_error("pmo_take_inference_error")
     outputs = run_custom_op(registered_name, *arguments)
     if error := take_error("pmo_take_inference_error"):

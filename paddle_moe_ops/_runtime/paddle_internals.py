@@ -125,9 +125,12 @@ _STAGES = f"{_FLEET}.meta_parallel.sharding.group_sharded"
 _CHECKPOINT = "paddle.distributed." + (
     "flex_checkpoint.dcp" if hasattr(paddle.distributed, "shard_weight") else "checkpoint"
 )
-# Where Paddle takes all ranks to hold the same parameters, and offers no hook. Each is what Paddle
-# looks up on every call, so it does not matter what a program has imported already.
+# Where Paddle offers no hook: the first two build a static backward pass, and the others take all
+# ranks to hold the same parameters. Each is what Paddle looks up on every call, so it does not
+# matter what a program has imported already.
 _SEAMS = {
+    "has_vjp": ["paddle.base.core:has_vjp"],
+    "call_vjp": ["paddle.base.core:call_vjp"],
     "data_parallel": ["paddle:DataParallel.init_reducer"],
     "fused_allreduce": [f"{_FLEET}.utils.hybrid_parallel_util:_apply_collective_grads_eager"],
     "fleet_model": [f"{_FLEET}.meta_parallel.meta_parallel_base:MetaParallelBase.__init__"],

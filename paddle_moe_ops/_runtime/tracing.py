@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -72,3 +73,27 @@ def require_dynamic_mode(caller: str, settings: str) -> None:
     if not paddle.in_dynamic_mode():
         message = f"{caller}: {settings} need dynamic mode, but a static graph is being built"
         fail(RuntimeError(message))
+
+
+def _call_vjp(original: Callable[..., Any], op: Any, *arguments: Any) -> Any:
+    """Paddle makes a custom op's gradients constants, so a second pass would never reach them."""
+    grads = original(op, *arguments)
+    if op.name().startswith("custom_op.pmo_"):
+        for grad in paddle.utils.flatten(grads):
+            if grad is not None and grad.initialized():
+                grad.stop_gradient = False
+    return grads
+
+
+def _has_vjp(original: Callable[[Any], bool], op: Any) -> bool:
+    if found := re.fullmatch(r"custom_op\.pmo_(\w+)_grad_?", op.name()):
+        remedy = "so detach what paddle.grad returns inside a static graph"
+        fail(RuntimeError(f"{found[1]}: has no second derivative, {remedy}"))
+    return original(op)
+
+
+@functools.cache
+def refuse_second_derivatives() -> None:
+    """From now on, in static graphs, where Paddle would leave our ops out of them."""
+    paddle_internals.wrap("call_vjp", _call_vjp)
+    paddle_internals.wrap("has_vjp", _has_vjp)

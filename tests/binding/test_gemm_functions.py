@@ -1,4 +1,4 @@
-"""What the products' Python wrappers add to their kernels."""
+"""What the GEMMs' Python wrappers add to their kernels."""
 
 import numpy as np
 import paddle

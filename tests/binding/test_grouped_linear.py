@@ -1,4 +1,4 @@
-"""The layer, against float64. Small integers make even its float8 products exact."""
+"""The layer, against float64. Small integers make even its FP8 GEMMs exact."""
 
 import copy
 import itertools

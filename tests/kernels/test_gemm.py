@@ -1,4 +1,4 @@
-"""The matrix products: the shapes they are specified for, their edges, and bad group sizes."""
+"""The GEMMs: the shapes they are specified for, their edges, and bad group sizes."""
 
 import numpy as np
 import pytest
