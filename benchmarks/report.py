@@ -134,6 +134,17 @@ def growth_section(rows: Sequence[Row]) -> str:
     return "\n\n".join([_table(headings, cells), _runs(rows, _GPU_RUN)])
 
 
+def forms_section(rows: Sequence[Row]) -> str:
+    def cell(row: Row) -> str:
+        time, memory = (form / plain for plain, form in (row["us"], row["peak_bytes"]))
+        return f"{row['us'][1] / 1000:.2f} ms | {time:.2f} | {memory:.2f}"
+
+    forms = dict.fromkeys(row["shape"] for row in rows)
+    cells = [[form, *(cell(row) for row in rows if row["shape"] == form)] for form in forms]
+    headings = ["Form", "bf16", "Time", "Memory", "FP8", "Time", "Memory"]
+    return "\n\n".join([_table(headings, cells), _runs(rows, _GPU_RUN)])
+
+
 def cpu_section(rows: Sequence[Row]) -> str:
     headings = ["Op", "Pass", "Ours, ms", "Plain Paddle, ms", "Ratio"]
     cells = [
@@ -157,6 +168,7 @@ _SECTIONS = {
     "runs": ("h100.json", runs_section),
     "layers": ("h100.json", memory_section),
     "kernels": ("h100.json", kernels_section),
+    "forms": ("forms.json", forms_section),
     "growth": ("growth.json", growth_section),
     "cpu": ("cpu.json", cpu_section),
 }

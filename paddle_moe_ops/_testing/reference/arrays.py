@@ -70,9 +70,9 @@ def assert_matches(
         return
     expected = expected.astype(np.float64)
     limits = ml_dtypes.finfo(actual.dtype)
-    sum_error = sum_error or 16 * float(
-        np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps
-    )
+    if not sum_error:
+        eps = float(np.finfo(np.float64 if actual.dtype == np.float64 else np.float32).eps)
+        sum_error = (16 if expected.size >= 4 else 256) * eps  # a few sums may all have cancelled
     amax = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     np.testing.assert_allclose(
         actual.astype(np.float64),
