@@ -19,7 +19,7 @@ ALONG_TOKENS = {
 # All their tensors are numbered in int32, and larger ones are refused.
 LIMITED = {
     *("build_src_rank_and_local_expert_id", "moe_update_bias", "moe_limit_capacity"),
-    "moe_limit_masked_capacity",
+    *("moe_limit_masked_capacity", "exchange_layout"),
     *(
         "probs_topk_guided_unzip",
         "tokens_unzip_slice",

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cfloat>
+#include <new>
 #include <vector>
 
 #include "core/quant_block.h"
@@ -85,10 +86,12 @@ struct QuantSource {
   int32_t columns;
   int64_t row_stride;
   RankInterleave order = {};  // gives the place of a row of plain values
-  ScaleMatrix scales = {};
+  union {
+    ScaleMatrix scales = {};  // of FP8 data
+    ActivationSpec activation;
+  };
   const BFloat16* up = nullptr;
   const float* probs = nullptr;  // weight an activation's rows; may be null
-  ActivationSpec activation = {};
 
   static QuantSource Plain(const Tensor& x) {
     const SourceKind kind = x.dtype == DType::kFloat32   ? SourceKind::kFloat32
@@ -108,7 +111,7 @@ struct QuantSource {
     QuantSource source = Plain(x);
     source.kind = SourceKind::kActivation;
     if (!up.present) source.columns /= activation.parts();
-    source.activation = activation;
+    new (&source.activation) ActivationSpec(activation);
     source.up =
         up.present ? up.data<BFloat16>() : x.data<BFloat16>() + activation.gated * source.columns;
     source.probs = probs.data<float>();
@@ -178,6 +181,8 @@ struct Quantiser {
   ScaleRule rule;
   bool tiles = false;
 };
+// nvcc treats a larger kernel argument differently, and QuantTilesKernel then spills.
+static_assert(sizeof(Quantiser) <= 128);
 
 void Quantise(const CpuContext& ctx, const Quantiser& quantiser,
               const std::vector<QuantPiece>& pieces);
