@@ -75,4 +75,5 @@ def load_checkpoint(
     # Between world sizes Paddle moves every piece to a GPU, even if there is none.
     stay = mock.patch.object(paddle.Tensor, "cuda", lambda tensor, *_, **__: tensor)
     with stay if paddle.get_device() == "cpu" else contextlib.nullcontext():
-        dist.load_state_dict(state, str(folder))
+        # Paddle reads whole files, which may hold other ranks' experts, so keep them off the GPU.
+        dist.load_state_dict(state, str(folder), offload=True)
