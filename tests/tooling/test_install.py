@@ -131,7 +131,7 @@ def test_installing_never_brings_a_paddle(isolated_install):
     required = [
         line for line in metadata.read_text().splitlines() if line.startswith("Requires-Dist")
     ]
-    assert required and not [line for line in required if "paddle" in line]
+    assert required and not [line for line in required if "paddle" in line.split(";")[0]]
     assert all('extra == "integration"' in line for line in required if "torch" in line)
 
 
