@@ -37,7 +37,7 @@ void LoadRun(const QuantSource& source, int32_t row, int32_t block, Run& run) {
     for (int i = 0; i < count; ++i) run[i] = value_of(data[i], i);
   };
   const ScaleMatrix& scales = source.scales;
-  const float scale = scales.memory ? scales.ScaleIn(*scales.WordAt(row, block), block) : 1;
+  const float scale = source.is_fp8() ? scales.ScaleIn(*scales.WordAt(row, block), block) : 1;
   const float prob = source.probs ? source.probs[row] : 1;
   const BFloat16* up = source.up;
   switch (source.kind) {

@@ -93,6 +93,8 @@ struct QuantSource {
   const BFloat16* up = nullptr;
   const float* probs = nullptr;  // weight an activation's rows; may be null
 
+  bool is_fp8() const { return kind == SourceKind::kFp8 || kind == SourceKind::kRoundedFp8; }
+
   static QuantSource Plain(const Tensor& x) {
     const SourceKind kind = x.dtype == DType::kFloat32   ? SourceKind::kFloat32
                             : x.dtype == DType::kFloat16 ? SourceKind::kFloat16

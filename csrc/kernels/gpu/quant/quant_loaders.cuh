@@ -195,7 +195,7 @@ PMO_DEVICE Array<typename Loader::Vec8, kCount> LoadVec8s(const QuantSource& sou
 
 // Whether loads can be vectors, for a source whose data is at `data`.
 inline bool SuitsVectors(const QuantSource& source, const void* data) {
-  const bool fp8_data = source.kind == SourceKind::kFp8 || source.kind == SourceKind::kRoundedFp8;
+  const bool fp8_data = source.is_fp8();
   return (fp8_data ? HoldsVec8s(static_cast<const uint8_t*>(data), source.columns)
                    : HoldsVec8s(static_cast<const BFloat16*>(data), source.columns)) &&
          HoldsVec8s(source.up, 0);
