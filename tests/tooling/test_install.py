@@ -132,7 +132,7 @@ def test_installing_never_brings_a_paddle(isolated_install):
         line for line in metadata.read_text().splitlines() if line.startswith("Requires-Dist")
     ]
     assert required and not [line for line in required if "paddle" in line.split(";")[0]]
-    assert all('extra == "integration"' in line for line in required if "torch" in line)
+    assert all('extra == "transformers"' in line for line in required if "torch" in line)
 
 
 def test_gpu_paddle_without_nvcc_gets_no_cpu_build(isolated_install, tmp_path):
