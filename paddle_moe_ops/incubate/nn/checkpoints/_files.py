@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
@@ -181,5 +182,27 @@ def replace_files(
             file.chmod((target if target.exists() else new).stat().st_mode)
             with file.open("rb") as stream:
                 os.fsync(stream.fileno())
-        for target, file in drafts.items():
-            file.replace(target)
+        _swap_in(drafts)
+
+
+def _swap_in(drafts: Mapping[Path, Path]) -> None:
+    """Renames each draft to its target, and on an error puts the old files back.
+
+    Several renames are not atomic, so all old files leave first. A killed process then leaves a
+    shard missing, which no loader accepts, and never old shards among new ones.
+    """
+    if len(drafts) == 1:
+        ((target, draft),) = drafts.items()
+        draft.replace(target)
+        return
+    backups = {t: t.with_name(f".{t.name}.old") for t in drafts if t.exists()}
+    with contextlib.ExitStack() as undo:
+        for target, backup in backups.items():
+            target.replace(backup)
+            undo.callback(backup.replace, target)
+        for target, draft in drafts.items():
+            draft.replace(target)
+            undo.callback(target.unlink)
+        undo.pop_all()
+    for backup in backups.values():
+        backup.unlink()
