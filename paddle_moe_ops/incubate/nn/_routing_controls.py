@@ -17,6 +17,7 @@ from paddle_moe_ops._runtime.tracing import traceable
 
 from . import functional as F
 from ._parameters import as_rows
+from .functional._expert_arguments import narrowed_ids
 
 _INTEGERS = (paddle.int64, paddle.int32, paddle.int16, paddle.int8, paddle.uint8)
 _SMALLEST = 1e-37  # a normal float32, whose reciprocal is one too
@@ -51,9 +52,7 @@ def given_ids(
     if check.tensor("expert_ids", ids).dtype not in _INTEGERS:
         check.refuse("expert_ids", "have an integer dtype", str(ids.dtype))
     _require_shape(check, "expert_ids", ids, x, top_k)
-    if ids.dtype == paddle.int64:  # a cast alone could wrap a bad id around to a good one
-        ids = ids.clip(-(2**30), 2**30)
-    rows = kept(as_rows(ids.astype("int32")), real, -1)
+    rows = kept(as_rows(narrowed_ids(ids).astype("int32")), real, -1)
     # With room for every pair, this only checks the ids.
     return _ops.moe_limit_capacity(rows, experts, experts, check.caller)
 

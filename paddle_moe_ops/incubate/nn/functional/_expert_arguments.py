@@ -74,10 +74,13 @@ def _check_parameter(name: str, tensor: Tensor) -> None:
         check.refuse(name, "have dtype float32, bfloat16 or float16", str(tensor.dtype))
 
 
+def narrowed_ids(ids: Tensor) -> Tensor:
+    """int64 as int32. Unclipped, a huge id could wrap around to a valid one."""
+    return ids.clip(-(2**30), 2**30).astype(paddle.int32) if ids.dtype == paddle.int64 else ids
+
+
 def routing(expert_ids: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    if expert_ids.dtype == paddle.int64:
-        # Unclipped, a huge id could wrap around to a valid one.
-        expert_ids = expert_ids.clip(-(2**30), 2**30).astype(paddle.int32)
+    expert_ids = narrowed_ids(expert_ids)
     return expert_ids, weights.astype(paddle.float32) if weights.dtype in DTYPES_16_BIT else weights
 
 
