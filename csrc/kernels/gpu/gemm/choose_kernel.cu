@@ -1,4 +1,5 @@
 // Chooses a GEMM kernel, and gives it operands that it can load 16 bytes at a time.
+#include "kernels/funcs/activation_fusions.h"
 #include "kernels/gpu/common/for_each.cuh"
 #include "kernels/gpu/common/pack.cuh"
 #include "kernels/gpu/gemm/kernels.cuh"
@@ -90,5 +91,24 @@ void GroupedGemm(const GpuContext& ctx, const Gemm& given) {
   // That only adds to the output, which this kernel does a vector at a time.
   if (given.has_low_rank()) Sm80Gemm(ctx, low_rank);
 }
+
+template <typename T>
+void GemmWithActivation(const GpuContext& ctx, const Gemm& gemm,
+                        const ActivationArgs<T>& activation) {
+  Sm90GemmWithActivation(ctx, gemm, activation);
+}
+
+template <typename T>
+void GemmWithActivationGrad(const GpuContext& ctx, const Gemm& gemm,
+                            const ActivationArgs<T>& activation) {
+  Sm90GemmWithActivationGrad(ctx, gemm, activation);
+}
+
+template void GemmWithActivation(const GpuContext&, const Gemm&, const ActivationArgs<Float16>&);
+template void GemmWithActivation(const GpuContext&, const Gemm&, const ActivationArgs<BFloat16>&);
+template void GemmWithActivationGrad(const GpuContext&, const Gemm&,
+                                     const ActivationArgs<Float16>&);
+template void GemmWithActivationGrad(const GpuContext&, const Gemm&,
+                                     const ActivationArgs<BFloat16>&);
 
 }  // namespace pmo

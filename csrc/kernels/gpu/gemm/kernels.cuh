@@ -1,6 +1,7 @@
 // The GEMM kernels that choose_kernel.cu chooses from.
 #pragma once
 
+#include "kernels/funcs/activation.h"
 #include "kernels/funcs/gemm.h"
 
 namespace pmo {
@@ -34,6 +35,12 @@ void Sm90Bf16Gemm(const GpuContext& ctx, const Gemm& gemm);
 void Sm90Bf16WgradGemm(const GpuContext& ctx, const Gemm& gemm);
 void Sm90Fp8Gemm1d2d(const GpuContext& ctx, const Gemm& gemm);
 void Sm90Fp8Gemm1d1d(const GpuContext& ctx, const Gemm& gemm);
+template <typename T>
+void Sm90GemmWithActivation(const GpuContext& ctx, const Gemm& gemm,
+                            const ActivationArgs<T>& activation);
+template <typename T>
+void Sm90GemmWithActivationGrad(const GpuContext& ctx, const Gemm& gemm,
+                                const ActivationArgs<T>& activation);
 
 }  // namespace gpu
 }  // namespace pmo

@@ -1,4 +1,4 @@
-// What the sm_90 GEMMs with an activation in their epilogue share. Their rows are gathered.
+// What the sm_90 GEMMs with an activation in their epilogue share. Their rows may be gathered.
 #pragma once
 
 #include "kernels/gpu/activation/activation_packs.cuh"
@@ -24,25 +24,30 @@ struct ActivationMainloop : Bf16Mainloop<T, false, kBTransposed, ActivationConfi
   // `column` and `gap` are those of LoadWeight.
   PMO_DEVICE static void ProduceWeight(const Parameters& p, const GemmTile& tile,
                                        PipelineState<Shared>& pipe, int32_t column, int32_t gap) {
-    const auto load = [&](const CUtensorMap& map, int32_t k) {
+    const auto load = [&](const OperandMaps& maps, int32_t k, bool gathered) {
+      const SharedRows<Shared> rows(tile, !gathered);
       for (int32_t done = 0; done < k; done += kLineElements, pipe.Advance()) {
         pipe.WaitEmpty();
         if (ElectOne()) {
-          MbarrierExpectTx(pipe.full(), sizeof(Shared::Stage::b));
-          LoadWeight<kBTransposed>(map, pipe, tile.matrix, column, done, gap);
+          MbarrierExpectTx(pipe.full(), rows.bytes() + sizeof(Shared::Stage::b));
+          rows.Load(maps.a, pipe, done);
+          LoadWeight<kBTransposed>(maps.b, pipe, tile.matrix, column, done, gap);
         }
       }
     };
-    load(p.maps.b, tile.k);
-    load(p.low_rank_maps.b, LowRankK(p, tile));
+    load(p.maps, tile.k, p.gemm.a.sources);
+    load(p.low_rank_maps, LowRankK(p, tile), false);
   }
 
   PMO_DEVICE static void ProduceExtra(const Parameters& p, const GemmTile& tile,
                                       PipelineState<Shared>& pipe) {
     const GemmOperand& a = p.gemm.a;
-    GatherRows(a, [&](int32_t row) { return a.sources[row]; }, tile, tile.k, pipe);
-    if (const int32_t k = LowRankK(p, tile)) {
-      GatherRows(p.gemm.low_rank.a, [](int32_t row) { return row; }, tile, k, pipe);
+    if (a.sources) GatherRows(a, tile, pipe);
+    const int32_t by_tma = (a.sources ? 0 : tile.k) + LowRankK(p, tile);
+#pragma unroll 1
+    for (int32_t done = 0; done < by_tma; done += kLineElements, pipe.Advance()) {
+      pipe.WaitEmpty();
+      CpAsyncMbarrierArrive(pipe.full());
     }
   }
 

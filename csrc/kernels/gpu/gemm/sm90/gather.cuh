@@ -47,19 +47,19 @@ class LineSource {
 };
 
 // For groups that cut the rows. Two warps each take half of them.
-template <typename SourceOf, typename Shared>
-PMO_DEVICE void GatherRows(const GemmOperand& a, const SourceOf& source_of, const GemmTile& tile,
-                           int32_t k, PipelineState<Shared>& pipe) {
+template <typename Shared>
+PMO_DEVICE void GatherRows(const GemmOperand& a, const GemmTile& tile,
+                           PipelineState<Shared>& pipe) {
   constexpr int kRows = Shared::kTileRows / 2;
   const int32_t top = UniformWarp() % 2 * kRows;
   uint32_t starts[kRows / kLinesAtOnce];
 #pragma unroll
   for (int turn = 0; turn < kRows / kLinesAtOnce; ++turn) {
     const int32_t row = tile.first_row + Min(top + LineSource::Line(turn), tile.rows - 1);
-    starts[turn] = StartOfLine(a, source_of(row));
+    starts[turn] = StartOfLine(a, a.sources[row]);
   }
 #pragma unroll 1
-  for (int32_t done = 0; done < k; done += kLineElements, pipe.Advance()) {
+  for (int32_t done = 0; done < tile.k; done += kLineElements, pipe.Advance()) {
     const LineSource source(a, done);
     pipe.WaitEmpty();
 #pragma unroll

@@ -82,7 +82,8 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gem
   const bool aligned =
       (reinterpret_cast<uintptr_t>(gemm.out.memory) | int64_t{gemm.columns()} * out_bytes) % 16 ==
       0;
-  const StoreMode store_mode = !aligned || (gemm.accumulate && out_bytes == 2) ? StoreMode::kScalar
+  const StoreMode store_mode = !gemm.out.memory || !aligned || (gemm.accumulate && out_bytes == 2)
+                                   ? StoreMode::kScalar
                                : out_bytes == 2 ? StoreMode::kTma16Bit
                                                 : StoreMode::kTma32Bit;
   const auto maps_of = [](const GemmOperand& a, const GemmOperand& b) -> OperandMaps {
@@ -216,6 +217,42 @@ PMO_DEVICE void LoadWeight(const CUtensorMap& b, const PipelineState<Shared>& pi
   TmaLoad(pipe.b() + kSlabBytes, b, {column + gap, k, matrix, 0}, pipe.full());
 }
 
+// A block's half of a tile's rows, which it multicasts to both blocks.
+template <typename Shared>
+class SharedRows {
+ public:
+  PMO_DEVICE SharedRows(const GemmTile& tile, bool by_tma)
+      : tile_(tile),
+        halves_(!by_tma             ? 0
+                : tile.rows > kHalf ? 2
+                                    : 1) {}
+
+  // Of a stage, from both blocks.
+  PMO_DEVICE uint32_t bytes() const { return halves_ * kHalf * kLineBytes; }
+
+  PMO_DEVICE void Load(const CUtensorMap& a, const PipelineState<Shared>& pipe, int32_t k) const {
+    if (RankInCluster() >= halves_) return;
+    TmaLoadMulticast(pipe.a() + top_ * kLineBytes, a,
+                     WindowAt<kHalf>(k, tile_.first_row + top_, tile_.rows - top_), pipe.full());
+  }
+  // From an operand of [K, rows], of which `k_left` lines belong to the tile.
+  PMO_DEVICE void LoadTransposed(const CUtensorMap& a, const PipelineState<Shared>& pipe, int32_t k,
+                                 int32_t k_left) const {
+    if (RankInCluster() >= halves_) return;
+#pragma unroll
+    for (int row = 0; row < kHalf; row += kSlabLines) {
+      TmaLoadMulticast(pipe.a() + (top_ + row) * kLineBytes, a,
+                       WindowAt<kSlabLines>(tile_.first_row + top_ + row, k, k_left), pipe.full());
+    }
+  }
+
+ private:
+  static constexpr int kHalf = Shared::kTileRows / kClusterBlocks;
+  const GemmTile& tile_;
+  const uint32_t halves_;
+  const int32_t top_ = RankInCluster() * kHalf;
+};
+
 // Adding to the output has to read it, and all blocks would do so at once, with idle tensor cores.
 // So a tile's last stages each bring a few of its boxes into L2.
 template <typename Shared>
@@ -250,32 +287,26 @@ template <typename T, bool kATransposed, bool kBTransposed, Gathered kGathered =
           typename Shared>
 PMO_DEVICE void LoadTile(const Parameters& p, const OperandMaps& maps, const GemmTile& tile,
                          PipelineState<Shared>& pipe) {
-  constexpr int kStep = kLineBytes / sizeof(T), kHalfRows = Shared::kTileRows / kClusterBlocks;
-  const int32_t top = RankInCluster() * kHalfRows, row = tile.first_row + top;
-  const int halves = kGathered == Gathered::kA ? 0 : tile.rows > kHalfRows ? 2 : 1;
-  const bool loads_a = halves > 0 && top < tile.rows, loads_b = kGathered != Gathered::kB;
-  const uint32_t bytes = (halves * kHalfRows + loads_b * Shared::kTileColumns) * kLineBytes;
+  constexpr int kStep = kLineBytes / sizeof(T);
+  constexpr bool kLoadsB = kGathered != Gathered::kB;
+  const SharedRows<Shared> rows(tile, kGathered != Gathered::kA);
   const int32_t matrix = p.gemm.groups_split_k() ? 0 : tile.matrix;
   OutputPrefetch<Shared> prefetch(p, (tile.k + kStep - 1u) / kStep);
   for (int32_t done = 0; done < tile.k; done += kStep, pipe.Advance()) {
     pipe.WaitEmpty();
     if (ElectOne()) {
       const int32_t k = tile.first_k + done;
-      const uint32_t a = pipe.a() + top * kLineBytes, full = pipe.full();
-      MbarrierExpectTx(full, bytes);
+      MbarrierExpectTx(pipe.full(), rows.bytes() + kLoadsB * sizeof(Shared::Stage::b));
       if constexpr (kATransposed) {
+        rows.LoadTransposed(maps.a, pipe, k, tile.k - done);
 #pragma unroll
-        for (int slab = 0; slab < 2; ++slab) {
-          const auto window = [&](int32_t outer) {
-            return WindowAt<kSlabLines>(outer + slab * kStep, k, tile.k - done);
-          };
-          const uint32_t offset = slab * kSlabBytes;
-          if (loads_a) TmaLoadMulticast(a + offset, maps.a, window(row), full);
-          if (loads_b) TmaLoad(pipe.b() + offset, maps.b, window(tile.first_column), full);
+        for (int slab = 0; slab < 2 * kLoadsB; ++slab) {
+          TmaLoad(pipe.b() + slab * kSlabBytes, maps.b,
+                  WindowAt<kSlabLines>(tile.first_column + slab * kStep, k, tile.k - done),
+                  pipe.full());
         }
       } else {
-        const int4 window = WindowAt<kHalfRows>(k, row, tile.rows - top);
-        if (loads_a) TmaLoadMulticast(a, maps.a, window, full);
+        rows.Load(maps.a, pipe, k);
         LoadWeight<kBTransposed>(maps.b, pipe, matrix, tile.first_column, k);
       }
     }

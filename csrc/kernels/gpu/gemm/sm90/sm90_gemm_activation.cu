@@ -46,8 +46,8 @@ class ActivationEpilogue {
     const auto activated = [&](const Vector<T>& up) {
       return Activated<Functor>(activation_.spec, left, up, prob_).bits;
     };
-    StoreIf(exists, x, left.bits);
-    StoreIf(right_exists, x + columns.gap, right.bits);
+    StoreIf(x_ && exists, x, left.bits);
+    StoreIf(x_ && right_exists, x + columns.gap, right.bits);
     StoreIf(exists, out, activated(Functor::kGated ? right : left));
     if constexpr (!Functor::kGated) StoreIf(right_exists, out + columns.gap, activated(right));
     Fetch(part, r + kRows);
@@ -59,7 +59,7 @@ class ActivationEpilogue {
   }
 
   const ActivationArgs<T>& activation_;
-  T* const x_;
+  T* const x_;  // null if not wanted
   float prob_ = 0;
 };
 #endif
@@ -90,14 +90,16 @@ struct Sm90GemmActivation : ActivationMainloop<T, /*kBTransposed=*/true> {
 }  // namespace
 
 template <typename T>
-void GemmWithActivation(const GpuContext& ctx, const Gemm& gemm,
-                        const ActivationArgs<T>& activation) {
+void gpu::Sm90GemmWithActivation(const GpuContext& ctx, const Gemm& gemm,
+                                 const ActivationArgs<T>& activation) {
   VisitActivation(activation.spec, [&](auto functor) {
     LaunchGemm<pass::Forward>(ctx, gemm, Sm90GemmActivation<T, decltype(functor)>{{}, activation});
   });
 }
 
-template void GemmWithActivation(const GpuContext&, const Gemm&, const ActivationArgs<Float16>&);
-template void GemmWithActivation(const GpuContext&, const Gemm&, const ActivationArgs<BFloat16>&);
+template void gpu::Sm90GemmWithActivation(const GpuContext&, const Gemm&,
+                                          const ActivationArgs<Float16>&);
+template void gpu::Sm90GemmWithActivation(const GpuContext&, const Gemm&,
+                                          const ActivationArgs<BFloat16>&);
 
 }  // namespace pmo

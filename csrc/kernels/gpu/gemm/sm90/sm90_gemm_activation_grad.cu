@@ -97,8 +97,8 @@ struct Sm90GemmActivationGrad : ActivationMainloop<T, /*kBTransposed=*/false> {
 }  // namespace
 
 template <typename T>
-void GemmWithActivationGrad(const GpuContext& ctx, const Gemm& gemm,
-                            const ActivationArgs<T>& activation) {
+void gpu::Sm90GemmWithActivationGrad(const GpuContext& ctx, const Gemm& gemm,
+                                     const ActivationArgs<T>& activation) {
   const ProbShares shares = ProbShares::For(ctx, activation);
   VisitActivation(activation.spec, [&](auto functor) {
     LaunchGemm<pass::Dgrad>(ctx, gemm,
@@ -107,9 +107,9 @@ void GemmWithActivationGrad(const GpuContext& ctx, const Gemm& gemm,
   ForEach(ctx, activation.rows, shares);
 }
 
-template void GemmWithActivationGrad(const GpuContext&, const Gemm&,
-                                     const ActivationArgs<Float16>&);
-template void GemmWithActivationGrad(const GpuContext&, const Gemm&,
-                                     const ActivationArgs<BFloat16>&);
+template void gpu::Sm90GemmWithActivationGrad(const GpuContext&, const Gemm&,
+                                              const ActivationArgs<Float16>&);
+template void gpu::Sm90GemmWithActivationGrad(const GpuContext&, const Gemm&,
+                                              const ActivationArgs<BFloat16>&);
 
 }  // namespace pmo
