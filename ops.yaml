@@ -710,7 +710,7 @@
   doc : Copy each token to its experts' rows. This is `moe_permute` without autograd.
   describe :
     x : &tokens "[T, H] token rows."
-    xscale : &scales "[T or more, ceil(H / 128)] float32 for float8 rows, else None."
+    xscale : &scales "[T or more, W] float32 or packed int32 for float8 rows, else None. Any W is copied."
     expert_routemap_topk : &route "[T, K] int32 experts, each at most once in a row; -1 for an unused slot."
     expert_prob_topk : &slot_probs "[T, K] float32 or bfloat16. An unused slot's value is ignored."
     topk : Ignored.
@@ -721,7 +721,7 @@
     rows : "[U, H], by expert and then by token; pads are 0. [0, H] without fill_output."
     rowmap : &rowmap "[T, E] int32, the row of each (token, expert), or -1."
     row_probs : &row_probs "[U], each row's probability; 0 on pads."
-    row_scales : "[U, ceil(H / 128)], 0 on pads; [0] without xscale or fill_output."
+    row_scales : "[U, W], 0 on pads; [0] without xscale or fill_output."
 
 - op : tokens_unzip
   namespace : *dispatcher
@@ -814,7 +814,7 @@
     tokens_per_expert : *counts
     padding_multiplex : *multiplex
     rows : "[P, H], where P is the expert's padded count; pads are 0."
-    row_scales : "[P, ceil(H / 128)] float32, with no rows if x_scale is None."
+    row_scales : "[P, W] in x_scale's dtype; [0, ceil(H / 128)] float32 if that is None."
     row_tokens : "[count] int64, not padded: each row's token, or -1."
 
 - op : regroup_tokens
@@ -1308,6 +1308,20 @@
     codes : "[n * K, M] float8_e4m3fn if transposed, else [n * M, K]."
     scales : &tile_scales float32, one for each tile of the FP8 data.
 
+- op : stack_quant
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor[] x, bool transpose, bool using_pow2_scaling, bool using_ue8m0_scale, bool output_scale_transpose)
+  output : Tensor(fp8_data), Tensor(scales)
+  infer_meta :
+    func : StackTilesQuantInferMeta
+    param : [x, transpose, using_ue8m0_scale, output_scale_transpose]
+  kernel :
+    func : stack_tiles_quant
+    param : [x, transpose, using_pow2_scaling, output_scale_transpose]
+    data_type : x
+    dtypes : [bfloat16]
+
 - op : transpose_split_quant
   wrapped : true
   needs_float8 : true
@@ -1399,6 +1413,57 @@
   kernel :
     func : weighted_swiglu_backward
     data_type : x
+
+# SwiGLU of min(g, clamp_value) and of u clipped to that magnitude. Infinity is no clamp.
+- op : clamped_swiglu
+  wrapped : true
+  args : (Tensor x, Tensor prob, float clamp_value)
+  output : Tensor(out)
+  infer_meta :
+    func : ClampedSwigluInferMeta
+  kernel :
+    func : clamped_swiglu
+    data_type : x
+    dtypes : *narrow_floats
+  backward : clamped_swiglu_backward
+
+- backward_op : clamped_swiglu_backward
+  args : (Tensor x, Tensor prob, Tensor out_grad, float clamp_value)
+  output : Tensor(x_grad), Tensor(prob_grad)
+  infer_meta :
+    func : WeightedSwigluBackwardInferMeta
+    param : [x, prob, out_grad]
+  kernel :
+    func : clamped_swiglu_backward
+    data_type : x
+
+# The same gradients by hand. Without recompute, `out` is empty.
+- op : clamped_swiglu_bwd
+  wrapped : true
+  args : (Tensor x, Tensor prob, Tensor out_grad, float clamp_value, bool recompute)
+  output : Tensor(x_grad), Tensor(prob_grad), Tensor(out)
+  infer_meta :
+    func : ClampedSwigluBwdInferMeta
+  kernel :
+    func : clamped_swiglu_bwd
+    param : [x, prob, out_grad, clamp_value]
+    data_type : x
+    dtypes : *narrow_floats
+
+# Packed scales are block-major, with their rows padded to a multiple of 4.
+- op : clamped_swiglu_quant
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor x, Tensor prob, bool using_pow2_scaling, bool use_ue8m0, float clamp_value)
+  output : Tensor(fp8_data), Tensor(scales)
+  infer_meta :
+    func : ClampedSwigluQuantInferMeta
+    param : [x, prob, use_ue8m0, clamp_value]
+  kernel :
+    func : clamped_swiglu_quant
+    data_type : x
+    dtypes : [bfloat16]
+  optional : prob
 
 # ------------------------------------------------------------------------------------------- GEMMs
 
@@ -1655,6 +1720,32 @@
     func : Fp8LabelledGemmInferMeta
   kernel :
     func : fp8_labelled_gemm
+    data_type : a
+    dtypes : *fp8
+
+- op : labelled_gemm
+  wrapped : true
+  args : (Tensor a, Tensor b, Tensor m_indices, Tensor out, bool trans_b)
+  output : Tensor(result)
+  inplace : (out -> result)
+  infer_meta :
+    func : LabelledGemmInferMeta
+  kernel :
+    func : labelled_gemm
+    data_type : a
+    dtypes : *narrow_floats
+
+# Group g has the first masked_m[g] rows of a[g]. a_scale is block-major: [ceil(K / 128), G, M].
+- op : fp8_masked_gemm
+  wrapped : true
+  needs_float8 : true
+  args : (Tensor a, Tensor a_scale, Tensor b, Tensor b_scale, Tensor masked_m, Tensor out)
+  output : Tensor(result)
+  inplace : (out -> result)
+  infer_meta :
+    func : Fp8MaskedGemmInferMeta
+  kernel :
+    func : fp8_masked_gemm
     data_type : a
     dtypes : *fp8
 

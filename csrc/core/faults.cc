@@ -8,8 +8,8 @@ namespace pmo {
 namespace {
 
 // {n} is value n, and {a} the argument.
-std::string_view FormatOf(Fault fault) {
-  switch (fault) {
+std::string_view FormatOf(const FaultRecord& record) {
+  switch (record.fault) {
     case Fault::kNone:
       break;
     case Fault::kExpertId:
@@ -49,7 +49,8 @@ std::string_view FormatOf(Fault fault) {
              "token {3}";
     case Fault::kZippedRow:
       return "{a} must be below zipped_rows = {0}, but holds {1} at place {2}";
-    case Fault::kGroupSize:
+    case Fault::kGroupSize:  // a third value is the caller's own limit
+      if (record.values[2]) return "{a} must hold sizes in [0, {2}), but {a}[{0}] is {1}";
       return "{a} must hold sizes in [0, 2^30), but {a}[{0}] is {1}";
     case Fault::kGroupTotal:
       return "{a} must add up to at most the {0} rows that they cut, but add up to {1}";
@@ -79,7 +80,7 @@ std::string_view FormatOf(Fault fault) {
 
 std::string MessageOf(const FaultRecord& record) {
   std::string message;
-  std::string_view rest = FormatOf(record.fault);
+  std::string_view rest = FormatOf(record);
   for (size_t brace; (brace = rest.find('{')) != rest.npos; rest.remove_prefix(brace + 3)) {
     const char field = rest[brace + 1];
     message += rest.substr(0, brace);

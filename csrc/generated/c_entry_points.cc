@@ -1060,6 +1060,22 @@ PMO_EXPORT int32_t pmo_fused_stack_transpose_quant(
       {transpose});
 }
 
+PMO_EXPORT int32_t pmo_stack_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    int64_t x_size,
+    bool transpose,
+    bool using_pow2_scaling,
+    bool using_ue8m0_scale,
+    bool output_scale_transpose,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kStackQuant,
+      runtime,
+      {{x, x_size}},
+      {transpose, using_pow2_scaling, using_ue8m0_scale, output_scale_transpose, std::string(caller)});
+}
+
 PMO_EXPORT int32_t pmo_transpose_split_quant(
     PmoRuntime* runtime,
     const PmoTensor* x,
@@ -1138,6 +1154,62 @@ PMO_EXPORT int32_t pmo_weighted_swiglu_backward(
       runtime,
       {{x}, {prob}, {out_grad}},
       {});
+}
+
+PMO_EXPORT int32_t pmo_clamped_swiglu(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* prob,
+    float clamp_value,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kClampedSwiglu,
+      runtime,
+      {{x}, {prob}},
+      {clamp_value, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_clamped_swiglu_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* prob,
+    const PmoTensor* out_grad,
+    float clamp_value) {
+  return pmo::CallFromC(
+      pmo::kClampedSwigluBackward,
+      runtime,
+      {{x}, {prob}, {out_grad}},
+      {clamp_value});
+}
+
+PMO_EXPORT int32_t pmo_clamped_swiglu_bwd(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* prob,
+    const PmoTensor* out_grad,
+    float clamp_value,
+    bool recompute,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kClampedSwigluBwd,
+      runtime,
+      {{x}, {prob}, {out_grad}},
+      {clamp_value, recompute, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_clamped_swiglu_quant(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* prob,
+    bool using_pow2_scaling,
+    bool use_ue8m0,
+    float clamp_value,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kClampedSwigluQuant,
+      runtime,
+      {{x}, {prob}},
+      {using_pow2_scaling, use_ue8m0, clamp_value, std::string(caller)});
 }
 
 PMO_EXPORT int32_t pmo_grouped_matmul(
@@ -1458,6 +1530,37 @@ PMO_EXPORT int32_t pmo_fp8_labelled_gemm(
       pmo::kFp8LabelledGemm,
       runtime,
       {{a}, {a_scale}, {b}, {b_scale}, {m_indices}, {out}},
+      {std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_labelled_gemm(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* b,
+    const PmoTensor* m_indices,
+    const PmoTensor* out,
+    bool trans_b,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kLabelledGemm,
+      runtime,
+      {{a}, {b}, {m_indices}, {out}},
+      {trans_b, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_fp8_masked_gemm(
+    PmoRuntime* runtime,
+    const PmoTensor* a,
+    const PmoTensor* a_scale,
+    const PmoTensor* b,
+    const PmoTensor* b_scale,
+    const PmoTensor* masked_m,
+    const PmoTensor* out,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8MaskedGemm,
+      runtime,
+      {{a}, {a_scale}, {b}, {b_scale}, {masked_m}, {out}},
       {std::string(caller)});
 }
 

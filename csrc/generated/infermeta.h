@@ -592,6 +592,14 @@ void StackTransposeQuantInferMeta(
     MetaTensor* codes,
     MetaTensor* scales);
 
+void StackTilesQuantInferMeta(
+    const TensorList& x,
+    bool transpose,
+    bool using_ue8m0_scale,
+    bool output_scale_transpose,
+    MetaTensor* fp8_data,
+    MetaTensor* scales);
+
 void SplitQuantInferMeta(
     const MetaTensor& x,
     const MetaTensor& input_scales,
@@ -633,6 +641,30 @@ void WeightedSwigluBackwardInferMeta(
     const MetaTensor& out_grad,
     MetaTensor* x_grad,
     MetaTensor* prob_grad);
+
+void ClampedSwigluInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& prob,
+    float clamp_value,
+    MetaTensor* out);
+
+void ClampedSwigluBwdInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& prob,
+    const MetaTensor& out_grad,
+    float clamp_value,
+    bool recompute,
+    MetaTensor* x_grad,
+    MetaTensor* prob_grad,
+    MetaTensor* out);
+
+void ClampedSwigluQuantInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& prob,
+    bool use_ue8m0,
+    float clamp_value,
+    MetaTensor* fp8_data,
+    MetaTensor* scales);
 
 void GroupedMatmulInferMeta(
     const MetaTensor& x,
@@ -781,6 +813,21 @@ void Fp8LabelledGemmInferMeta(
     const MetaTensor& b,
     const MetaTensor& b_scale,
     const MetaTensor& m_indices,
+    const MetaTensor& out);
+
+void LabelledGemmInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& b,
+    const MetaTensor& m_indices,
+    const MetaTensor& out,
+    bool trans_b);
+
+void Fp8MaskedGemmInferMeta(
+    const MetaTensor& a,
+    const MetaTensor& a_scale,
+    const MetaTensor& b,
+    const MetaTensor& b_scale,
+    const MetaTensor& masked_m,
     const MetaTensor& out);
 
 void Fp8GroupedQuantInferMeta(

@@ -6,6 +6,7 @@
 #include "infermeta/checks.h"
 #include "kernels/ops/aux_loss_kernel.h"
 #include "kernels/ops/combine_kernel.h"
+#include "kernels/ops/deep_gemm_kernel.h"
 #include "kernels/ops/dispatch_grad_kernel.h"
 #include "kernels/ops/dispatch_kernel.h"
 #include "kernels/ops/exchange_kernel.h"
@@ -2454,6 +2455,39 @@ const OpDef kFusedStackTransposeQuant = {
     RunFusedStackTransposeQuant<CpuContext>,
     PMO_IF_CUDA(RunFusedStackTransposeQuant<GpuContext>)};
 
+static void InferStackQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  StackTilesQuantInferMeta(
+      /*x=*/call.lists[0],
+      /*transpose=*/call.Get<bool>(0),
+      /*using_ue8m0_scale=*/call.Get<bool>(2),
+      /*output_scale_transpose=*/call.Get<bool>(3),
+      /*fp8_data=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunStackQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    StackTilesQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.lists[0],
+        /*transpose=*/call.Get<bool>(0),
+        /*using_pow2_scaling=*/call.Get<bool>(1),
+        /*output_scale_transpose=*/call.Get<bool>(3),
+        /*fp8_data=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kStackQuant = {
+    "stack_quant",
+    {{"x", false, true}},
+    {"fp8_data", "scales"},
+    InferStackQuant,
+    RunStackQuant<CpuContext>,
+    PMO_IF_CUDA(RunStackQuant<GpuContext>)};
+
 static void InferTransposeSplitQuant(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float8E4M3>});
   SplitQuantInferMeta(
@@ -2640,6 +2674,137 @@ const OpDef kWeightedSwigluBackward = {
     InferWeightedSwigluBackward,
     RunWeightedSwigluBackward<CpuContext>,
     PMO_IF_CUDA(RunWeightedSwigluBackward<GpuContext>)};
+
+static void InferClampedSwiglu(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  ClampedSwigluInferMeta(
+      /*x=*/call.inputs[0],
+      /*prob=*/call.inputs[1],
+      /*clamp_value=*/call.Get<float>(0),
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunClampedSwiglu(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    ClampedSwigluKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*prob=*/call.inputs[1],
+        /*clamp_value=*/call.Get<float>(0),
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kClampedSwiglu = {
+    "clamped_swiglu",
+    {{"x", false, false}, {"prob", false, false}},
+    {"out"},
+    InferClampedSwiglu,
+    RunClampedSwiglu<CpuContext>,
+    PMO_IF_CUDA(RunClampedSwiglu<GpuContext>)};
+
+static void InferClampedSwigluBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  WeightedSwigluBackwardInferMeta(
+      /*x=*/call.inputs[0],
+      /*prob=*/call.inputs[1],
+      /*out_grad=*/call.inputs[2],
+      /*x_grad=*/&call.outputs[0],
+      /*prob_grad=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunClampedSwigluBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    ClampedSwigluBackwardKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*prob=*/call.inputs[1],
+        /*out_grad=*/call.inputs[2],
+        /*clamp_value=*/call.Get<float>(0),
+        /*x_grad=*/&call.outputs[0],
+        /*prob_grad=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kClampedSwigluBackward = {
+    "clamped_swiglu_backward",
+    {{"x", false, false}, {"prob", false, false}, {"out_grad", false, false}},
+    {"x_grad", "prob_grad"},
+    InferClampedSwigluBackward,
+    RunClampedSwigluBackward<CpuContext>,
+    PMO_IF_CUDA(RunClampedSwigluBackward<GpuContext>)};
+
+static void InferClampedSwigluBwd(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  ClampedSwigluBwdInferMeta(
+      /*x=*/call.inputs[0],
+      /*prob=*/call.inputs[1],
+      /*out_grad=*/call.inputs[2],
+      /*clamp_value=*/call.Get<float>(0),
+      /*recompute=*/call.Get<bool>(1),
+      /*x_grad=*/&call.outputs[0],
+      /*prob_grad=*/&call.outputs[1],
+      /*out=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunClampedSwigluBwd(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    ClampedSwigluBwdKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*prob=*/call.inputs[1],
+        /*out_grad=*/call.inputs[2],
+        /*clamp_value=*/call.Get<float>(0),
+        /*x_grad=*/&call.outputs[0],
+        /*prob_grad=*/&call.outputs[1],
+        /*out=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kClampedSwigluBwd = {
+    "clamped_swiglu_bwd",
+    {{"x", false, false}, {"prob", false, false}, {"out_grad", false, false}},
+    {"x_grad", "prob_grad", "out"},
+    InferClampedSwigluBwd,
+    RunClampedSwigluBwd<CpuContext>,
+    PMO_IF_CUDA(RunClampedSwigluBwd<GpuContext>)};
+
+static void InferClampedSwigluQuant(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>});
+  ClampedSwigluQuantInferMeta(
+      /*x=*/call.inputs[0],
+      /*prob=*/call.inputs[1],
+      /*use_ue8m0=*/call.Get<bool>(1),
+      /*clamp_value=*/call.Get<float>(2),
+      /*fp8_data=*/&call.outputs[0],
+      /*scales=*/&call.outputs[1]);
+}
+
+template <typename Context>
+static void RunClampedSwigluQuant(const Context& ctx, Call& call) {
+  VisitDType<BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    ClampedSwigluQuantKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*prob=*/call.inputs[1],
+        /*using_pow2_scaling=*/call.Get<bool>(0),
+        /*use_ue8m0=*/call.Get<bool>(1),
+        /*clamp_value=*/call.Get<float>(2),
+        /*fp8_data=*/&call.outputs[0],
+        /*scales=*/&call.outputs[1]);
+  });
+}
+
+const OpDef kClampedSwigluQuant = {
+    "clamped_swiglu_quant",
+    {{"x", false, false}, {"prob", true, false}},
+    {"fp8_data", "scales"},
+    InferClampedSwigluQuant,
+    RunClampedSwigluQuant<CpuContext>,
+    PMO_IF_CUDA(RunClampedSwigluQuant<GpuContext>)};
 
 static void InferGroupedMatmul(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
@@ -3288,6 +3453,70 @@ const OpDef kFp8LabelledGemm = {
     InferFp8LabelledGemm,
     RunFp8LabelledGemm<CpuContext>,
     PMO_IF_CUDA(RunFp8LabelledGemm<GpuContext>)};
+
+static void InferLabelledGemm(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  LabelledGemmInferMeta(
+      /*a=*/call.inputs[0],
+      /*b=*/call.inputs[1],
+      /*m_indices=*/call.inputs[2],
+      /*out=*/call.inputs[3],
+      /*trans_b=*/call.Get<bool>(0));
+}
+
+template <typename Context>
+static void RunLabelledGemm(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    LabelledGemmKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*b=*/call.inputs[1],
+        /*m_indices=*/call.inputs[2],
+        /*out=*/call.inputs[3],
+        /*trans_b=*/call.Get<bool>(0));
+  });
+}
+
+const OpDef kLabelledGemm = {
+    "labelled_gemm",
+    {{"a", false, false}, {"b", false, false}, {"m_indices", false, false}, {"out", false, false}},
+    {},
+    InferLabelledGemm,
+    RunLabelledGemm<CpuContext>,
+    PMO_IF_CUDA(RunLabelledGemm<GpuContext>)};
+
+static void InferFp8MaskedGemm(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<Float8E5M2>});
+  Fp8MaskedGemmInferMeta(
+      /*a=*/call.inputs[0],
+      /*a_scale=*/call.inputs[1],
+      /*b=*/call.inputs[2],
+      /*b_scale=*/call.inputs[3],
+      /*masked_m=*/call.inputs[4],
+      /*out=*/call.inputs[5]);
+}
+
+template <typename Context>
+static void RunFp8MaskedGemm(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3, Float8E5M2>(call.inputs[0].dtype, [&](auto element) {
+    Fp8MaskedGemmKernel<decltype(element)>(
+        ctx,
+        /*a=*/call.inputs[0],
+        /*a_scale=*/call.inputs[1],
+        /*b=*/call.inputs[2],
+        /*b_scale=*/call.inputs[3],
+        /*masked_m=*/call.inputs[4],
+        /*out=*/call.inputs[5]);
+  });
+}
+
+const OpDef kFp8MaskedGemm = {
+    "fp8_masked_gemm",
+    {{"a", false, false}, {"a_scale", false, false}, {"b", false, false}, {"b_scale", false, false}, {"masked_m", false, false}, {"out", false, false}},
+    {},
+    InferFp8MaskedGemm,
+    RunFp8MaskedGemm<CpuContext>,
+    PMO_IF_CUDA(RunFp8MaskedGemm<GpuContext>)};
 
 static void InferFp8GroupedQuant(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>});

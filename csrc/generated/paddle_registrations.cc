@@ -522,6 +522,13 @@ PD_BUILD_OP(pmo_fused_stack_transpose_quant)
     .Attrs({"transpose: bool"})
     .PMO_SET_CALLBACKS(kFusedStackTransposeQuantForward);
 
+static const pmo::Binding kStackQuantForward = {pmo::kStackQuant, {0, 1, 2, 3, 4}, {}, {}, true};
+PD_BUILD_OP(pmo_stack_quant)
+    .Inputs({"x@VECTOR"})
+    .Outputs({"fp8_data", "scales"})
+    .Attrs({"transpose: bool", "using_pow2_scaling: bool", "using_ue8m0_scale: bool", "output_scale_transpose: bool", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kStackQuantForward);
+
 static const pmo::Binding kTransposeSplitQuantForward = {pmo::kTransposeSplitQuant, {0, 1, 2}, {}, {}, true};
 PD_BUILD_OP(pmo_transpose_split_quant)
     .Inputs({"x", "input_scales@OPTIONAL", "outs@VECTOR", "scales@VECTOR"})
@@ -564,6 +571,34 @@ PD_BUILD_GRAD_OP(pmo_weighted_swiglu)
     .Outputs({"x@GRAD", "prob@GRAD"})
     .Attrs({"caller: std::string"})
     .PMO_SET_CALLBACKS(kWeightedSwigluGradient);
+
+static const pmo::Binding kClampedSwigluForward = {pmo::kClampedSwiglu, {0, 1}, {}, {}, true};
+PD_BUILD_OP(pmo_clamped_swiglu)
+    .Inputs({"x", "prob"})
+    .Outputs({"out"})
+    .Attrs({"clamp_value: float", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kClampedSwigluForward);
+
+static const pmo::Binding kClampedSwigluGradient = {pmo::kClampedSwigluBackward, {0}, {}, {}, true};
+PD_BUILD_GRAD_OP(pmo_clamped_swiglu)
+    .Inputs({"x", "prob", "out@GRAD"})
+    .Outputs({"x@GRAD", "prob@GRAD"})
+    .Attrs({"clamp_value: float", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kClampedSwigluGradient);
+
+static const pmo::Binding kClampedSwigluBwdForward = {pmo::kClampedSwigluBwd, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_clamped_swiglu_bwd)
+    .Inputs({"x", "prob", "out_grad"})
+    .Outputs({"x_grad", "prob_grad", "out"})
+    .Attrs({"clamp_value: float", "recompute: bool", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kClampedSwigluBwdForward);
+
+static const pmo::Binding kClampedSwigluQuantForward = {pmo::kClampedSwigluQuant, {0, 1, 2, 3}, {}, {}, true};
+PD_BUILD_OP(pmo_clamped_swiglu_quant)
+    .Inputs({"x", "prob@OPTIONAL"})
+    .Outputs({"fp8_data", "scales"})
+    .Attrs({"using_pow2_scaling: bool", "use_ue8m0: bool", "clamp_value: float", "caller: std::string"})
+    .PMO_SET_CALLBACKS(kClampedSwigluQuantForward);
 
 static const pmo::Binding kGroupedMatmulForward = {pmo::kGroupedMatmul, {0, 1, 2, 3, 4}, {}, {}, true};
 PD_BUILD_OP(pmo_grouped_matmul)
@@ -696,6 +731,22 @@ PD_BUILD_OP(pmo_fp8_labelled_gemm)
     .Attrs({"caller: std::string"})
     .SetInplaceMap({{"out", "result"}})
     .PMO_SET_CALLBACKS(kFp8LabelledGemmForward);
+
+static const pmo::Binding kLabelledGemmForward = {pmo::kLabelledGemm, {0, 1}, {}, {}, true};
+PD_BUILD_OP(pmo_labelled_gemm)
+    .Inputs({"a", "b", "m_indices", "out"})
+    .Outputs({"result"})
+    .Attrs({"trans_b: bool", "caller: std::string"})
+    .SetInplaceMap({{"out", "result"}})
+    .PMO_SET_CALLBACKS(kLabelledGemmForward);
+
+static const pmo::Binding kFp8MaskedGemmForward = {pmo::kFp8MaskedGemm, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_masked_gemm)
+    .Inputs({"a", "a_scale", "b", "b_scale", "masked_m", "out"})
+    .Outputs({"result"})
+    .Attrs({"caller: std::string"})
+    .SetInplaceMap({{"out", "result"}})
+    .PMO_SET_CALLBACKS(kFp8MaskedGemmForward);
 
 static const pmo::Binding kFp8GroupedQuantForward = {pmo::kFp8GroupedQuant, {0, 1, 2, 3, 4, 5}, {}, {}, true};
 PD_BUILD_OP(pmo_fp8_grouped_quant)

@@ -145,4 +145,18 @@ void Fp8LabelledGemmInferMeta(const MetaTensor& a, const MetaTensor& a_scale, co
   RequireDType(m_indices, {DType::kInt32});
 }
 
+void Fp8MaskedGemmInferMeta(const MetaTensor& a, const MetaTensor& a_scale, const MetaTensor& b,
+                            const MetaTensor& b_scale, const MetaTensor& masked_m,
+                            const MetaTensor& out) {
+  CheckMatrices(a, 3, "[E, M, K]");
+  CheckMatrices(b, 3, "[E, N, K]");
+  RequireShape(b, {a.dim(0), b.dim(1), a.dim(2)}, "[E, N, K]");
+  RequireShape(out, {a.dim(0), a.dim(1), b.dim(1)}, "[E, M, N]");
+  RequireDType(out, kOutDTypes);
+  CheckScales(a_scale, {Blocks(a.dim(2)), a.dim(0), a.dim(1)}, "[ceil(K / 128), E, M]");
+  CheckWeightScales(b_scale, b);
+  RequireShape(masked_m, {a.dim(0)}, "[E]");
+  RequireDType(masked_m, {DType::kInt32});
+}
+
 }  // namespace pmo

@@ -55,6 +55,16 @@ void GroupedLinearIntoInferMeta(const MetaTensor& x, const MetaTensor& weight,
   RequireOwnOrFloat32(out, x);
 }
 
+void LabelledGemmInferMeta(const MetaTensor& a, const MetaTensor& b, const MetaTensor& m_indices,
+                           const MetaTensor& out, bool trans_b) {
+  CheckMatrices(a, 2, "[M, K]");
+  RequireShape(out, CheckRowGemm(a, b, b.dim(0), trans_b), "[M, N]");
+  RequireSameDType(b, a);
+  RequireOwnOrFloat32(out, a);
+  RequireShape(m_indices, {a.dim(0)}, "[M]");
+  RequireDType(m_indices, {DType::kInt32});
+}
+
 void GroupedMatmulBackwardInferMeta(const MetaTensor& x, const MetaTensor& weight,
                                     const MetaTensor& out_grad, bool trans_weight, bool x_trains,
                                     bool weight_trains, MetaTensor* x_grad,

@@ -1,20 +1,24 @@
 // The dispatcher's ops that expand tokens into rows.
+#include <algorithm>
+
 #include "generated/infermeta.h"
-#include "infermeta/quant_checks.h"
 #include "infermeta/routing_checks.h"
 
 namespace pmo {
 namespace {
 
-// Returns the words in a row of scales.
-int64_t CheckScale(const MetaTensor& scale, const MetaTensor& x, bool packed, bool needed) {
+// Scales are only copied, so their rows may have any width.
+void CheckScale(const MetaTensor& scale, const MetaTensor& x, bool needed) {
   RequireFloat8For(scale, x);
   if (needed && IsFloat8(x.dtype) && !scale.present) {
     Fail(ErrorKind::kType, scale.name, " must be a Tensor when ", x.name, " is ", x.dtype,
          ", but received None");
   }
-  CheckScaleRows(scale, {x.dim(0), x.dim(1)}, packed);
-  return ScaleWords(x.dim(1), packed);
+  RequireRank(scale, 2, "[T or more, W]");
+  const int64_t rows = scale.dim(0) == kDynamic ? kDynamic : std::max(scale.dim(0), x.dim(0));
+  RequireShape(scale, {rows, scale.dim(1)}, "[T or more, W]");
+  RequireInt32Count("the width of the scales", scale.dim(1));
+  RequireDType(scale, {DType::kFloat32, DType::kInt32});
 }
 
 void InferRouted(const MetaTensor& x, const MetaTensor& route, const MetaTensor& probs,
@@ -29,11 +33,11 @@ void InferRouted(const MetaTensor& x, const MetaTensor& route, const MetaTensor&
 }
 
 void InferCopies(const MetaTensor& x, const MetaTensor& scale, int64_t rows, bool copies,
-                 bool packed, MetaTensor* x_rows, MetaTensor* row_scales) {
-  const int64_t words = CheckScale(scale, x, packed, copies);
+                 MetaTensor* x_rows, MetaTensor* row_scales) {
+  CheckScale(scale, x, copies);
   x_rows->Set({copies ? rows : 0, x.dim(1)}, x.dtype);
   const bool has_scales = copies && scale.present;
-  row_scales->Set(has_scales ? Shape{rows, words} : Shape{0},
+  row_scales->Set(has_scales ? Shape{rows, scale.dim(1)} : Shape{0},
                   has_scales ? scale.dtype : DType::kFloat32);
 }
 
@@ -59,7 +63,8 @@ void MoePermuteInferMeta(const MetaTensor& x, const MetaTensor& scale, const Met
     RequireInt32Count("the most rows that any route could need with this padding_alignment",
                       pairs + std::min(pairs, num_experts) * (padding_alignment - 1));
   }
-  InferCopies(x, scale, rows, do_gather, using_ue8m0_scale, x_rows, row_scales);
+  InferCopies(x, scale, rows, do_gather, x_rows, row_scales);
+  RequireDType(scale, {using_ue8m0_scale ? DType::kInt32 : DType::kFloat32});
   row_expert->Set({return_expert_indices ? rows : 0}, DType::kInt32);
 }
 
@@ -72,7 +77,7 @@ void TokensUnzipStableInferMeta(const MetaTensor& x, const MetaTensor& scale,
   const int64_t rows =
       CheckedAlignedRows(tokens_per_expert, num_experts, "padding_multiplex", padding_multiplex);
   InferRouted(x, route, probs, num_experts, rows, rowmap, row_probs);
-  InferCopies(x, scale, rows, fill_output, /*packed=*/false, x_rows, row_scales);
+  InferCopies(x, scale, rows, fill_output, x_rows, row_scales);
 }
 
 void TokensUnzipInferMeta(const MetaTensor& x, const MetaTensor& route, const MetaTensor& probs,
@@ -106,11 +111,12 @@ void TokensUnzipGatherInferMeta(const MetaTensor& x, const MetaTensor& scale,
   CheckRowmap(rowmap, x.dim(0), experts);
   Require(expert_id >= 0 && expert_id < experts, "expert_id must lie in [0, ", experts,
           "), but received ", expert_id);
-  const int64_t words = CheckScale(scale, x, /*packed=*/false, /*needed=*/true);
+  CheckScale(scale, x, /*needed=*/true);
   const int64_t count = tokens_per_expert[expert_id];
   const int64_t rows = BlocksIn(count, padding_multiplex) * padding_multiplex;
   x_rows->Set({rows, x.dim(1)}, x.dtype);
-  row_scales->Set({scale.present ? rows : 0, words}, DType::kFloat32);
+  row_scales->Set(scale.present ? Shape{rows, scale.dim(1)} : Shape{0, ScaleWords(x.dim(1))},
+                  scale.present ? scale.dtype : DType::kFloat32);
   row_token->Set({count}, DType::kInt64);
 }
 

@@ -86,6 +86,15 @@ void WeightedSwigluQuantInferMeta(const MetaTensor& x, const MetaTensor& probs,
   RequireDType(probs, {DType::kFloat32});
 }
 
+void ClampedSwigluQuantInferMeta(const MetaTensor& x, const MetaTensor& probs, bool packed,
+                                 float clamp_value, MetaTensor* fp8_data, MetaTensor* scales) {
+  WeightedSwigluQuantInferMeta(x, probs, fp8_data, scales);
+  RequireClampValue(clamp_value);
+  if (packed)
+    scales->Set({ScaleWords(fp8_data->dim(1), true), RoundedUp(fp8_data->dim(0), 4)},
+                DType::kInt32);
+}
+
 void SwigluQuantInferMeta(const MetaTensor& x, const MetaTensor& up, bool transpose, bool to_e4m3,
                           bool pads, MetaTensor* fp8_data, MetaTensor* scales) {
   if (x.has_shape) RequireShape(up, x.shape, "[..., I]");
@@ -94,8 +103,8 @@ void SwigluQuantInferMeta(const MetaTensor& x, const MetaTensor& up, bool transp
   if (!to_e4m3) fp8_data->dtype = DType::kFloat8E5M2;
 }
 
-void StackTransposeQuantInferMeta(const TensorList& weights, bool transpose, MetaTensor* fp8_data,
-                                  MetaTensor* scales) {
+void StackTilesQuantInferMeta(const TensorList& weights, bool transpose, bool packed,
+                              bool block_major, MetaTensor* fp8_data, MetaTensor* scales) {
   FlatSize size = CheckMatrix(weights[0]);
   for (const MetaTensor& weight : weights) {
     RequireShape(weight, {size.rows, size.columns}, "[M, K], as the first");
@@ -105,7 +114,16 @@ void StackTransposeQuantInferMeta(const TensorList& weights, bool transpose, Met
   const int64_t rows = MultiplyDims(size.rows, weights.size());
   RequireInt32Count("the number of stacked rows", rows);
   fp8_data->Set({rows, size.columns}, DType::kFloat8E4M3);
-  scales->Set({BlocksIn(rows, kQuantBlock), ScaleWords(size.columns)}, DType::kFloat32);
+  const int64_t scale_rows = packed ? rows : BlocksIn(rows, kQuantBlock);
+  const int64_t words = ScaleWords(size.columns, packed);
+  scales->Set(block_major ? Shape{words, scale_rows} : Shape{scale_rows, words},
+              packed ? DType::kInt32 : DType::kFloat32);
+}
+
+void StackTransposeQuantInferMeta(const TensorList& weights, bool transpose, MetaTensor* fp8_data,
+                                  MetaTensor* scales) {
+  StackTilesQuantInferMeta(weights, transpose, /*packed=*/false, /*block_major=*/false, fp8_data,
+                           scales);
 }
 
 void StackQuantInferMeta(const TensorList& weights, MetaTensor* fp8_data, MetaTensor* scales) {
@@ -131,8 +149,12 @@ void SplitQuantInferMeta(const MetaTensor& x, const MetaTensor& x_scales,
     const int64_t tokens = fp8_data[e].dim(1);
     Require(IsWholeBlocks(tokens), fp8_data[e].name,
             " must have widths that are multiples of 128, but item ", e, " has ", tokens);
-    RequireShape(scales[e], {BlocksIn(tokens, kQuantBlock), size.columns}, "[tokens / 128, K]");
-    RequireDType(scales[e], {DType::kFloat32});
+    RequireDType(scales[e], {DType::kFloat32, DType::kInt32});
+    const bool packed = scales[e].dtype == DType::kInt32;
+    if (scales[e].dtype != DType::kUnknown) {
+      RequireShape(scales[e], {ScaleWords(tokens, packed), size.columns},
+                   packed ? "[ceil(tokens / 512), K]" : "[tokens / 128, K]");
+    }
     total = total == kDynamic || tokens == kDynamic ? kDynamic : total + tokens;
   }
   Require(MayBeEqual({total}, {size.rows}), fp8_data[0].name,

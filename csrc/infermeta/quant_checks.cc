@@ -38,6 +38,10 @@ void CheckRowProbs(const MetaTensor& probs, const MetaTensor& x) {
           ", but received shape ", probs.shape);
 }
 
+void RequireClampValue(float clamp_value) {
+  Require(clamp_value > 0, "clamp_value must be above 0, but received ", clamp_value);
+}
+
 void CheckScaleRows(const MetaTensor& scales, const FlatSize& fp8_data, bool packed) {
   const char* layout = packed ? "[T or more, ceil(H / 512)]" : "[T or more, ceil(H / 128)]";
   RequireRank(scales, 2, layout);

@@ -24,6 +24,8 @@ Shape WithWidth(const MetaTensor& x, int64_t width);
 // One for each row of x: flat or in x's leading shape, either with or without a last axis of 1.
 void CheckRowProbs(const MetaTensor& probs, const MetaTensor& x);
 
+void RequireClampValue(float clamp_value);
+
 // Row-major scales of 1x128 blocks, which may have rows to spare.
 void CheckScaleRows(const MetaTensor& scales, const FlatSize& fp8_data, bool packed = false);
 

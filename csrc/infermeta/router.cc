@@ -130,7 +130,8 @@ void TeAuxLossInferMeta(const MetaTensor& probs, const MetaTensor& counts,
   Require(columns == kDynamic || (columns > 0 && columns % num_experts == 0), probs.name,
           " must have a multiple of num_experts = ", num_experts, " columns, but has ", columns);
   RequireShape(counts, {columns}, "[C]");
-  RequireCountDType(counts);
+  RequireDType(counts, {DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64,
+                        DType::kFloat16, DType::kBFloat16});
   RequireOneElement(device_tokens);
   RequireCountDType(device_tokens);
   RequireInRange("total_num_tokens", tokens, 0, kDynamic);

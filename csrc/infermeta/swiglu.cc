@@ -26,6 +26,20 @@ void WeightedSwigluBackwardInferMeta(const MetaTensor& x, const MetaTensor& prob
   probs_grad->Set(probs.shape, probs.dtype);
 }
 
+void ClampedSwigluInferMeta(const MetaTensor& x, const MetaTensor& probs, float clamp_value,
+                            MetaTensor* out) {
+  WeightedSwigluInferMeta(x, probs, out);
+  RequireClampValue(clamp_value);
+}
+
+void ClampedSwigluBwdInferMeta(const MetaTensor& x, const MetaTensor& probs,
+                               const MetaTensor& out_grad, float clamp_value, bool recompute,
+                               MetaTensor* x_grad, MetaTensor* probs_grad, MetaTensor* out) {
+  ClampedSwigluInferMeta(x, probs, clamp_value, out);
+  WeightedSwigluBackwardInferMeta(x, probs, out_grad, x_grad, probs_grad);
+  if (!recompute) out->shape = {0};
+}
+
 void SwigluProbsBwdInferMeta(const MetaTensor& x, const MetaTensor& out_grad,
                              const MetaTensor& probs, MetaTensor* x_grad, MetaTensor* probs_grad,
                              MetaTensor* out) {

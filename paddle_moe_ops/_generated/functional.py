@@ -1213,6 +1213,31 @@ def fused_stack_transpose_quant(
 
 
 @traceable
+def stack_quant(
+    x: Sequence[Tensor],
+    transpose: bool,
+    using_pow2_scaling: bool,
+    using_ue8m0_scale: bool,
+    output_scale_transpose: bool,
+    caller: str = "stack_quant",
+) -> tuple[Tensor, Tensor]:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        check,
+        "pmo_stack_quant",
+        constant(check, check.tensors("x", x)),
+        check.flag("transpose", transpose),
+        check.flag("using_pow2_scaling", using_pow2_scaling),
+        check.flag("using_ue8m0_scale", using_ue8m0_scale),
+        check.flag("output_scale_transpose", output_scale_transpose),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
+
+
+@traceable
 def transpose_split_quant(
     x: Tensor,
     input_scales: Tensor | None,
@@ -1322,6 +1347,75 @@ def weighted_swiglu(
         differentiable=[0],
     )
     return outputs[0]
+
+
+@traceable
+def clamped_swiglu(
+    x: Tensor,
+    prob: Tensor,
+    clamp_value: float,
+    caller: str = "clamped_swiglu",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_clamped_swiglu",
+        check.tensor("x", x),
+        check.tensor("prob", prob),
+        check.real("clamp_value", clamp_value),
+        check.text("caller", caller),
+        differentiable=[0],
+    )
+    return outputs[0]
+
+
+@traceable
+def clamped_swiglu_bwd(
+    x: Tensor,
+    prob: Tensor,
+    out_grad: Tensor,
+    clamp_value: float,
+    recompute: bool,
+    caller: str = "clamped_swiglu_bwd",
+) -> tuple[Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_clamped_swiglu_bwd",
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("prob", prob)),
+        constant(check, check.tensor("out_grad", out_grad)),
+        check.real("clamp_value", clamp_value),
+        check.flag("recompute", recompute),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1], outputs[2]
+
+
+@traceable
+def clamped_swiglu_quant(
+    x: Tensor,
+    prob: Tensor | None,
+    using_pow2_scaling: bool,
+    use_ue8m0: bool,
+    clamp_value: float,
+    caller: str = "clamped_swiglu_quant",
+) -> tuple[Tensor, Tensor]:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        check,
+        "pmo_clamped_swiglu_quant",
+        constant(check, check.tensor("x", x)),
+        constant(check, check.tensor("prob", prob, optional=True)),
+        check.flag("using_pow2_scaling", using_pow2_scaling),
+        check.flag("use_ue8m0", use_ue8m0),
+        check.real("clamp_value", clamp_value),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0], outputs[1]
 
 
 @traceable
@@ -1773,6 +1867,59 @@ def fp8_labelled_gemm(
         constant(check, check.tensor("b", b)),
         constant(check, check.tensor("b_scale", b_scale)),
         constant(check, check.tensor("m_indices", m_indices)),
+        check.tensor("out", out),
+        check.text("caller", caller),
+        differentiable=[],
+        updated={5: "out"},
+    )
+    return outputs[0]
+
+
+@traceable
+def labelled_gemm(
+    a: Tensor,
+    b: Tensor,
+    m_indices: Tensor,
+    out: Tensor,
+    trans_b: bool,
+    caller: str = "labelled_gemm",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_labelled_gemm",
+        constant(check, check.tensor("a", a)),
+        constant(check, check.tensor("b", b)),
+        constant(check, check.tensor("m_indices", m_indices)),
+        check.tensor("out", out),
+        check.flag("trans_b", trans_b),
+        check.text("caller", caller),
+        differentiable=[],
+        updated={3: "out"},
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_masked_gemm(
+    a: Tensor,
+    a_scale: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    masked_m: Tensor,
+    out: Tensor,
+    caller: str = "fp8_masked_gemm",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        check,
+        "pmo_fp8_masked_gemm",
+        constant(check, check.tensor("a", a)),
+        constant(check, check.tensor("a_scale", a_scale)),
+        constant(check, check.tensor("b", b)),
+        constant(check, check.tensor("b_scale", b_scale)),
+        constant(check, check.tensor("masked_m", masked_m)),
         check.tensor("out", out),
         check.text("caller", caller),
         differentiable=[],

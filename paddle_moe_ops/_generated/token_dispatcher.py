@@ -48,7 +48,7 @@ def tokens_unzip_stable(
 
     Args:
         x: [T, H] token rows. Dtypes: bfloat16, float8_e4m3fn.
-        xscale: [T or more, ceil(H / 128)] float32 for float8 rows, else None.
+        xscale: [T or more, W] float32 or packed int32 for float8 rows, else None. Any W is copied.
         expert_routemap_topk: [T, K] int32 experts, each at most once in a row; -1 for an unused
             slot.
         expert_prob_topk: [T, K] float32 or bfloat16. An unused slot's value is ignored.
@@ -62,7 +62,7 @@ def tokens_unzip_stable(
         rows: [U, H], by expert and then by token; pads are 0. [0, H] without fill_output.
         rowmap: [T, E] int32, the row of each (token, expert), or -1.
         row_probs: [U], each row's probability; 0 on pads.
-        row_scales: [U, ceil(H / 128)], 0 on pads; [0] without xscale or fill_output.
+        row_scales: [U, W], 0 on pads; [0] without xscale or fill_output.
     """
     check = Checker("tokens_unzip_stable")
     outputs = run_op(
@@ -214,7 +214,7 @@ def tokens_unzip_gather(
 
     Args:
         x: [T, H] token rows. Dtypes: bfloat16, float8_e4m3fn.
-        x_scale: [T or more, ceil(H / 128)] float32 for float8 rows, else None.
+        x_scale: [T or more, W] float32 or packed int32 for float8 rows, else None. Any W is copied.
         zipped_expertwise_rowmap: [T, E] int32, the row of each (token, expert), or -1.
         expert_id: The expert.
         tokens_per_expert: E counts without padding. One above the real count only makes more pads.
@@ -222,7 +222,7 @@ def tokens_unzip_gather(
 
     Returns:
         rows: [P, H], where P is the expert's padded count; pads are 0.
-        row_scales: [P, ceil(H / 128)] float32, with no rows if x_scale is None.
+        row_scales: [P, W] in x_scale's dtype; [0, ceil(H / 128)] float32 if that is None.
         row_tokens: [count] int64, not padded: each row's token, or -1.
     """
     check = Checker("tokens_unzip_gather")

@@ -230,6 +230,24 @@ def test_packed_scales_and_scales_with_spare_rows(runner, hidden):
     case.given(scale=np.concatenate([case.inputs["scale"]] * 2)).check_output(runner)
 
 
+@pytest.mark.parametrize(
+    ("op", "name"),
+    [
+        ("moe_permute", "scale"),
+        ("tokens_unzip_stable", "xscale"),
+        ("tokens_unzip_gather", "x_scale"),
+    ],
+)
+@pytest.mark.parametrize("tokens", [37, 700])
+def test_scale_rows_of_any_width_are_copied(runner, op, name, tokens):
+    case = OpTest.sample(op, "float8_e4m3fn", hidden=2048, tokens=tokens)
+    for width, dtype in [(64, "float32"), (1, "float32"), (4, "int32"), (35, "int32")]:
+        scales = np.arange(1, tokens * width + 1, dtype=dtype).reshape(tokens, width)
+        flag = {"using_ue8m0_scale": dtype == "int32"} if op == "moe_permute" else {}
+        copied = case.given(**{name: scales}, **flag).check_output(runner)["row_scales"]
+        assert (copied.dtype, copied.shape[1]) == (dtype, width) and copied.any()
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
 def test_planning_without_copying(runner, dtype):
     case = OpTest.sample("moe_permute", dtype, hidden=4096).given(do_gather=False)
@@ -500,7 +518,7 @@ def test_a_row_that_two_tokens_name_raises(runner):
             "moe_permute",
             {"hidden_states": X.astype("float8_e4m3fn"), "scale": f32(X[:3])},
             ValueError,
-            "[T or more, ceil(H / 128)] = [4, 1], but received [3, 1]",
+            "[T or more, W] = [4, 1], but received [3, 1]",
         ),
         (
             "tokens_unzip",

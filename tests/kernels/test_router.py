@@ -282,6 +282,12 @@ def test_counts_of_any_dtype(runner, dtype):
     loss.given(tokens_per_expert=counts, total_num_tokens_tensor=np.array(500, dtype)).check(runner)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_aux_loss_takes_16_bit_counts(runner, dtype):
+    loss = OpTest.sample("te_aux_loss", dtype)
+    loss.given(tokens_per_expert=loss.inputs["tokens_per_expert"].astype(dtype)).check(runner)
+
+
 def test_the_bias_update_sees_a_difference_of_one_in_a_huge_load(runner):
     update = OpTest.sample("moe_update_bias").given(
         bias=f32([0, 0, 0]), load=i64([0, 1, 2]) + 2**40

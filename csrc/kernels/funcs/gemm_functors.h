@@ -51,6 +51,24 @@ struct GroupLabelledRows {
   }
 };
 
+// Each expert's `capacity` rows become two groups: those in use, and the rest, with no matrix.
+struct GroupMaskedRows {
+  const int32_t* counts;
+  int32_t capacity;
+  int32_t* sizes;
+  int32_t* matrices;
+  FaultSink faults;
+
+  PMO_ELEMENT void operator()(int64_t expert) const {
+    const int32_t count = counts[expert], used = Min(Max(count, 0), capacity);
+    if (count != used) faults.Report(Fault::kGroupSize, expert, count, capacity + 1);
+    sizes[2 * expert] = used;
+    sizes[2 * expert + 1] = capacity - used;
+    matrices[2 * expert] = expert;
+    matrices[2 * expert + 1] = -1;
+  }
+};
+
 // Zeroes the rows whose label is not their block's.
 struct ClearStrayRows {
   const int32_t* labels;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/funcs/gemm.h"
-#include "kernels/funcs/gemm_functors.h"
 
 namespace pmo {
 
@@ -79,26 +78,6 @@ void Fp8GemmKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale, c
                    const Tensor& b_scale, bool is_a_1d_scaled, bool is_b_1d_scaled, DType,
                    Tensor* out) {
   Fp8GemmIntoKernel<T>(ctx, a, a_scale, b, b_scale, *out, is_a_1d_scaled, is_b_1d_scaled, false);
-}
-
-template <typename T, typename Context>
-void Fp8LabelledGemmKernel(const Context& ctx, const Tensor& a, const Tensor& a_scale,
-                           const Tensor& b, const Tensor& b_scale, const Tensor& m_indices,
-                           const Tensor& out) {
-  const int32_t rows = a.dim(0), columns = b.dim(1), blocks = CeilDiv(rows, kQuantBlock);
-  const int32_t* labels = m_indices.data<int32_t>();
-  CheckEach(ctx, rows, LabelCheck{labels, b.dim(0), ctx.Faults(m_indices.name)});
-  int32_t* sizes = ctx.template Scratch<int32_t>(2 * blocks);
-  ForEachAsTeam(ctx, blocks, 1, GroupLabelledRows{labels, rows, sizes, sizes + blocks});
-  GroupedGemm(ctx, {GemmPass::kForward,
-                    {TypedPtrAt(sizes), blocks, rows},
-                    ScaledFp8(a, a_scale),
-                    ScaledFp8(b, b_scale),
-                    TypedPtrOf(out),
-                    false,
-                    {},
-                    sizes + blocks});
-  ForEachAsTeam(ctx, rows, 1, ClearStrayRows{labels, TypedPtrOf(out), columns});
 }
 
 }  // namespace pmo

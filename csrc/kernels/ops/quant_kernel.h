@@ -3,6 +3,7 @@
 
 #include "kernels/funcs/quant.h"
 #include "kernels/ops/dispatch_kernel.h"
+#include "kernels/ops/swiglu_kernel.h"
 
 namespace pmo {
 
@@ -53,12 +54,20 @@ void DequantKernel(const Context& ctx, const Tensor& fp8_data, const Tensor& sca
 }
 
 template <typename T, typename Context>
+void ClampedSwigluQuantKernel(const Context& ctx, const Tensor& x, const Tensor& probs,
+                              bool power_of_two, bool packed, float clamp_value, Tensor* fp8_data,
+                              Tensor* scales) {
+  ScaleRule rule{power_of_two || packed};
+  rule.cap = FLT_MAX;
+  Quantise(ctx, {QuantSource::Activated(ClampedSwiglu(clamp_value), x, {}, probs), rule},
+           {{FlatRows(x), QuantTarget::Of(*fp8_data, *scales, /*block_major=*/packed)}});
+}
+
+template <typename T, typename Context>
 void WeightedSwigluQuantKernel(const Context& ctx, const Tensor& x, const Tensor& probs,
                                bool power_of_two, Tensor* fp8_data, Tensor* scales) {
-  ScaleRule rule{power_of_two};
-  rule.cap = FLT_MAX;
-  QuantiseOnce(ctx, {QuantSource::Activated({}, x, {}, probs), rule}, FlatRows(x),
-               /*transpose=*/false, fp8_data, scales);
+  ClampedSwigluQuantKernel<T>(ctx, x, probs, power_of_two, /*packed=*/false, INFINITY, fp8_data,
+                              scales);
 }
 
 template <typename T, typename Context>
@@ -71,20 +80,29 @@ void SwigluQuantKernel(const Context& ctx, const Tensor& x, const Tensor& up, bo
 }
 
 template <typename T, typename Context>
-void StackTransposeQuantKernel(const Context& ctx, const TensorList& weights, bool transpose,
-                               Tensor* fp8_data, Tensor* scales) {
-  QuantTarget target = QuantTarget::Of(*fp8_data, *scales, /*block_major=*/false, /*tiles=*/true);
+void StackTilesQuantKernel(const Context& ctx, const TensorList& weights, bool transpose,
+                           bool power_of_two, bool block_major, Tensor* fp8_data, Tensor* scales) {
+  QuantTarget target = QuantTarget::Of(*fp8_data, *scales, block_major, /*tiles=*/true);
   if (!target.fp8_data) return;
   target.rows /= weights.size();
+  target.scale_rows /= weights.size();
   std::vector<QuantPiece> pieces;
   for (const Tensor& weight : weights) {
     QuantPiece& piece = pieces.emplace_back(QuantPiece{FlatRows(weight)});
     piece.data = weight.memory;
     (transpose ? piece.transposed : piece.straight) = target;
     target.fp8_data += weight.numel();
-    target.scales.memory = target.scales.WordAt(target.rows / kQuantBlock, 0);
+    target.scales.memory = target.scales.WordAt(target.scale_rows, 0);
   }
-  Quantise(ctx, {QuantSource::Plain(weights[0]), {}, /*tiles=*/true}, pieces);
+  const ScaleRule rule{power_of_two || target.scales.packed};
+  Quantise(ctx, {QuantSource::Plain(weights[0]), rule, /*tiles=*/true}, pieces);
+}
+
+template <typename T, typename Context>
+void StackTransposeQuantKernel(const Context& ctx, const TensorList& weights, bool transpose,
+                               Tensor* fp8_data, Tensor* scales) {
+  StackTilesQuantKernel<T>(ctx, weights, transpose, /*power_of_two=*/false, /*block_major=*/false,
+                           fp8_data, scales);
 }
 
 template <typename T, typename Context>
@@ -108,7 +126,7 @@ void SplitQuantKernel(const Context& ctx, const Tensor& x, const Tensor& x_scale
     if (target.fp8_data) pieces.push_back({target.width, {}, target, first_row});
     first_row += target.width;
   }
-  Quantise(ctx, {source, {power_of_two}}, pieces);
+  Quantise(ctx, {source, {power_of_two || scales[0].dtype == DType::kInt32}}, pieces);
 }
 
 template <typename T, typename Context>

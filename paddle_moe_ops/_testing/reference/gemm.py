@@ -197,7 +197,21 @@ def fp8_gemm_into(out: Array, accumulate: bool, **arguments: Any) -> list[Array]
 def fp8_labelled_gemm(
     a: Array, a_scale: Array, b: Array, b_scale: Array, m_indices: Array, out: Array
 ) -> list[Array]:
-    x, result = dequantise(a, a_scale.T), np.zeros(out.shape)
-    for expert, weight in enumerate(_dequantise_weights(b, b_scale)):
-        result[m_indices == expert] = x[m_indices == expert] @ weight.T
+    weights = np.array(_dequantise_weights(b, b_scale))
+    return labelled_gemm(dequantise(a, a_scale.T), weights, m_indices, out, trans_b=True)
+
+
+def labelled_gemm(a: Array, b: Array, m_indices: Array, out: Array, trans_b: bool) -> list[Array]:
+    result = np.zeros(out.shape)
+    for expert, weight in enumerate(b):
+        result[m_indices == expert] = a[m_indices == expert] @ (weight.T if trans_b else weight)
+    return [result]
+
+
+def fp8_masked_gemm(
+    a: Array, a_scale: Array, b: Array, b_scale: Array, masked_m: Array, out: Array
+) -> list[Array]:
+    result = np.zeros(out.shape)
+    for e, (count, weight) in enumerate(zip(masked_m, _dequantise_weights(b, b_scale))):
+        result[e, :count] = dequantise(a[e, :count], a_scale[:, e].T) @ weight.T
     return [result]

@@ -83,10 +83,13 @@ def _packed(scales: Array) -> Array:
     return exponents.ravel().view("<i4").reshape(len(scales), exponents.shape[1] // 4)
 
 
+def unpacked(words: Array) -> Array:
+    exponents = words.ravel().view(np.uint8).reshape(len(words), 4 * words.shape[1])
+    return (exponents.astype(np.uint32) << 23).view(np.float32)
+
+
 def _dequantise_float32(fp8_data: Array, scales: Array) -> Array:
-    if scales.dtype == np.int32:
-        exponents = scales.ravel().view(np.uint8).reshape(len(scales), 4 * scales.shape[1])
-        scales = (exponents.astype(np.uint32) << 23).view(np.float32)
+    scales = unpacked(scales) if scales.dtype == np.int32 else scales
     values: Array = fp8_data.astype(np.float32) * per_element(scales.astype(np.float32), fp8_data)
     return values
 
@@ -140,9 +143,21 @@ def act_dequant(x: Array, xscale: Array) -> tuple[Array]:
     return fused_act_dequant(x, xscale)
 
 
-def fused_stack_transpose_quant(x: Sequence[Array], transpose: bool) -> tuple[Array, Array]:
+def stack_quant(
+    x: Sequence[Array],
+    transpose: bool,
+    using_pow2_scaling: bool = False,
+    using_ue8m0_scale: bool = False,
+    output_scale_transpose: bool = False,
+) -> tuple[Array, Array]:
     stacked = np.concatenate([weight.T if transpose else weight for weight in x])
-    return quantise(stacked.astype(np.float64), Rule(), BLOCK)
+    rule = Rule(using_pow2_scaling or using_ue8m0_scale)
+    fp8_data, scales = quantise(stacked.astype(np.float64), rule, BLOCK)
+    scales = _packed(scales).repeat(BLOCK, 0) if using_ue8m0_scale else scales
+    return fp8_data, scales.T if output_scale_transpose else scales
+
+
+fused_stack_transpose_quant = stack_quant
 
 
 def fused_stack_quant(x: Sequence[Array]) -> tuple[Array, Array]:
@@ -153,15 +168,17 @@ def transpose_split_quant(
     x: Array,
     input_scales: Array | None,
     outs: Sequence[Array],
+    scales: Sequence[Array],
     pow_2_scales: bool,
     wlch: bool,
-    **_: Any,
 ) -> tuple[Array, Array]:
     if input_scales is not None:
         x = fused_act_dequant(x, input_scales)[0].astype(np.float64)
     rows = flattened(x.swapaxes(0, 1) if wlch else x)
     ends = np.cumsum([out.shape[1] for out in outs])
-    results = [quantise(part.T, Rule(pow_2_scales)) for part in np.split(rows, ends[:-1])]
+    packs = scales[0].dtype == np.int32
+    results = [quantise(part.T, Rule(pow_2_scales or packs)) for part in np.split(rows, ends[:-1])]
+    results = [(fp8_data, _packed(own) if packs else own) for fp8_data, own in results]
     return joined([fp8_data for fp8_data, _ in results]), joined(
         [scales.T for _, scales in results]
     )

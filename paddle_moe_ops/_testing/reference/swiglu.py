@@ -56,6 +56,28 @@ def fused_swiglu_weighted_bwd(**arguments: Any) -> tuple[Array, ...]:
     return do1, _by_row(probs_grad, do1), o2_s
 
 
+def _clamped(x: Array, clamp_value: float) -> Array:
+    limit, (gate, up) = float(np.float32(clamp_value)), np.split(x, 2, axis=-1)
+    return np.concatenate([np.minimum(gate, limit), np.clip(up, -limit, limit)], -1)
+
+
+def clamped_swiglu(x: Array, prob: Array | None, clamp_value: float) -> tuple[Array]:
+    return weighted_swiglu(_clamped(x, clamp_value), prob)
+
+
+def clamped_swiglu_backward(
+    x: Array, prob: Array, out_grad: Array, clamp_value: float, **_: Any
+) -> tuple[Array, Array]:
+    clamped = _clamped(x, clamp_value)
+    x_grad, prob_grad = weighted_swiglu_backward(clamped, prob, out_grad)
+    return np.where(abs(x) > abs(clamped), 0, x_grad), prob_grad
+
+
+def clamped_swiglu_bwd(out_grad: Array, recompute: bool, **forward: Any) -> tuple[Array, ...]:
+    out = clamped_swiglu(**forward)[0] if recompute else np.zeros(0)
+    return *clamped_swiglu_backward(out_grad=out_grad, **forward), out
+
+
 def _check_quantised(values: Array, rule: quant.Rule, fp8_data: Array, scales: Array) -> None:
     amax = quant.block_amax(values)
     if (fp8_data.dtype.name, fp8_data.shape, scales.shape) != (
@@ -99,6 +121,23 @@ def check_fused_spaq(
 
 
 check_fused_weighted_swiglu_act_quant = check_fused_spaq
+
+
+def check_clamped_swiglu_quant(
+    fp8_data: Array,
+    scales: Array,
+    x: Array,
+    prob: Array | None,
+    using_pow2_scaling: bool,
+    use_ue8m0: bool,
+    clamp_value: float,
+) -> None:
+    if use_ue8m0:
+        whole = quant.unpacked(scales.T)
+        scales = whole[: len(fp8_data), : -(-fp8_data.shape[1] // quant.BLOCK)].copy()
+        np.testing.assert_array_equal(whole, quant.padded(scales, 4, 4), "the scales' padding")
+    x = _clamped(x, clamp_value)
+    check_fused_spaq(fp8_data, scales, x, prob, using_pow2_scaling or use_ue8m0)
 
 
 def check_fused_swiglu_act_quant(

@@ -137,12 +137,29 @@ class GemmSamples(QuantSamples):
     def fp8_gemm_into(self) -> Arguments:
         return self._added_to(self.fp8_gemm(), self.tokens, self._width)
 
-    def fp8_labelled_gemm(self) -> Arguments:
+    def _labels(self) -> Arguments:
         experts = np.sort(self.integers(7, 0, len(self._sizes()), blocks_in(self.tokens)))
         labels = experts.repeat(BLOCK)[: self.tokens]
         labels[np.arange(self.tokens) % (3 * BLOCK) > 200] = -1
-        out = np.full((self.tokens, self._width), np.nan, "bfloat16")
-        return self._block_scaled() | {"m_indices": labels, "out": out}
+        out_dtype = "bfloat16" if self.dtype.startswith("float8") else self.dtype
+        return {"m_indices": labels, "out": np.full((self.tokens, self._width), np.nan, out_dtype)}
+
+    def labelled_gemm(self) -> Arguments:
+        trans_b = self._flag(3)
+        return {"a": self.rows(), "b": self._weights(trans_b), **self._labels(), "trans_b": trans_b}
+
+    def fp8_labelled_gemm(self) -> Arguments:
+        return self._block_scaled() | self._labels()
+
+    def fp8_masked_gemm(self) -> Arguments:
+        sizes = self._sizes()
+        leading = len(sizes), int(sizes.max())
+        return self._block_scaled() | {
+            "a": self.normal(0, *leading, self.hidden),
+            "a_scale": self._factors(4, blocks_in(self.hidden), *leading),
+            "masked_m": sizes.astype(np.int32),
+            "out": np.full((*leading, self._width), np.nan, "bfloat16"),
+        }
 
     def fp8_grouped_quant(self) -> Arguments:
         return {

@@ -67,6 +67,14 @@ class QuantSamples(ErnieSamples):
     def fused_stack_transpose_quant(self) -> Arguments:
         return self.fused_stack_quant() | {"transpose": True}
 
+    def stack_quant(self) -> Arguments:
+        return self.fused_stack_quant() | {
+            "transpose": self._flag(0),
+            "using_pow2_scaling": self._flag(1),
+            "using_ue8m0_scale": self.seed % 3 == 1,
+            "output_scale_transpose": self._flag(2),
+        }
+
     def transpose_split_quant(self) -> Arguments:
         """The tensors to fill start as NaN."""
         blocks = np.bincount(
@@ -94,6 +102,18 @@ class QuantSamples(ErnieSamples):
 
     def weighted_swiglu(self) -> Arguments:
         return self.swiglu() | {"prob": self.normal(1, self.tokens, dtype="float32")}
+
+    def clamped_swiglu(self) -> Arguments:
+        """No 16-bit value lies on the clamp, where the slope jumps."""
+        return self.weighted_swiglu() | {"clamp_value": 1 + 2**-12}
+
+    def clamped_swiglu_bwd(self) -> Arguments:
+        out_grad = self.normal(2, self.tokens, self.hidden)
+        return self.clamped_swiglu() | {"out_grad": out_grad, "recompute": self.seed % 2 == 0}
+
+    def clamped_swiglu_quant(self) -> Arguments:
+        flags = {"using_pow2_scaling": self._flag(0), "use_ue8m0": self.seed % 3 == 1}
+        return self.clamped_swiglu() | flags
 
     def fused_spaq(self) -> Arguments:
         return self.weighted_swiglu() | {"using_pow2_scaling": self._flag(0)}

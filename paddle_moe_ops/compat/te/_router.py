@@ -120,7 +120,7 @@ def fused_moe_aux_loss(
 
     Args:
         probs: [T, C] float32, float16 or bfloat16, with C a multiple of E. It gets the gradient.
-        tokens_per_expert: [C] int32, int64, float32 or float64.
+        tokens_per_expert: [C] int32, int64 or any float of 16 bits or more.
         total_num_tokens: An int, or one such element on probs' device. If it is 0, so is the loss.
         num_experts: E.
         topk: K.

@@ -15,6 +15,7 @@ template void ForEach(const GpuContext&, int64_t, const MaskCheck&, Start);
 template void ForEach(const GpuContext&, int64_t, const MapCheck&, Start);
 template void ForEach(const GpuContext&, int64_t, const SameCountsCheck&, Start);
 template void ForEach(const GpuContext&, int64_t, const LabelCheck&, Start);
+template void ForEach(const GpuContext&, int64_t, const GroupMaskedRows&, Start);
 template void ForEach(const GpuContext&, int64_t, const KeepPlacedIds&, Start);
 template void ForEach(const GpuContext&, int64_t, const ListTokens&, Start);
 template void ForEach(const GpuContext&, int64_t, const SplitLeadingSlots&, Start);

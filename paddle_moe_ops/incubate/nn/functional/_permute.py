@@ -34,7 +34,7 @@ def moe_permute(
 
     Args:
         hidden_states: [T, H] float32, float16, bfloat16, float8_e4m3fn or float8_e5m2.
-        scale: [T or more, ceil(H / 128)] float32 for float8 rows, else None. It is only copied.
+        scale: [T or more, W] float32 for float8 rows, else None. It is only copied, so any W works.
         expert_routemap_topk: [T, K] int32 experts, each at most once in a row; -1 for an unused
             slot.
         expert_prob_topk: [T, K] float32. An unused slot's value is ignored.
@@ -42,7 +42,7 @@ def moe_permute(
         tokens_per_expert: E counts without padding. One above the real count only makes more pads.
         padding_alignment: In rows; any number from 1.
         do_gather: Whether to copy the rows and their scales.
-        using_ue8m0_scale: Whether scale is packed instead, as [T or more, ceil(H / 512)] int32.
+        using_ue8m0_scale: Whether scale is packed instead, as int32.
         return_expert_indices: Whether to return row_experts.
         override_buffer_size: If not -1, the number of rows U. The experts' tokens are then counted
             on the device, tokens_per_expert is ignored, and the spare rows at the end are pads.
