@@ -24,14 +24,9 @@ def set_num_sms(count: int | None) -> None:
     Args:
         count: At least 2; an odd one is rounded down. None means all.
     """
-    from paddle_moe_ops._runtime.checks import Checker
-    from paddle_moe_ops._runtime.native import library
+    from paddle_moe_ops._runtime.num_sms import set_cap
 
-    check, unlimited = Checker("set_num_sms"), 2**31 - 1
-    cap = unlimited if count is None else check.integer("count", count)
-    if cap < 2:
-        check.refuse("count", "be None or at least 2", count, ValueError)
-    library.pmo_set_num_sms(min(cap, unlimited))
+    set_cap(count)
 
 
 def synchronize() -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
+import inspect
 import sys
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
+
+from paddle_moe_ops._dropin.patches import ABSENT, APPLIED, Patch, apply, undo_all
 
 # The names are Paddle 3.3.1's. An older Paddle gains those that it lacks.
 _FUNCTIONS = {
@@ -45,62 +47,50 @@ _FUNCTIONS = {
         "moe_gate_dispatch_permute_grad",
     ),
 }
-PROVIDED_MODULES = ("FusedQuantOps", "TokenDispatcherUtils")
-_ABSENT = object()
+_WHOLE_MODULES = ("FusedQuantOps", "TokenDispatcherUtils")
+PROVIDED_MODULES = (*_WHOLE_MODULES, "paddlefleet_ops")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Patch:
-    namespace: dict[str, Any]
-    name: str
-    old: Any
-    new: Any
+def _globals(in_paddle: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The namespaces of Paddle's modules, or of those of the program."""
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        own = package in ("paddle", "paddle_moe_ops", *PROVIDED_MODULES)
+        if (package == "paddle" if in_paddle else not own) and issubclass(type(module), ModuleType):
+            # Plain attribute access would wake a lazily loaded module.
+            yield name, object.__getattribute__(module, "__dict__")
 
 
-_applied: list[_Patch] = []
+def _function_patches(functional: ModuleType) -> list[Patch]:
+    patches = [
+        Patch.of(vars(importlib.import_module(module_name)), name, getattr(functional, name))
+        for module_name, names in _FUNCTIONS.items()
+        for name in names
+    ]
+    # Paddle's own files, which define these functions or call them, hold them too.
+    ours = {id(p.old): p.new for p in patches if inspect.isfunction(p.old)}
+    return patches + [
+        Patch(namespace, name, value, ours[id(value)])
+        for module_name, namespace in _globals(in_paddle=True)
+        if module_name not in _FUNCTIONS
+        for name, value in list(namespace.items())
+        if id(value) in ours
+    ]
 
 
-def _replaced() -> dict[Any, Any]:
-    from paddle_moe_ops._runtime.fallback import REPLACED
-
-    return REPLACED
-
-
-def _patches() -> Iterator[_Patch]:
-    from paddle_moe_ops import compat
-    from paddle_moe_ops.incubate.nn import functional
-
-    for module_name, names in _FUNCTIONS.items():
-        namespace = vars(importlib.import_module(module_name))
-        for name in names:
-            new = getattr(functional, name)
-            yield _Patch(namespace, name, namespace.get(name, _ABSENT), new)
-            # Some code imports a function from the file that defines it.
-            for home in (f"{module_name}.{name}", f"{module_name}.fp8"):
-                if hasattr(file := sys.modules.get(home), name):
-                    yield _Patch(vars(file), name, getattr(file, name), new)
-    for name in PROVIDED_MODULES:
-        yield _Patch(sys.modules, name, sys.modules.get(name, _ABSENT), getattr(compat, name))
-
-
-def _early_bindings(patches: list[_Patch]) -> Iterator[str]:
+def _early_bindings(patches: list[Patch]) -> Iterator[str]:
     """The globals of other modules that hold what the patches replace."""
     replaced = [patch.old for patch in patches if patch.old not in (None, patch.new)]
     for patch in patches:
-        if isinstance(patch.old, ModuleType) and patch.old is not patch.new:
-            replaced += [vars(patch.old).get(name, _ABSENT) for name in patch.new.__all__]
-    identities = set(map(id, replaced)) - {id(_ABSENT)}
-    # Model code sets a name to None if its import fails.
-    unavailable = {patch.name for patch in patches if patch.old is _ABSENT}
-    for module_name, module in list(sys.modules.items()):
-        package = module_name.partition(".")[0]
-        if package not in ("paddle", "paddle_moe_ops", *PROVIDED_MODULES) and issubclass(
-            type(module), ModuleType
-        ):
-            # Plain attribute access would wake a lazily loaded module.
-            for name, value in list(object.__getattribute__(module, "__dict__").items()):
-                if id(value) in identities or (value is None and name in unavailable):
-                    yield f"{module_name}.{name}"
+        if patch.name in _WHOLE_MODULES and patch.old not in (None, ABSENT, patch.new):
+            replaced += [vars(patch.old).get(name, ABSENT) for name in patch.new.__all__]
+    identities = set(map(id, replaced)) - {id(ABSENT)}
+    # Model code sets a name to None if its import fails. `fp8` is too common a name to tell.
+    unavailable = {patch.name for patch in patches if patch.old is ABSENT} - {"fp8"}
+    for module_name, namespace in _globals(in_paddle=False):
+        for name, value in list(namespace.items()):
+            if id(value) in identities or (value is None and name in unavailable):
+                yield f"{module_name}.{name}"
 
 
 def install() -> None:
@@ -108,22 +98,33 @@ def install() -> None:
 
     It replaces the MoE and FP8 functions of `paddle.incubate.nn.functional` and
     `paddle.nn.functional` and their gradients in `paddle._C_ops`, and provides the modules
-    `TokenDispatcherUtils` and `FusedQuantOps`. A second call does nothing. A call with a
-    distributed tensor still goes to Paddle's own function.
+    `TokenDispatcherUtils`, `FusedQuantOps`, `paddlefleet_ops` and `paddle.incubate.fp8.deep_gemm`.
+    Where the last two are installed, it replaces only the ops that it has, and never DeepEP.
+
+    A second call does nothing. A call with a distributed tensor still goes to Paddle's function.
 
     Warns:
         RuntimeWarning: If a module has already imported one of the old names, and so keeps it.
     """
     # Before the check, since under `run` this imports Paddle, which calls `install` again.
-    patches = list(_patches())
-    if _applied:
+    from paddle_moe_ops import compat
+    from paddle_moe_ops._dropin import libraries
+    from paddle_moe_ops._runtime.fallback import REPLACED
+    from paddle_moe_ops.incubate.nn import functional
+
+    if APPLIED:
         return
+    functions = _function_patches(functional)
+    patches = [
+        *functions,
+        *(Patch.of(sys.modules, name, getattr(compat, name)) for name in _WHOLE_MODULES),
+        *libraries.change_imported(),
+        *libraries.provide_absent(),
+    ]
     early = sorted(_early_bindings(patches))
-    for patch in patches:
-        patch.namespace[patch.name] = patch.new
-        if callable(patch.old) and patch.old is not patch.new:
-            _replaced().setdefault(patch.new, patch.old)
-    _applied.extend(patches)
+    apply(patches)
+    REPLACED.update({p.new: p.old for p in functions if callable(p.old) and p.old is not p.new})
+    sys.meta_path.insert(0, libraries.FINDER)
     if early:
         warnings.warn(
             f"paddle_moe_ops.install: these names were bound before the call, and do not use "
@@ -135,12 +136,10 @@ def install() -> None:
 
 def uninstall() -> None:
     """Undoes `install`. A name that was imported or replaced in between stays as it is."""
-    while _applied:
-        patch = _applied.pop()
-        _replaced().pop(patch.new, None)
-        if patch.namespace.get(patch.name) is not patch.new:
-            continue
-        if patch.old is _ABSENT:
-            del patch.namespace[patch.name]
-        else:
-            patch.namespace[patch.name] = patch.old
+    if APPLIED:
+        from paddle_moe_ops._dropin.libraries import FINDER
+        from paddle_moe_ops._runtime.fallback import REPLACED
+
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not FINDER]
+        REPLACED.clear()
+        undo_all()

@@ -38,6 +38,13 @@ class Config:
     get_rdma_buffer_size_hint = get_nvl_buffer_size_hint
 
 
+class _Runtime:
+    @staticmethod
+    def get_comm_stream() -> Any:
+        """An exchange packs its rows on the current stream, so work that feeds it belongs there."""
+        return paddle.device.current_stream().stream_base
+
+
 class _Handle(NamedTuple):
     counts: Counts
     is_token_in_rank: Tensor
@@ -59,6 +66,7 @@ class Buffer:
     """
 
     num_sms = 20
+    runtime = _Runtime()
 
     def __init__(
         self,

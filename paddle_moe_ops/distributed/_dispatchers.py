@@ -38,7 +38,9 @@ def _deep_ep_buffer_class(check: Checker) -> Any:
     reasons = []
     for name in _DEEP_EP_MODULES:
         try:
-            return importlib.import_module(name).Buffer
+            if (found := importlib.import_module(name).Buffer) is not Buffer:
+                return found
+            reasons.append(f"{name}: it is the one that paddle_moe_ops.install() provides")
         except (ImportError, RuntimeError) as error:  # the latter for a GPU that it lacks
             reasons.append(f"{name}: {error}")
     raise RuntimeError(

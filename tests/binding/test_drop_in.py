@@ -147,7 +147,7 @@ def test_importing_the_package_changes_nothing_in_paddle():
         before = [dict(vars(home)) for home in homes]
         import paddle_moe_ops.compat, paddle_moe_ops.distributed, paddle_moe_ops.incubate.nn
         assert before == [vars(home) for home in homes]
-        assert not {"TokenDispatcherUtils", "FusedQuantOps"} & set(sys.modules)
+        assert not {"TokenDispatcherUtils", "FusedQuantOps", "paddlefleet_ops"} & set(sys.modules)
         """,
     )
 
@@ -188,6 +188,7 @@ def test_a_script_runs_as_under_python(tmp_path):
     "first",
     [
         "from TokenDispatcherUtils import tokens_zip",
+        "import paddlefleet_ops.deep_ep as deep_ep",
         "from paddle_moe_ops.incubate.nn import MoELayer",
         "import paddle_moe_ops; paddle_moe_ops.install()",
     ],

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from benchmarks import report
+from paddle_moe_ops import compat
 from paddle_moe_ops._dropin import install
 from tests.processes import run_on_ranks, run_python
 from tools.registry import ROOT
@@ -58,6 +59,18 @@ def test_the_migration_page_runs_and_lists_what_is_replaced():
     table = page.partition("## What is replaced")[2].partition("\n## ")[0]
     listed = re.findall(r"`(\w+)`", table)
     assert sorted(listed) == sorted(sum(install._FUNCTIONS.values(), install.PROVIDED_MODULES))
+
+
+def test_the_paddlefleet_page_runs_and_names_every_function():
+    try:
+        variables = run_examples("docs/paddlefleet.md")
+    finally:
+        install.uninstall()
+    x, weight, out = (variables[name].astype("float32") for name in ("x", "weight", "out"))
+    assert (out[128:] - x @ weight).norm() < 0.05 * out.norm() and not out[:128].any()
+    page = (ROOT / "docs/paddlefleet.md").read_text(encoding="utf-8")
+    names = compat.deep_gemm.__all__ + compat.paddlefleet_ops.__all__
+    assert not [name for name in names if f"`{name}" not in page and "_available" not in name]
 
 
 def test_every_page_with_examples_has_a_test():

@@ -64,6 +64,16 @@ def fused_stack_transpose_quant(x: Sequence[Tensor]) -> list[Tensor]:
     return list(paddles_ops.fused_stack_transpose_quant(x))
 
 
+def check_fillable(check: Checker, outs: Sequence[Tensor], scales: Sequence[Tensor]) -> None:
+    check.require_float8()
+    for name, tensors in (("outs", outs), ("scales", scales)):
+        check.tensors(name, tensors)
+        # Paddle would hand over a copy, and cannot write float8 back into a view.
+        for tensor in tensors if paddle.in_dynamic_mode() else []:
+            if tensor.size and not tensor.is_contiguous():
+                check.refuse(f"each element of {name}", "be contiguous", tensor, ValueError)
+
+
 def fused_transpose_split_quant(
     x: Tensor, outs: Sequence[Tensor], scales: Sequence[Tensor], pow_2_scales: bool
 ) -> None:
@@ -79,12 +89,5 @@ def fused_transpose_split_quant(
         pow_2_scales: Whether the scales are rounded up to powers of two.
     """
     caller = "fused_transpose_split_quant"
-    check = Checker(caller)
-    check.require_float8()
-    for name, tensors in (("outs", outs), ("scales", scales)):
-        check.tensors(name, tensors)
-        # Paddle would hand over a copy, and cannot write float8 back into a view.
-        for tensor in tensors if paddle.in_dynamic_mode() else []:
-            if tensor.size and not tensor.is_contiguous():
-                check.refuse(f"each element of {name}", "be contiguous", tensor, ValueError)
+    check_fillable(Checker(caller), outs, scales)
     paddles_ops.transpose_split_quant(x, None, outs, scales, pow_2_scales, False, caller)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._generated import functional as _ops
@@ -56,15 +57,21 @@ def fp8_gemm_blockwise(
     return buffers.filled(out, _ops.fp8_gemm_into(*tensors, out, *kinds, accumulate, caller))
 
 
-def _operands(
-    caller: str, a: Sequence[Tensor], b: Sequence[Tensor]
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """DeepGEMM's scales for a are a view of block-major ones, so transposing them is free."""
-    check = Checker(caller)
+def check_pairs(check: Checker, a: Sequence[Tensor], b: Sequence[Tensor]) -> None:
     check.require_float8()
     for name, pair in (("a", a), ("b", b)):
         if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not all(map(is_tensor, pair)):
             check.refuse(name, "be a pair of Tensors, (FP8 data, scales)", pair)
+        if pair[1].dtype == paddle.int32:
+            check.refuse(f"the scales of {name}", "be float32, not packed ue8m0", "int32")
+
+
+def unpack_pairs(
+    caller: str, a: Sequence[Tensor], b: Sequence[Tensor]
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """DeepGEMM's scales for a are a view of block-major ones, so transposing them is free."""
+    check = Checker(caller)
+    check_pairs(check, a, b)
     if a[0].ndim == 2:  # otherwise the op objects to the FP8 data first
         rows, blocks = a[0].shape[0], -(-a[0].shape[1] // QUANT_BLOCK)
         shape = list(a[1].shape)
@@ -88,7 +95,7 @@ def fp8_gemm_nt(a: Sequence[Tensor], b: Sequence[Tensor], out: Tensor) -> Tensor
     """
     caller = "fp8_gemm_nt"
     return buffers.filled(
-        out, _ops.fp8_gemm_into(*_operands(caller, a, b), out, True, False, False, caller)
+        out, _ops.fp8_gemm_into(*unpack_pairs(caller, a, b), out, True, False, False, caller)
     )
 
 
@@ -110,5 +117,5 @@ def m_grouped_fp8_gemm_nt_contiguous(
     """
     caller = "m_grouped_fp8_gemm_nt_contiguous"
     return buffers.filled(
-        out, _ops.fp8_labelled_gemm(*_operands(caller, a, b), m_indices, out, caller)
+        out, _ops.fp8_labelled_gemm(*unpack_pairs(caller, a, b), m_indices, out, caller)
     )
