@@ -1782,7 +1782,7 @@
     codes_t : "[E, K, N], the same FP8 data transposed."
     scales_t : Their scales.
 
-# Brings fp8_weight_quant's outputs up to date. `digests` has one int64 for each 128x128 tile.
+# fp8_weight_quant in place, under a name that stored graphs may hold. `digests` is left as it is.
 - op : fp8_weight_refresh
   wrapped : true
   needs_float8 : true
@@ -1793,8 +1793,77 @@
     func : Fp8WeightRefreshInferMeta
   kernel :
     func : fp8_weight_refresh
+    param : [weight, codes, scales, codes_t, scales_t, recipe]
     data_type : weight
     dtypes : [bfloat16, float16]
+
+# Bring the copies of weights up to date. Each weight has 256 int64 digests, of at most `samples` of
+# its 16-byte words, or of all if that is 0. It is converted again if one differs, as zeros do.
+# `data` and `scales` hold fp8_weight_quant's outputs: two for each weight, the transposed one second.
+- op : fp8_weights_refresh
+  wrapped : true
+  step : true
+  needs_float8 : true
+  args : (Tensor[] weights, Tensor[] digests, Tensor[] data, Tensor[] scales, str recipe, int64_t samples)
+  output : Tensor[](new_digests), Tensor[](new_data), Tensor[](new_scales)
+  inplace : (digests -> new_digests), (data -> new_data), (scales -> new_scales)
+  infer_meta :
+    func : Fp8WeightsRefreshInferMeta
+  kernel :
+    func : fp8_weights_refresh
+    data_type : weights
+    dtypes : *narrow_floats
+
+- op : rounded_weights_refresh
+  wrapped : true
+  step : true
+  args : (Tensor[] weights, Tensor[] digests, Tensor[] rounded, int64_t samples)
+  output : Tensor[](new_digests), Tensor[](new_rounded)
+  inplace : (digests -> new_digests), (rounded -> new_rounded)
+  infer_meta :
+    func : RoundedWeightsRefreshInferMeta
+  kernel :
+    func : rounded_weights_refresh
+    data_type : weights
+    dtypes : [float32]
+
+# Leaves `rounded` as it is, and has autograd take it for a cast of the float32 `master`.
+- op : as_cast_of
+  wrapped : true
+  step : true
+  args : (Tensor master, Tensor rounded)
+  output : Tensor(out)
+  inplace : (rounded -> out)
+  infer_meta :
+    func : AsCastOfInferMeta
+  kernel :
+    func : as_cast_of
+    data_type : rounded
+    dtypes : [bfloat16, float16]
+  backward : as_cast_of_backward
+
+- backward_op : as_cast_of_backward
+  args : (Tensor out_grad)
+  output : Tensor(master_grad)
+  infer_meta :
+    func : AsCastOfBackwardInferMeta
+  kernel :
+    func : as_cast_of_backward
+    data_type : out_grad
+
+# [E, N, K] to [E, K, N].
+- op : fp8_transpose
+  wrapped : true
+  step : true
+  needs_float8 : true
+  args : (Tensor data)
+  output : Tensor(out)
+  infer_meta :
+    func : Fp8TransposeInferMeta
+  kernel :
+    func : fp8_transpose
+    data_type : data
+    dtypes : [float8_e4m3fn]
 
 # ------------------------------------------------------------------------------------ expert layer
 

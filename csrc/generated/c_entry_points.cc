@@ -1610,6 +1610,76 @@ PMO_EXPORT int32_t pmo_fp8_weight_refresh(
       {std::string(recipe), std::string(caller)});
 }
 
+PMO_EXPORT int32_t pmo_fp8_weights_refresh(
+    PmoRuntime* runtime,
+    const PmoTensor* weights,
+    int64_t weights_size,
+    const PmoTensor* digests,
+    int64_t digests_size,
+    const PmoTensor* data,
+    int64_t data_size,
+    const PmoTensor* scales,
+    int64_t scales_size,
+    const char* recipe,
+    int64_t samples,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8WeightsRefresh,
+      runtime,
+      {{weights, weights_size}, {digests, digests_size}, {data, data_size}, {scales, scales_size}},
+      {std::string(recipe), samples, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_rounded_weights_refresh(
+    PmoRuntime* runtime,
+    const PmoTensor* weights,
+    int64_t weights_size,
+    const PmoTensor* digests,
+    int64_t digests_size,
+    const PmoTensor* rounded,
+    int64_t rounded_size,
+    int64_t samples,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kRoundedWeightsRefresh,
+      runtime,
+      {{weights, weights_size}, {digests, digests_size}, {rounded, rounded_size}},
+      {samples, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_as_cast_of(
+    PmoRuntime* runtime,
+    const PmoTensor* master,
+    const PmoTensor* rounded,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kAsCastOf,
+      runtime,
+      {{master}, {rounded}},
+      {std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_as_cast_of_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* out_grad) {
+  return pmo::CallFromC(
+      pmo::kAsCastOfBackward,
+      runtime,
+      {{out_grad}},
+      {});
+}
+
+PMO_EXPORT int32_t pmo_fp8_transpose(
+    PmoRuntime* runtime,
+    const PmoTensor* data,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kFp8Transpose,
+      runtime,
+      {{data}},
+      {std::string(caller)});
+}
+
 PMO_EXPORT int32_t pmo_moe_experts(
     PmoRuntime* runtime,
     const PmoTensor* x,

@@ -860,6 +860,32 @@ void Fp8WeightRefreshInferMeta(
     const MetaTensor& scales_t,
     const std::string& recipe);
 
+void Fp8WeightsRefreshInferMeta(
+    const TensorList& weights,
+    const TensorList& digests,
+    const TensorList& data,
+    const TensorList& scales,
+    const std::string& recipe,
+    int64_t samples);
+
+void RoundedWeightsRefreshInferMeta(
+    const TensorList& weights,
+    const TensorList& digests,
+    const TensorList& rounded,
+    int64_t samples);
+
+void AsCastOfInferMeta(
+    const MetaTensor& master,
+    const MetaTensor& rounded);
+
+void AsCastOfBackwardInferMeta(
+    const MetaTensor& out_grad,
+    MetaTensor* master_grad);
+
+void Fp8TransposeInferMeta(
+    const MetaTensor& data,
+    MetaTensor* out);
+
 void MoeExpertsInferMeta(
     const MetaTensor& x,
     const MetaTensor& expert_ids,

@@ -26,6 +26,7 @@
 #include "kernels/ops/te_permute_kernel.h"
 #include "kernels/ops/te_router_kernel.h"
 #include "kernels/ops/unpermute_kernel.h"
+#include "kernels/ops/weight_copies_kernel.h"
 
 namespace pmo {
 
@@ -3609,7 +3610,6 @@ static void RunFp8WeightRefresh(const Context& ctx, Call& call) {
     Fp8WeightRefreshKernel<decltype(element)>(
         ctx,
         /*weight=*/call.inputs[0],
-        /*digests=*/call.inputs[1],
         /*codes=*/call.inputs[2],
         /*scales=*/call.inputs[3],
         /*codes_t=*/call.inputs[4],
@@ -3625,6 +3625,143 @@ const OpDef kFp8WeightRefresh = {
     InferFp8WeightRefresh,
     RunFp8WeightRefresh<CpuContext>,
     PMO_IF_CUDA(RunFp8WeightRefresh<GpuContext>)};
+
+static void InferFp8WeightsRefresh(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  Fp8WeightsRefreshInferMeta(
+      /*weights=*/call.lists[0],
+      /*digests=*/call.lists[1],
+      /*data=*/call.lists[2],
+      /*scales=*/call.lists[3],
+      /*recipe=*/call.Get<std::string>(0),
+      /*samples=*/call.Get<int64_t>(1));
+}
+
+template <typename Context>
+static void RunFp8WeightsRefresh(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    Fp8WeightsRefreshKernel<decltype(element)>(
+        ctx,
+        /*weights=*/call.lists[0],
+        /*digests=*/call.lists[1],
+        /*data=*/call.lists[2],
+        /*scales=*/call.lists[3],
+        /*recipe=*/call.Get<std::string>(0),
+        /*samples=*/call.Get<int64_t>(1));
+  });
+}
+
+const OpDef kFp8WeightsRefresh = {
+    "fp8_weights_refresh",
+    {{"weights", false, true}, {"digests", false, true}, {"data", false, true}, {"scales", false, true}},
+    {},
+    InferFp8WeightsRefresh,
+    RunFp8WeightsRefresh<CpuContext>,
+    PMO_IF_CUDA(RunFp8WeightsRefresh<GpuContext>)};
+
+static void InferRoundedWeightsRefresh(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>});
+  RoundedWeightsRefreshInferMeta(
+      /*weights=*/call.lists[0],
+      /*digests=*/call.lists[1],
+      /*rounded=*/call.lists[2],
+      /*samples=*/call.Get<int64_t>(0));
+}
+
+template <typename Context>
+static void RunRoundedWeightsRefresh(const Context& ctx, Call& call) {
+  VisitDType<float>(call.inputs[0].dtype, [&](auto element) {
+    RoundedWeightsRefreshKernel<decltype(element)>(
+        ctx,
+        /*weights=*/call.lists[0],
+        /*digests=*/call.lists[1],
+        /*rounded=*/call.lists[2],
+        /*samples=*/call.Get<int64_t>(0));
+  });
+}
+
+const OpDef kRoundedWeightsRefresh = {
+    "rounded_weights_refresh",
+    {{"weights", false, true}, {"digests", false, true}, {"rounded", false, true}},
+    {},
+    InferRoundedWeightsRefresh,
+    RunRoundedWeightsRefresh<CpuContext>,
+    PMO_IF_CUDA(RunRoundedWeightsRefresh<GpuContext>)};
+
+static void InferAsCastOf(Call& call) {
+  RequireDType(call.inputs[1], {kDTypeOf<BFloat16>, kDTypeOf<Float16>});
+  AsCastOfInferMeta(
+      /*master=*/call.inputs[0],
+      /*rounded=*/call.inputs[1]);
+}
+
+template <typename Context>
+static void RunAsCastOf(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float16>(call.inputs[1].dtype, [&](auto element) {
+    AsCastOfKernel<decltype(element)>(
+        ctx,
+        /*master=*/call.inputs[0],
+        /*rounded=*/call.inputs[1]);
+  });
+}
+
+const OpDef kAsCastOf = {
+    "as_cast_of",
+    {{"master", false, false}, {"rounded", false, false}},
+    {},
+    InferAsCastOf,
+    RunAsCastOf<CpuContext>,
+    PMO_IF_CUDA(RunAsCastOf<GpuContext>)};
+
+static void InferAsCastOfBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>});
+  AsCastOfBackwardInferMeta(
+      /*out_grad=*/call.inputs[0],
+      /*master_grad=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunAsCastOfBackward(const Context& ctx, Call& call) {
+  VisitDType<BFloat16, Float16>(call.inputs[0].dtype, [&](auto element) {
+    AsCastOfBackwardKernel<decltype(element)>(
+        ctx,
+        /*out_grad=*/call.inputs[0],
+        /*master_grad=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kAsCastOfBackward = {
+    "as_cast_of_backward",
+    {{"out_grad", false, false}},
+    {"master_grad"},
+    InferAsCastOfBackward,
+    RunAsCastOfBackward<CpuContext>,
+    PMO_IF_CUDA(RunAsCastOfBackward<GpuContext>)};
+
+static void InferFp8Transpose(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>});
+  Fp8TransposeInferMeta(
+      /*data=*/call.inputs[0],
+      /*out=*/&call.outputs[0]);
+}
+
+template <typename Context>
+static void RunFp8Transpose(const Context& ctx, Call& call) {
+  VisitDType<Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+    Fp8TransposeKernel<decltype(element)>(
+        ctx,
+        /*data=*/call.inputs[0],
+        /*out=*/&call.outputs[0]);
+  });
+}
+
+const OpDef kFp8Transpose = {
+    "fp8_transpose",
+    {{"data", false, false}},
+    {"out"},
+    InferFp8Transpose,
+    RunFp8Transpose<CpuContext>,
+    PMO_IF_CUDA(RunFp8Transpose<GpuContext>)};
 
 static void InferMoeExperts(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});

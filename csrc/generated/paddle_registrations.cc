@@ -770,6 +770,44 @@ PD_BUILD_OP(pmo_fp8_weight_refresh)
     .SetInplaceMap({{"digests", "new_digests"}, {"codes", "new_codes"}, {"scales", "new_scales"}, {"codes_t", "new_codes_t"}, {"scales_t", "new_scales_t"}})
     .PMO_SET_CALLBACKS(kFp8WeightRefreshForward);
 
+static const pmo::Binding kFp8WeightsRefreshForward = {pmo::kFp8WeightsRefresh, {0, 1, 2}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_weights_refresh)
+    .Inputs({"weights@VECTOR", "digests@VECTOR", "data@VECTOR", "scales@VECTOR"})
+    .Outputs({"new_digests@VECTOR", "new_data@VECTOR", "new_scales@VECTOR"})
+    .Attrs({"recipe: std::string", "samples: int64_t", "caller: std::string"})
+    .SetInplaceMap({{"digests@VECTOR", "new_digests@VECTOR"}, {"data@VECTOR", "new_data@VECTOR"}, {"scales@VECTOR", "new_scales@VECTOR"}})
+    .PMO_SET_CALLBACKS(kFp8WeightsRefreshForward);
+
+static const pmo::Binding kRoundedWeightsRefreshForward = {pmo::kRoundedWeightsRefresh, {0, 1}, {}, {}, true};
+PD_BUILD_OP(pmo_rounded_weights_refresh)
+    .Inputs({"weights@VECTOR", "digests@VECTOR", "rounded@VECTOR"})
+    .Outputs({"new_digests@VECTOR", "new_rounded@VECTOR"})
+    .Attrs({"samples: int64_t", "caller: std::string"})
+    .SetInplaceMap({{"digests@VECTOR", "new_digests@VECTOR"}, {"rounded@VECTOR", "new_rounded@VECTOR"}})
+    .PMO_SET_CALLBACKS(kRoundedWeightsRefreshForward);
+
+static const pmo::Binding kAsCastOfForward = {pmo::kAsCastOf, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_as_cast_of)
+    .Inputs({"master", "rounded"})
+    .Outputs({"out"})
+    .Attrs({"caller: std::string"})
+    .SetInplaceMap({{"rounded", "out"}})
+    .PMO_SET_CALLBACKS(kAsCastOfForward);
+
+static const pmo::Binding kAsCastOfGradient = {pmo::kAsCastOfBackward, {}, {}, {}, true};
+PD_BUILD_GRAD_OP(pmo_as_cast_of)
+    .Inputs({"out@GRAD"})
+    .Outputs({"master@GRAD"})
+    .Attrs({"caller: std::string"})
+    .PMO_SET_CALLBACKS(kAsCastOfGradient);
+
+static const pmo::Binding kFp8TransposeForward = {pmo::kFp8Transpose, {0}, {}, {}, true};
+PD_BUILD_OP(pmo_fp8_transpose)
+    .Inputs({"data"})
+    .Outputs({"out"})
+    .Attrs({"caller: std::string"})
+    .PMO_SET_CALLBACKS(kFp8TransposeForward);
+
 static const pmo::Binding kMoeExpertsForward = {pmo::kMoeExperts, {0, 1, 2, 3, 4}, {}, {}, true};
 PD_BUILD_OP(pmo_moe_experts)
     .Inputs({"x", "expert_ids", "weights", "w1", "w2", "w1_codes@OPTIONAL", "w1_scales@OPTIONAL", "w1_codes_t@OPTIONAL", "w1_scales_t@OPTIONAL", "w2_codes@OPTIONAL", "w2_scales@OPTIONAL", "w2_codes_t@OPTIONAL", "w2_scales_t@OPTIONAL"})

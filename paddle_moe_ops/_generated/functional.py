@@ -2021,6 +2021,93 @@ def fp8_weight_refresh(
 
 
 @traceable
+def fp8_weights_refresh(
+    weights: Sequence[Tensor],
+    digests: Sequence[Tensor],
+    data: Sequence[Tensor],
+    scales: Sequence[Tensor],
+    recipe: str,
+    samples: int,
+    caller: str = "fp8_weights_refresh",
+) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        check,
+        "pmo_fp8_weights_refresh",
+        constant(check, check.tensors("weights", weights)),
+        updated_list(check, "digests", digests),
+        updated_list(check, "data", data),
+        updated_list(check, "scales", scales),
+        check.text("recipe", recipe),
+        check.integer("samples", samples),
+        check.text("caller", caller),
+        differentiable=[],
+        updated={1: "digests", 2: "data", 3: "scales"},
+    )
+    return list(outputs[0 : 0 + len(digests)]), list(outputs[0 + len(digests) : 0 + len(digests) + len(data)]), list(outputs[0 + len(digests) + len(data) : 0 + len(digests) + len(data) + len(scales)])
+
+
+@traceable
+def rounded_weights_refresh(
+    weights: Sequence[Tensor],
+    digests: Sequence[Tensor],
+    rounded: Sequence[Tensor],
+    samples: int,
+    caller: str = "rounded_weights_refresh",
+) -> tuple[list[Tensor], list[Tensor]]:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_rounded_weights_refresh",
+        constant(check, check.tensors("weights", weights)),
+        updated_list(check, "digests", digests),
+        updated_list(check, "rounded", rounded),
+        check.integer("samples", samples),
+        check.text("caller", caller),
+        differentiable=[],
+        updated={1: "digests", 2: "rounded"},
+    )
+    return list(outputs[0 : 0 + len(digests)]), list(outputs[0 + len(digests) : 0 + len(digests) + len(rounded)])
+
+
+@traceable
+def as_cast_of(
+    master: Tensor,
+    rounded: Tensor,
+    caller: str = "as_cast_of",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        "pmo_as_cast_of",
+        check.tensor("master", master),
+        check.tensor("rounded", rounded),
+        check.text("caller", caller),
+        differentiable=[0],
+        updated={1: "rounded"},
+    )
+    return outputs[0]
+
+
+@traceable
+def fp8_transpose(
+    data: Tensor,
+    caller: str = "fp8_transpose",
+) -> Tensor:
+    check = Checker(caller)
+    check.require_float8()
+    outputs = run_op(
+        check,
+        "pmo_fp8_transpose",
+        constant(check, check.tensor("data", data)),
+        check.text("caller", caller),
+        differentiable=[],
+    )
+    return outputs[0]
+
+
+@traceable
 def moe_experts(
     x: Tensor,
     expert_ids: Tensor,

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -151,6 +152,11 @@ _SEAMS = {
     "lazy_initializer": ["paddle.base.framework:EagerParamBase.initialize"],
     "set_state_dict": [f"paddle.nn:Layer.{n}" for n in ("set_state_dict", "set_dict", "load_dict")],
     "checkpoint": [f"{_CHECKPOINT}.{n}_state_dict:flatten_state_dict" for n in ("save", "load")],
+    # These show when a weight may have changed.
+    "capture_begin": ["paddle.device.cuda.graphs:CUDAGraph.capture_begin"],
+    "capture_end": ["paddle.device.cuda.graphs:CUDAGraph.capture_end"],
+    "replay": ["paddle.device.cuda.graphs:CUDAGraph.replay"],
+    "executor": ["paddle.static:Executor.run"],
 }
 
 
@@ -250,3 +256,77 @@ def uses_dualpipev() -> bool:
         return False
     pipeline = paddle.distributed.fleet.fleet._user_defined_strategy.hybrid_configs["pp_configs"]
     return bool(getattr(pipeline, "use_dualpipev", False))
+
+
+# Whether the current thread's work goes into a CUDA graph.
+is_capturing: Callable[[], bool] = _core.is_cuda_graph_capturing
+# What `Tensor.get_tensor` returns. Paddle 2.6 calls it Tensor.
+_DenseTensor = getattr(_core, "DenseTensor", None) or _core.Tensor
+
+
+def allocation_of(value: Any) -> int | None:
+    """The address that a tensor has in common with its views, and with a buffer that it lies in.
+
+    Of what `get_tensor` returns, Paddle tells only where its first element is.
+    """
+    try:
+        if isinstance(value, Tensor):
+            if value.is_dense() and value._is_initialized() and (address := value.data_ptr()):
+                return int(address - value._offset())
+        elif isinstance(value, _DenseTensor) and value._is_initialized():
+            return int(value._ptr())
+    except RuntimeError:  # its shape has outgrown its memory, which the write is to replace
+        pass
+    return None
+
+
+_FIRST, _SECOND = slice(0, 1), slice(1, 2)
+# What writes to a tensor or takes its memory away: where it is, its names, and the arguments that
+# may be that tensor. Paddle's in-place functions, initializers and optimizers look their ops up on
+# every call.
+_WRITERS = [
+    *(
+        (ops, names, targets)
+        for ops in (paddle._C_ops, paddle._legacy_C_ops)
+        for names, targets in [
+            (r"(?!assign_out_)[a-z]\w*_", _FIRST),
+            ("assign_out_", _SECOND),
+            ("(pir_)?run_program", slice(0, 2)),
+        ]
+    ),
+    (Tensor, r"__setitem__|copy_|set_tensor|reconstruct_from_|_clear\w*", _FIRST),
+    (Tensor, r"\w*_share_(buffer|underline_tensor)_to", _SECOND),
+    (_DenseTensor, r"set|_set_\w+_element|_copy_from|_share_data\w*|_clear", _FIRST),
+    (_core.ProcessGroup, r"\w*(broadcast|reduce|gather|scatter|recv|all_?to_?all)\w*", slice(1, 3)),
+]
+
+
+def before_writes(hook: Callable[[Any], None]) -> None:
+    """From now on Paddle first calls the hook with whatever it is about to write to, or to free.
+
+    The hook gets arguments, which may be tensors or hold some. `inplace_version` is no substitute:
+    optimizers, loaders, `copy_` and collectives leave it alone.
+    """
+
+    def announced(original: Callable[..., Any], targets: slice) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def write(*given: Any, **named: Any) -> Any:
+            hook((*given[targets], *named.values()) if named else given[targets])
+            return original(*given, **named)
+
+        return write
+
+    for owner, names, targets in _WRITERS:
+        for name in list(filter(re.compile(names).fullmatch, vars(owner))):
+            setattr(owner, name, announced(getattr(owner, name), targets))
+    data = vars(Tensor)["data"]
+    Tensor.data = property(data.__get__, announced(data.__set__, _FIRST), doc=data.__doc__)
+
+    def update(original: Callable[..., Any], optimizer: Any, *given: Any, **named: Any) -> Any:
+        """A subclass may update with kernels of its own, through raw pointers."""
+        hook(named.get("params_grads") or given[2:3])
+        return original(optimizer, *given, **named)
+
+    wrap("update", update)
+    # `to_static` must trace neither these wrappers nor the hook, just as it does not trace Paddle.
+    _core.eval_frame_skip_file_prefix((__file__, hook.__code__.co_filename))

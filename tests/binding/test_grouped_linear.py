@@ -10,7 +10,6 @@ from paddle.distributed.fleet.utils import recompute
 
 from paddle_moe_ops._testing import numpy_bridge as bridge
 from paddle_moe_ops.incubate.nn import GroupedLinear
-from paddle_moe_ops.incubate.nn import functional as ops
 from tests.binding.eager import auto_cast
 
 SIZES, TAIL, WIDTH_IN, WIDTH_OUT = [131, 0, 5, 40], 4, 150, 137
@@ -140,53 +139,6 @@ def test_delayed_gradients_come_oldest_first(fp8):
         assert_exact(layer.weight.grad, total)
     with pytest.raises(RuntimeError, match="GroupedLinear: backward_dw must follow"):
         layer.backward_dw()
-
-
-def optimizer_step(layer):
-    layer(tensor(integers(3, ROWS, WIDTH_IN), "bfloat16"), SIZES).astype("float32").sum().backward()
-    paddle.optimizer.SGD(0.5, layer.parameters()).step()
-
-
-def change_one_element(layer):
-    weight = values(layer.weight)
-    weight[2, -1, -1] = 64
-    layer.weight.set_value(tensor(weight, "float32"))
-
-
-CHANGES = {
-    "optimizer": optimizer_step,
-    "one element": change_one_element,
-    "load": lambda layer: layer.set_state_dict(GroupedLinear(4, WIDTH_IN, WIDTH_OUT).state_dict()),
-    "sign": lambda layer: layer.weight.copy_(-layer.weight.detach(), True),
-    "recipe": lambda layer: (change_one_element(layer), setattr(layer, "fp8", "block")),
-}
-
-
-@each_recipe
-@pytest.mark.parametrize("change", CHANGES)
-def test_cached_weight_codes_are_never_stale(fp8, change):
-    layer, x = (
-        make_layer(fp8=fp8, bias=change == "load"),
-        tensor(integers(5, ROWS, WIDTH_IN), "bfloat16"),
-    )
-    before = values(layer(x, SIZES, is_first_microbatch=True))
-    CHANGES[change](layer)
-    codes, scales, *_ = ops.fp8_weight_quant(layer.weight.astype("bfloat16"), layer.fp8)
-    wanted = ops.fp8_grouped_gemm(
-        *ops.fp8_grouped_quant(x, SIZES, layer.fp8), codes, scales, SIZES, layer.bias
-    )
-    after = values(layer(x, SIZES, is_first_microbatch=False))
-    assert (after != before).any()
-    np.testing.assert_array_equal(after, values(wanted))
-
-
-@each_recipe
-def test_an_unchanged_weight_is_not_quantised_again(fp8):
-    layer, x = make_layer(fp8=fp8, bias=False), tensor(integers(5, ROWS, WIDTH_IN))
-    assert values(layer(x, SIZES)).any()
-    codes = layer._weight_cache._tensors[1]
-    codes.copy_(ops.fp8_weight_quant(paddle.zeros(codes.shape, "bfloat16"))[0], True)
-    assert not values(layer(x, SIZES)).any()
 
 
 @each_precision

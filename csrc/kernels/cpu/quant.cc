@@ -122,16 +122,6 @@ void LoadRowBlock(const GroupQuantiser& args, int32_t first_row, int32_t rows, i
   for (int r = rows; r < kQuantBlock; ++r) std::fill_n(tile[r], kQuantBlock, 0.f);
 }
 
-// Returns whether the digest is new.
-bool RecordDigest(const Run* tile, uint64_t* recorded) {
-  uint64_t digest = 0;
-  for (int r = 0; r < kQuantBlock; ++r) {
-    for (int c = 0; c < kQuantBlock; c += 2)
-      digest += DigestOfPair(tile[r][c], tile[r][c + 1], r, c);
-  }
-  return std::exchange(*recorded, digest) != digest;
-}
-
 }  // namespace
 
 void Quantise(const CpuContext&, const Quantiser& quantiser,
@@ -161,20 +151,17 @@ void FindGroupAmax(const CpuContext& ctx, const GroupQuantiser& args) {
   const QuantSource& source = args.quantiser.source;
   const int64_t tiles = int64_t{args.row_block_count} * source.blocks();
   float* in_tiles = ctx.Scratch<float>(tiles);
-  bool* changed = ctx.Scratch<bool>(tiles);
   ForEachTask(tiles, kQuantBlock * kQuantBlock, [&](int64_t task) {
     const RowBlock& row_block = args.row_blocks[task / source.blocks()];
     Run tile[kQuantBlock];
     LoadRowBlock(args, row_block.first_row, row_block.rows, task % source.blocks(), tile);
     in_tiles[task] = 0;
     for (const Run& run : tile) in_tiles[task] = Max(in_tiles[task], Amax(run));
-    changed[task] = args.digests && RecordDigest(tile, args.digests + task);
   });
   const KeepSubnormals keep_subnormals;
   for (int64_t task = 0; task < tiles; ++task) {
     const int32_t group = args.row_blocks[task / source.blocks()].group;
     if (group < args.groups.count) args.amax[group] = Max(args.amax[group], in_tiles[task]);
-    if (changed[task]) args.changed[group] = 1;
   }
 }
 
@@ -188,8 +175,6 @@ void QuantiseGroups(const CpuContext&, const GroupQuantiser& args) {
                 const GroupQuantiser::Part part = args.PartOf(row_block, index);
                 Run tile[kQuantBlock];
                 LoadRowBlock(args, row_block.first_row, part.rows_to_read, block, tile);
-                if (args.digests && !args.per_group() && !RecordDigest(tile, args.digests + task))
-                  return;
                 if (part.straight.fp8_data)
                   StoreTile(part.quantiser, tile, part.straight, 0, block);
                 if (!part.transposed.fp8_data) return;

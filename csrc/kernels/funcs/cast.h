@@ -12,5 +12,6 @@ void CastElements(const GpuContext& ctx, const From* source, int64_t count, To* 
 
 }  // namespace pmo
 
-#define PMO_FOR_EACH_CAST(apply) \
-  apply(float, float) apply(float, BFloat16) apply(BFloat16, float) apply(BFloat16, BFloat16)
+#define PMO_FOR_EACH_CAST(apply)                                                              \
+  apply(float, float) apply(float, BFloat16) apply(BFloat16, float) apply(BFloat16, BFloat16) \
+      apply(Float16, float)

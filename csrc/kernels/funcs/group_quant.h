@@ -51,26 +51,13 @@ struct StoreGroupScales {
   }
 };
 
-// A tile's digest is the sum of this over its pairs of adjacent values. Every step can be undone,
-// so a change to one pair always shows, and other changes hide with a chance of about 2^-64.
-PMO_HOST_DEVICE uint64_t DigestOfPair(float first, float second, int row, int column) {
-  constexpr uint64_t kSpread = 0x9e3779b97f4a7c15, kMix = 0xd6e8feb86659fd93;
-  uint64_t bits = BitCast<uint32_t>(first) | uint64_t{BitCast<uint32_t>(second)} << 32;
-  bits += kSpread * static_cast<uint64_t>(row * kQuantBlock + column + 1);
-  bits = (bits ^ bits >> 32) * kMix;
-  bits = (bits ^ bits >> 32) * kMix;
-  return bits ^ bits >> 32;
-}
-
 struct GroupQuantiser {
   Quantiser quantiser;  // with `tiles`, the groups are weights, and each has its own transpose
   Groups groups;
   const RowBlock* row_blocks;
   int32_t row_block_count;
   Fp8Recipe recipe;
-  float* amax;        // of each group, in the tensor recipe, which writes no scales to the targets
-  uint64_t* digests;  // if set, a tile whose digest is the same as last time keeps its FP8 data
-  float* changed;     // with amax and digests, 1 for a group in which any tile's digest has changed
+  float* amax;  // of each group, in the tensor recipe, which writes no scales to the targets
   uint8_t* fp8_data;
   float* scales;
   uint8_t* fp8_data_t;
@@ -89,8 +76,7 @@ struct GroupQuantiser {
 
   PMO_HOST_DEVICE bool per_group() const { return recipe == Fp8Recipe::kTensor; }
   PMO_HOST_DEVICE bool Skips(const RowBlock& row_block) const {
-    if (row_block.group == groups.count) return skips_tail;
-    return digests && per_group() && !changed[row_block.group];
+    return row_block.group == groups.count && skips_tail;
   }
   PMO_HOST_DEVICE int32_t SourceRow(int32_t row) const {
     return source_rows ? source_rows[row] : row;
@@ -139,7 +125,7 @@ struct GroupQuantiser {
   bool IsUsual() const {
     const auto addresses =
         reinterpret_cast<uintptr_t>(fp8_data) | reinterpret_cast<uintptr_t>(fp8_data_t);
-    return !quantiser.tiles && !per_group() && !digests && quantiser.rule.power_of_two &&
+    return !quantiser.tiles && !per_group() && quantiser.rule.power_of_two &&
            !quantiser.rule.e5m2 && (addresses | quantiser.source.columns) % 8 == 0;
   }
   // PartOf when IsUsual(), in a form from which the compiler can drop the other cases.
@@ -154,7 +140,7 @@ struct GroupQuantiser {
   }
 };
 
-// Writes each group's amax into the zeroed `amax`, and sets `changed`.
+// Writes each group's amax into the zeroed `amax`.
 void FindGroupAmax(const CpuContext& ctx, const GroupQuantiser& args);
 void FindGroupAmax(const GpuContext& ctx, const GroupQuantiser& args);
 

@@ -241,37 +241,5 @@ def fp8_weight_quant(weight: Array, recipe: str) -> list[Array]:
     return outputs
 
 
-def tile_digests(weight: Array) -> Array:
-    groups, rows, columns = weight.shape
-    values = np.pad(weight.astype(np.float32), [(0, 0), (0, -rows % BLOCK), (0, -columns % BLOCK)])
-    shape = (groups, values.shape[1] // BLOCK, BLOCK, values.shape[2] // BLOCK, BLOCK // 2)
-    places = np.arange(1, BLOCK * BLOCK, 2, dtype=np.uint64).reshape(BLOCK, 1, -1)
-    bits = np.ascontiguousarray(values).view(np.uint64).reshape(shape) + places * np.uint64(
-        0x9E3779B97F4A7C15
-    )
-    for factor in (0xD6E8FEB86659FD93, 0xD6E8FEB86659FD93, 1):
-        bits = (bits ^ bits >> np.uint64(32)) * np.uint64(factor)
-    digests: Array = bits.sum((2, 4)).view(np.int64)
-    return digests
-
-
-def fp8_weight_refresh(
-    weight: Array,
-    digests: Array,
-    codes: Array,
-    scales: Array,
-    codes_t: Array,
-    scales_t: Array,
-    recipe: str,
-) -> list[Array]:
-    new_digests, new = tile_digests(weight), fp8_weight_quant(weight, recipe)
-    changed = new_digests != digests
-    if recipe == "tensor":
-        changed |= changed.any((1, 2), keepdims=True)
-    else:
-        new[1] = np.where(changed, new[1], scales.astype(np.float32))
-        new[3] = np.where(changed.swapaxes(1, 2), new[3], scales_t.astype(np.float32))
-    changed = changed.repeat(BLOCK, 1).repeat(BLOCK, 2)[:, : weight.shape[1], : weight.shape[2]]
-    new[0] = np.where(changed, new[0], codes)
-    new[2] = np.where(changed.swapaxes(1, 2), new[2], codes_t)
-    return [new_digests, *new]
+def fp8_weight_refresh(weight: Array, digests: Array, recipe: str, **_: Array) -> list[Array]:
+    return [digests, *fp8_weight_quant(weight, recipe)]

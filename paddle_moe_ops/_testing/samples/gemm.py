@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paddle_moe_ops._testing.reference.arrays import Array
-from paddle_moe_ops._testing.reference.quant import BLOCK, E4M3, fp8_weight_quant, tile_digests
+from paddle_moe_ops._testing.reference.quant import BLOCK, E4M3, fp8_weight_quant
 
 from .quant import QuantSamples, blocks_in
 from .sizes import Arguments
@@ -179,11 +179,9 @@ class GemmSamples(QuantSamples):
         return {"weight": weight, "recipe": "tensor" if self.seed % 2 else "block"}
 
     def fp8_weight_refresh(self) -> Arguments:
-        """The old FP8 data is wrong everywhere, which shows the tiles that keep it."""
         arguments = self.fp8_weight_quant()
         weight = arguments["weight"]
-        digests = tile_digests(weight)
-        digests[::2, :1, -1:] += 1
+        digests = np.zeros(fp8_weight_quant(weight, "block")[1].shape, np.int64)
         old = fp8_weight_quant(-3 * weight.astype(np.float64), arguments["recipe"])
         names = ("codes", "scales", "codes_t", "scales_t")
         return arguments | {"digests": digests, **dict(zip(names, old))}

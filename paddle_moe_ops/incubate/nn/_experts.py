@@ -11,15 +11,15 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker
 from paddle_moe_ops._runtime.tracing import never_traced
-from paddle_moe_ops._runtime.training import as_16_bits, as_dtype
+from paddle_moe_ops._runtime.training import as_dtype
 from paddle_moe_ops.distributed._collectives import Group
 from paddle_moe_ops.distributed._late_gradients import LateGradients
 from paddle_moe_ops.distributed._shards import ShardedLayer
 from paddle_moe_ops.distributed._stages import Microbatch
 
+from . import _weight_cache
 from . import functional as F
 from ._parameters import INITIAL_DEVIATION, KeepsMainGrads
-from ._weight_cache import WeightCache
 from .functional._expert_passes import ExpertParameters, ExpertPasses, ExpertSettings
 
 _ACTIVATIONS = ("swiglu", "gpt_oss", "geglu", "relu2")
@@ -73,7 +73,6 @@ class Experts(KeepsMainGrads, ShardedLayer):
         super().__init__(group)
         self._maths, self.lora_rank, self.lora_alpha = maths, 0, 0.0
         self._fp8, self._fuse_wgrad_accumulation = fp8, fuse_wgrad_accumulation
-        self._caches = (WeightCache("MoELayer"), WeightCache("MoELayer"))
         self.late_gradients = LateGradients("MoELayer", delay_wgrad_compute)
 
         def weight(*shape: int) -> Tensor:
@@ -195,7 +194,4 @@ class Experts(KeepsMainGrads, ShardedLayer):
     def _quantised(self) -> Sequence[Sequence[Tensor]] | None:
         if not self._fp8 or not paddle.in_dynamic_mode():  # a graph has no place for the cache
             return None
-        return [
-            cache.quantised(as_16_bits(weight.detach()), "block")
-            for cache, weight in zip(self._caches, (self.w1, self.w2))
-        ]
+        return _weight_cache.quantised((self.w1, self.w2), "block", "MoELayer")

@@ -23,9 +23,8 @@ from paddle_moe_ops.distributed._adapt import adapt_to_main_grads
 from paddle_moe_ops.distributed._late_gradients import LateGradients
 
 from . import functional as F
-from ._linear_gemms import Fp8Gemms, Gemms, WeightGradient
+from ._linear_gemms import Fp8Gemms, Gemms, WeightGradient, weight_for
 from ._parameters import KeepsMainGrads, as_rows, check_rows, checked_dtype, positive, reshaped
-from ._weight_cache import WeightCache
 
 _NAME = "GroupedLinear"
 _INITIAL_DEVIATION = 0.023
@@ -113,7 +112,6 @@ class GroupedLinear(KeepsMainGrads):
         self.bias = (
             self.create_parameter(shape[:2], dtype=dtype, is_bias=True) if has_bias else None
         )
-        self._weight_cache = WeightCache(_NAME)
         adapt_to_main_grads()
 
     @property
@@ -143,7 +141,7 @@ class GroupedLinear(KeepsMainGrads):
         else:
             bias = None if bias is None else as_dtype(bias, dtype)
             y = F.grouped_gemm(
-                rows, as_dtype(self.weight, dtype), m_splits, bias, trans_weight=True
+                rows, weight_for(rows, self.weight), m_splits, bias, trans_weight=True
             )
         return reshaped(y, x)
 
@@ -177,13 +175,13 @@ class GroupedLinear(KeepsMainGrads):
         # A copy, since callers refill their sizes for the next microbatch.
         sizes = sizes.clone() if isinstance(sizes, Tensor) else list(sizes)
         needs = (sizes, trains(x), trains(self.weight))
-        gemms = Fp8Gemms(*needs, self.fp8, self._weight_cache) if self.fp8 else Gemms(*needs)
+        gemms = Fp8Gemms(*needs, self.fp8) if self.fp8 else Gemms(*needs)
         if gemms.weight_trains and self.fuse_wgrad_accumulation:
             main_grad_of(_NAME, "weight", self.weight)
         (anchor,) = self.late_gradients.inputs([self.weight])
         overwrite = first or getattr(self.weight, "overwrite_main_grad", False)
         deliver = functools.partial(self._deliver, overwrite)
-        y: Tensor = _Step(self.weight.detach(), gemms, deliver)(x, anchor, bias)
+        y: Tensor = _Step(self.weight, gemms, deliver)(x, anchor, bias)
         return y
 
     def _deliver(self, overwrite: bool, gradient: WeightGradient) -> Tensor | None:

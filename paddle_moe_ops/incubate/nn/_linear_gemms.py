@@ -11,14 +11,21 @@ from paddle import Tensor
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime import buffers
 from paddle_moe_ops._runtime.group_sizes import GroupSizes, as_arguments
-from paddle_moe_ops._runtime.training import as_16_bits, as_dtype
+from paddle_moe_ops._runtime.training import as_16_bits, as_dtype, is_master
 
+from . import _weight_cache
 from . import functional as F
-from ._weight_cache import WeightCache
 
 # Computes the weight's gradient, given `out_dtype`, or `out` and `accumulate`.
 WeightGradient = partial[Tensor]
 Saved = dict[str, Tensor]
+
+
+def weight_for(x: Tensor, weight: Tensor) -> Tensor:
+    """The layer's own parameter, in x's dtype."""
+    if is_master(weight, x):
+        return _weight_cache.rounded([weight], x.dtype, "GroupedLinear")[0]
+    return as_dtype(weight, x.dtype)
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class Gemms:
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Saved]:
         """Returns the output, and what `backward` needs."""
-        weight = as_dtype(weight, x.dtype)
+        weight = weight_for(x, weight)
         bias = None if bias is None else as_dtype(bias, x.dtype)
         y = F.grouped_gemm(x, weight, self.sizes, bias, trans_weight=True)
         return y, {"weight": weight} | ({"x": x} if self.weight_trains else {})
@@ -52,10 +59,9 @@ class Fp8Gemms(Gemms):
     """Keeps only FP8 data for the backward pass, which halves the memory that x takes."""
 
     recipe: str
-    cache: WeightCache
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Saved]:
-        weights = self.cache.quantised(as_16_bits(weight), self.recipe)
+        (weights,) = _weight_cache.quantised([weight], self.recipe, "GroupedLinear")
         data, scales, *transposed = F.fp8_grouped_quant(
             as_16_bits(x), self.sizes, self.recipe, columnwise=self.weight_trains
         )
@@ -63,7 +69,7 @@ class Fp8Gemms(Gemms):
         y = F.fp8_grouped_gemm(
             data, scales, weights[0], weights[1], self.sizes, bias, out_dtype=x.dtype
         )
-        # The cache follows the weight, which is saved only so that a change to it is noticed.
+        # The weight is saved only so that an in-place change to it raises, as it does without FP8.
         saved = {"weight": weight, "weight_t": weights[2], "weight_scales_t": weights[3]}
         return y, saved | dict(zip(("x_t", "x_scales_t"), transposed))
 

@@ -17,6 +17,7 @@ from paddle.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_
 
 from paddle_moe_ops.distributed import gather_state_dict
 from paddle_moe_ops.incubate.nn import GroupedLinear
+from tests.binding.blind_copies import bits_of_copy, blind_the_device
 from tests.binding.plain_moe import assert_close, gradients, make_layer, normal, wide
 from tests.distributed.runs import (
     ALONE,
@@ -168,6 +169,41 @@ def test_fleet(degrees, sharding, name, main_grad):
         optimizer = make_optimizer(model, main_grad)
         train(model, fleet.distributed_model(model), fleet.distributed_optimizer(optimizer))
         assert_follows_one_process(model)
+
+
+@pytest.mark.parametrize("sharding", [V1, V2], ids=str)
+@on_two_ranks
+def test_the_copies_of_weights_follow_a_sharded_optimizer(sharding, monkeypatch):
+    conversions = blind_the_device(monkeypatch)
+    with fleet_with(sharding, sharding_degree=RANKS):
+        model = make_model()
+        wrapped = fleet.distributed_model(model)
+        optimizer = fleet.distributed_optimizer(make_optimizer(model))
+        weights = [p for p in model.parameters() if p.ndim == 3]
+        for step in range(2):
+            before = [bits_of_copy(weight) for weight in weights]
+            backward(model, wrapped, step)
+            assert [bits_of_copy(weight) for weight in weights] == before
+            assert len(conversions) == (step + 1) * len(weights)
+            optimizer.step()
+            assert all(bits_of_copy(weight) != old for weight, old in zip(weights, before))
+
+
+@on_two_ranks
+def test_the_copies_of_weights_follow_collectives(monkeypatch):
+    blind_the_device(monkeypatch)
+    weight = GroupedLinear(2, 3, 4).weight
+    for write in (
+        lambda: dist.broadcast(weight, 0),
+        lambda: dist.all_reduce(weight.detach()[1]),
+        lambda: dist.recv(weight, 0) if RANK else dist.send(weight, 1),
+        lambda: dist.stream.all_gather(weight, normal(RANK, 1, 4, 3)),
+    ):
+        weight.set_value(normal(5 + RANK, *weight.shape))
+        before = bits_of_copy(weight)
+        with paddle.no_grad():
+            write()
+        assert bits_of_copy(weight) != before or RANK == 0
 
 
 @pytest.mark.parametrize("name", [None, "sharding"])

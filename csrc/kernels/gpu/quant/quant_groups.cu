@@ -49,25 +49,6 @@ PMO_DEVICE auto LoadRowBlock(const GroupQuantiser& args, int32_t first_row, int3
   });
 }
 
-// Records the digest of the block's tile, and tells every thread whether it is new.
-template <typename Vec8>
-PMO_DEVICE bool RecordDigest(const GroupQuantiser& args, const Array<Vec8, kVec8>& vec8s) {
-  __shared__ uint64_t slots[kWarpSize];
-  const uint64_t before = args.digests[blockIdx.x];
-  uint64_t digest = 0;
-#pragma unroll
-  for (int r = 0; r < kVec8; ++r) {
-    const Floats values = vec8s[r].Widen();
-#pragma unroll
-    for (int c = 0; c < kVec8; c += 2) {
-      digest += DigestOfPair(values[c], values[c + 1], Down() * kVec8 + r, Across() * kVec8 + c);
-    }
-  }
-  digest = BlockSum(digest, slots);
-  if (threadIdx.x == 0) args.digests[blockIdx.x] = digest;
-  return digest != before;
-}
-
 template <typename Loader>
 __global__ void __launch_bounds__(kThreads)
     GroupAmaxKernel(const GroupQuantiser args, const TileOrder order) {
@@ -76,8 +57,6 @@ __global__ void __launch_bounds__(kThreads)
   const RowBlock row_block = args.row_blocks[place.row_block];
   if (row_block.group == args.groups.count) return;
   const auto vec8s = LoadRowBlock<Loader>(args, row_block.first_row, row_block.rows, place.block);
-  if (args.digests && RecordDigest(args, vec8s) && threadIdx.x == 0)
-    args.changed[row_block.group] = 1;
   typename Loader::Vec8 larger{};
 #pragma unroll
   for (int r = 0; r < kVec8; ++r) larger = Larger(larger, vec8s[r]);
@@ -104,7 +83,6 @@ __global__ void __launch_bounds__(kThreads, kUsual             ? 4
                                            : args.PartOf(row_block, place.row_block);
   const auto vec8s =
       LoadRowBlock<Loader>(args, row_block.first_row, part.rows_to_read, place.block);
-  if (!kUsual && args.digests && !args.per_group() && !RecordDigest(args, vec8s)) return;
   QuantiseTile<EitherFormat<Loader>>(vec8s, part.quantiser, part.straight, part.transposed, 0,
                                      place.block, part.block_t);
 }
