@@ -9,6 +9,7 @@ import re
 import sys
 
 from paddle_moe_ops._build import BuildError
+from paddle_moe_ops._dropin.model_hook import AccelerateModels
 from paddle_moe_ops._dropin.run import run
 from paddle_moe_ops._runtime.loader import load_kernels
 
@@ -32,7 +33,10 @@ def _check(command: argparse.ArgumentParser, device: str | None) -> int:
     return 0 if check(paddle.get_device()) else 1
 
 
-def _run(command: argparse.ArgumentParser, words: list[str], is_module: bool) -> int:
+def _run(command: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    words, is_module = options.program, options.m
+    if options.fp8 and not options.accelerate:
+        command.error("--fp8 needs --accelerate")
     if not words:
         command.error("name the script to run, or with -m the module")
     program, *arguments = words
@@ -46,7 +50,8 @@ def _run(command: argparse.ArgumentParser, words: list[str], is_module: bool) ->
         command.error(f"-m must name a module that can be imported, but received {program!r}")
     if not is_module and not os.path.exists(program):
         command.error(f"the script must exist, but there is none at {program!r}")
-    run(program, arguments, is_module)
+    accelerator = AccelerateModels("block" if options.fp8 else None) if options.accelerate else None
+    run(program, arguments, is_module, accelerator)
     return 0
 
 
@@ -58,13 +63,19 @@ def _main() -> int:
     runner = commands.add_parser(
         "run",
         help="run a program, unedited, on these operators",
-        usage="python -m paddle_moe_ops run [-m] program [arguments ...]",
+        usage="python -m paddle_moe_ops run [--accelerate [--fp8]] [-m] program [arguments ...]",
     )
+    runner.add_argument(
+        "--accelerate",
+        action="store_true",
+        help="also put each paddleformers MoE model that it builds on the fused experts",
+    )
+    runner.add_argument("--fp8", action="store_true", help="and run those experts in FP8")
     runner.add_argument("-m", action="store_true", help="the program is a module, not a script")
     runner.add_argument("program", nargs=argparse.REMAINDER, help="and then its own arguments")
     options = parser.parse_args()
     if options.command == "run":
-        return _run(runner, options.program, options.m)
+        return _run(runner, options)
     return _check(checker, options.device)
 
 

@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from paddle_moe_ops._dropin.install import PROVIDED_MODULES, install
+from paddle_moe_ops._dropin.model_hook import AccelerateModels
 
 # Ours are here because `install` cannot run while one of them is half imported.
 _OWN = [f"paddle_moe_ops.{name}" for name in ("compat", "distributed", "incubate")]
@@ -55,15 +56,24 @@ def _install_on_import() -> None:
     multiprocessing.spawn.get_preparation_data = lambda name: {**prepare(name), __name__: hook}
 
 
-def run(program: str, arguments: Sequence[str], is_module: bool) -> None:
+def run(
+    program: str,
+    arguments: Sequence[str],
+    is_module: bool,
+    accelerator: AccelerateModels | None = None,
+) -> None:
     if "paddle" in sys.modules:
         install()
     else:
         _install_on_import()
+    if accelerator:
+        accelerator.start()
     sys.argv = [program, *arguments]
     if is_module:
         runpy.run_module(program, run_name="__main__", alter_sys=True)
-        return
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = os.path.dirname(os.path.realpath(program))
-    runpy.run_path(os.path.abspath(program), run_name="__main__")
+    else:
+        if not getattr(sys.flags, "safe_path", False):
+            sys.path[0] = os.path.dirname(os.path.realpath(program))
+        runpy.run_path(os.path.abspath(program), run_name="__main__")
+    if accelerator:
+        accelerator.require_a_model()

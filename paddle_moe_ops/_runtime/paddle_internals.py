@@ -150,6 +150,7 @@ _SEAMS = {
         "paddle.nn.initializer:Orthogonal.__call__",
     ],
     "lazy_initializer": ["paddle.base.framework:EagerParamBase.initialize"],
+    "cast_in_place": ["paddle:cast_", "paddle:Tensor.cast_"],
     "set_state_dict": [f"paddle.nn:Layer.{n}" for n in ("set_state_dict", "set_dict", "load_dict")],
     "checkpoint": [f"{_CHECKPOINT}.{n}_state_dict:flatten_state_dict" for n in ("save", "load")],
     # These show when a weight may have changed.
@@ -330,3 +331,63 @@ def before_writes(hook: Callable[[Any], None]) -> None:
     wrap("update", update)
     # `to_static` must trace neither these wrappers nor the hook, just as it does not trace Paddle.
     _core.eval_frame_skip_file_prefix((__file__, hook.__code__.co_filename))
+
+
+def any_hooked(layers: Sequence[paddle.nn.Layer]) -> bool:
+    """Whether calling one of the layers does more than its class's `forward`."""
+    return any(
+        layer._forward_pre_hooks or layer._forward_post_hooks or "forward" in vars(layer)
+        for layer in layers
+    )
+
+
+def sublayer_of_each(layers: Sequence[paddle.nn.Layer], name: str) -> list[Any]:
+    """None where it is missing. `Layer.__getattr__` is too slow for hundreds of experts."""
+    return [layer._sub_layers.get(name) for layer in layers]
+
+
+def parameter_of_each(layers: Sequence[paddle.nn.Layer], name: str) -> list[Any]:
+    return [layer._parameters.get(name) for layer in layers]
+
+
+def autocast_skips_matmul() -> bool:
+    return "matmul_v2" in paddle.base.framework._dygraph_tracer()._get_amp_op_list()[1]
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """Not so under `LazyGuard`, or between the calls of sharding stage 3."""
+    return bool(tensor._is_initialized())
+
+
+def memory_extent(tensor: Tensor) -> tuple[int, int]:
+    """The tensor's offset in its allocation, and that allocation's size, in bytes."""
+    return tensor._offset(), tensor._holder_size()
+
+
+def shares_allocation(tensor: Tensor, other: Tensor) -> bool:
+    return bool(tensor._is_shared_buffer_with(other))
+
+
+def extended(tensor: Tensor, count: int) -> Tensor:
+    """A view of `count` such tensors, of which this is the first. Nothing checks the bounds."""
+    view = alias(tensor)
+    view.get_tensor()._set_dims([count, *tensor.shape])
+    return view
+
+
+def set_memory(tensor: Tensor, source: Tensor | None) -> None:
+    """Points the tensor, and what autograd has saved of it, at the source's memory or at none."""
+    if source is None:
+        tensor.get_tensor()._clear()
+    else:
+        tensor.get_tensor()._share_data_with(source.get_tensor())
+
+
+def sharding_flattens_parameters() -> bool:
+    """Whether Fleet's optimizer moves the trained parameters into buffers, and updates those."""
+    if (fleet := fleet_topology()) is None or fleet.get_sharding_parallel_world_size() == 1:
+        return False
+    configs = paddle.distributed.fleet.fleet._user_defined_strategy.hybrid_configs
+    return bool(
+        configs["sharding_configs"].split_param or configs["sharding_configs"].tensor_fusion
+    )
