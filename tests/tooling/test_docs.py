@@ -74,7 +74,8 @@ def test_the_paddlefleet_page_runs_and_names_every_function():
 
 
 def test_every_page_with_examples_has_a_test():
-    tests = "".join(path.read_text() for path in (ROOT / "tests/tooling").glob("test_*.py"))
+    files = [*ROOT.glob("tests/tooling/test_*.py"), *ROOT.glob("tests/integration/test_*.py")]
+    tests = "".join(path.read_text() for path in files)
     pages = [page for page in (ROOT / "docs").glob("*.md") if examples(page)]
     signatures_only = set((ROOT / "docs").glob("api*.md"))
     untested = [
