@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tools.registry import TENSOR, TENSOR_LIST, Argument, Op, Registry, Step, names
+from tools.train_layout import TrainLayout, stand_in
 
 PREFIX = "pmo_"
 _BANNER = "// Generated from ops.yaml by tools/generate.py. Do not edit.\n// clang-format off\n"
@@ -29,6 +30,21 @@ _STORED_TYPES = {
     "DataType": "int64_t",
     "str": "std::string",
 }
+
+
+# As csrc/bindings/paddle/operators.h spells them.
+_TYPE_LETTERS = {
+    "bool": "b",
+    "int64_t": "i",
+    "float": "f",
+    "int64_t[]": "l",
+    "DataType": "i",
+    "str": "s",
+}
+
+
+def attribute_types(op: Op) -> str:
+    return "".join(_TYPE_LETTERS[attribute.type] for attribute in op.attributes)
 
 
 def registered_name(op: Op) -> str:
@@ -206,53 +222,82 @@ def _input_names(op: Op) -> dict[str, str]:
     }
 
 
-def _registration(
-    op: Op, forward: Op, inputs: Iterable[str], outputs: Sequence[str], stand_ins: Sequence[str]
-) -> str:
-    """Registers `op` under the name of `forward`: as that op itself, or as its gradient."""
-    is_gradient = op is not forward
-    binding = f"k{_camel(forward.name)}{'Gradient' if is_gradient else 'Forward'}"
-    slots = _braces(names(forward.attributes).index(a.name) for a in op.attributes)
-    positions = _braces(names(op.inputs).index(name) for name in stand_ins)
-    emits, reads = ("{}", positions) if is_gradient else (positions, "{}")
+def _binding_name(op: Op, forward: Op) -> str:
+    return f"k{_camel(forward.name)}{'Forward' if op is forward else 'Gradient'}"
+
+
+def _binding(op: Op, forward: Op, backward: Op | None) -> str:
+    """Binds `op` under the name of `forward`: as that op itself, or as its gradient."""
+    stand_ins = [names(op.inputs).index(n) for n in backward.no_need_buffer] if backward else []
+    positions: tuple[list[int], list[int]] = ([], [])
+    if backward:
+        layout = TrainLayout(forward, backward)
+        positions = layout.forward_positions() if op is forward else layout.gradient_positions()
+    fields = [
+        f"k{_camel(op.name)}",
+        _braces(names(forward.attributes).index(a.name) for a in op.attributes),
+        *map(_braces, (stand_ins, []) if op is forward else ([], stand_ins)),
+        _braces(map(op.inputs.index, op.inplace)),
+        _flag(forward.wrapped),
+        *map(_braces, positions),
+    ]
+    return f"static const Binding {_binding_name(op, forward)} = {_braces(fields)};\n"
+
+
+def _named_entry(op: Op, forward: Op, inputs: Iterable[str], outputs: Sequence[str]) -> str:
     attributes = _quoted(f"{a.name}: {_STORED_TYPES[a.type]}" for a in forward.attributes)
-    fields = _braces([f"pmo::k{_camel(op.name)}", slots, emits, reads, _flag(forward.wrapped)])
     updated = {}
     for output, argument in op.updated_inputs.items():
         source = _input_names(op)[argument.name]
         updated[source] = output + source.removeprefix(argument.name)
     outputs = [*outputs[: len(outputs) - len(updated)], *updated.values()]
-    inplace = f"\n    .SetInplaceMap({_braces(map(_quoted, updated.items()))})" if updated else ""
-    return f"""static const pmo::Binding {binding} = {fields};
-{"PD_BUILD_GRAD_OP" if is_gradient else "PD_BUILD_OP"}({registered_name(forward)})
-    .Inputs({_quoted(inputs)})
-    .Outputs({_quoted(outputs)})
-    .Attrs({attributes}){inplace}
-    .PMO_SET_CALLBACKS({binding});
+    inplace = f"\n      .SetInplaceMap({_braces(map(_quoted, updated.items()))})" if updated else ""
+    macro = "PMO_BUILD_OP" if op is forward else "PMO_BUILD_GRAD_OP"
+    return f"""  {macro}({registered_name(forward)})
+      .Inputs({_quoted(inputs)})
+      .Outputs({_quoted(outputs)})
+      .Attrs({attributes}){inplace}
+      .PMO_SET_CALLBACKS({_binding_name(op, forward)});
 """
 
 
-def _registrations(op: Op, registry: Registry) -> list[str]:
+def _named_entries(op: Op, backward: Op | None) -> str:
     inputs = _input_names(op)
-    if not op.backward:
-        return [_registration(op, op, inputs.values(), op.outputs, [])]
-    backward = registry[op.backward]
-    stand_ins = {name: f"{name}_stand_in" for name in backward.no_need_buffer}
+    if not backward:
+        return _named_entry(op, op, inputs.values(), op.outputs)
+    stand_ins = {name: stand_in(name) for name in backward.no_need_buffer}
     available = {name: name for name in op.outputs} | inputs | stand_ins
     available |= {f"{name}_grad": f"{name}@GRAD" for name in op.outputs}
-    return [
-        _registration(op, op, inputs.values(), [*op.outputs, *stand_ins.values()], [*stand_ins]),
-        _registration(
-            backward,
-            op,
-            [available[name] for name in names(backward.inputs)],
-            [inputs[name.removesuffix("_grad")] + "@GRAD" for name in backward.outputs],
-            [*stand_ins],
-        ),
-    ]
+    outputs = [*op.new_outputs, *stand_ins.values(), *op.updated_inputs]
+    return _named_entry(op, op, inputs.values(), outputs) + _named_entry(
+        backward,
+        op,
+        [available[name] for name in names(backward.inputs)],
+        [inputs[name.removesuffix("_grad")] + "@GRAD" for name in backward.outputs],
+    )
 
 
 def paddle_registrations(registry: Registry) -> str:
-    callable_ops = [op for op in registry.values() if op.has_function]
-    body = "\n".join(text for op in callable_ops for text in _registrations(op, registry))
-    return f'{_BANNER}#include "generated/ops.h"\n#include "bindings/paddle/adapter.h"\n\n{body}'
+    definitions, rows = [], []
+    for op in [op for op in registry.values() if op.has_function]:
+        backward = registry[op.backward] if op.backward else None
+        bindings = "".join(_binding(each, op, backward) for each in (op, backward) if each)
+        adder = f"Add{_camel(op.name)}"
+        definitions.append(
+            f"{bindings}static void {adder}() {{\n{_named_entries(op, backward)}}}\n"
+        )
+        gradient = f"&{_binding_name(backward, op)}" if backward else "nullptr"
+        fields = [f'"{attribute_types(op)}"', f"&{_binding_name(op, op)}", gradient, adder]
+        rows.append(f'    {{"{registered_name(op)}", {_braces(fields)}}},\n')
+    body = "\n".join(definitions)
+    return f"""{_BANNER}#include "bindings/paddle/operators.h"
+#include "generated/ops.h"
+
+namespace pmo {{
+
+{body}
+const std::unordered_map<std::string_view, Operator> kOperators = {{
+{"".join(rows)}}};
+
+}}  // namespace pmo
+"""

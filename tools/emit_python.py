@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable
 
-from tools.emit_cpp import registered_name
+from tools.emit_cpp import attribute_types, registered_name
 from tools.public_names import Definition
 from tools.registry import (
     CALLER,
@@ -19,6 +19,7 @@ from tools.registry import (
     differentiable_outputs,
     names,
 )
+from tools.train_layout import TrainLayout
 
 NOTICE = "Generated from ops.yaml by tools/generate.py. Do not edit."
 _LINE_LENGTH = 100
@@ -94,40 +95,71 @@ def _docstring(op: Op) -> str:
     return textwrap.indent('"""' + "\n\n".join(parts) + '\n"""', " " * 4)
 
 
-def _checked(op: Op, a: Argument, gets_gradient: bool) -> str:
-    """The expression that checks an argument, and gives what the registered op takes."""
-    if a in op.inplace and a.type == TENSOR_LIST:
-        return f'updated_list(check, "{a.name}", {a.name})'
+def _strings(items: Iterable[str]) -> str:
+    return "[" + ", ".join(f'"{item}"' for item in items) + "]"
+
+
+def _checked(a: Argument) -> str:
+    """The expression that checks an attribute, and gives its part of a packed list."""
     value = a.name
     if a.true_above:
         value = f"bool({a.true_above[0]} > {a.true_above[1]}) if {a.name} is None else {a.name}"
     optional = ", optional=True" if a.optional else ""
     checked = f'check.{_TYPES[a.type][1]}("{a.name}", {value}{optional})'
-    if a in op.inputs and a not in op.inplace and not gets_gradient:
-        return f"constant(check, {checked})"
-    return f"dtype_code({checked})" if a.type == "DataType" else checked
+    packed = {"bool": "int({})", "DataType": "dtype_code({})", "int64_t[]": "*with_length({})"}
+    return packed.get(a.type, "{}").format(checked)
+
+
+def _packed_attributes(op: Op) -> list[str]:
+    """The lines that give `run_op` its integers, reals and texts."""
+    integers = [_checked(a) for a in op.attributes if a.type not in ("float", "str")]
+    reals, texts = ([_checked(a) for a in op.attributes if a.type == t] for t in ("float", "str"))
+    lines = []
+    for items in (integers, reals, [f'"{registered_name(op)}"', *texts]):
+        spread = ["[", *(f"    {item}," for item in items), "],"]
+        lines += spread if len(items) > 1 else [f"[{''.join(items)}],"]
+    return lines
+
+
+def _signature_constant(op: Op, registry: Registry) -> str:
+    fields = [
+        f"inputs={_strings(names(op.inputs))}",
+        f'attribute_types="{attribute_types(op)}"',
+        f"new_outputs={len(op.new_outputs)}",
+    ]
+    positions = {
+        "optional": [i for i, a in enumerate(op.inputs) if a.optional],
+        "lists": [i for i, a in enumerate(op.inputs) if a.type == TENSOR_LIST],
+        "updated": [op.inputs.index(a) for a in op.inplace],
+    }
+    fields += [f"{name}={items}" for name, items in positions.items() if items]
+    if op.backward:
+        layout = TrainLayout(op, registry[op.backward])
+        inputs = [names(op.inputs).index(name) for name in differentiable_inputs(op, registry)]
+        outputs = [op.outputs.index(name) for name in differentiable_outputs(op, registry)]
+        order = layout.output_positions(op.outputs)
+        fields.append(f"gradient=Gradient({inputs}, {outputs}, {layout.input_lists()}, {order})")
+    lines = "".join(f"    {field},\n" for field in fields)
+    return f"_{op.name.upper()} = Signature(\n{lines})\n"
 
 
 def _function(op: Op, registry: Registry) -> str:
-    differentiable = [op.outputs.index(name) for name in differentiable_outputs(op, registry)]
-    gradients = differentiable_inputs(op, registry)
-    updated = ", ".join(f'{op.inputs.index(a)}: "{a.name}"' for a in op.inplace)
     lines = [
         f"check = Checker({CALLER})" if op.wrapped else f'check = Checker("{op.name}")',
         *["check.require_float8()"] * op.needs_float8,
         "outputs = run_op(",
         "    check,",
-        f'    "{registered_name(op)}",',
-        *(f"    {_checked(op, a, a.name in gradients)}," for a in op.arguments),
-        f"    differentiable={differentiable},",
-        *[f"    updated={{{updated}}},"] * bool(updated),
+        f"    _{op.name.upper()},",
+        f"    [{', '.join(names(op.inputs))}],",
+        *(f"    {line}" for line in _packed_attributes(op)),
         ")",
         f"return {_result(op)[1]}",
     ]
     body = textwrap.indent("\n".join(lines), " " * 4)
     docstring = "" if op.wrapped else f"{_docstring(op)}\n"
     decorators = "@traceable\n" + ("" if op.wrapped else "@may_replace_paddles\n")
-    return f"{decorators}def {_signature(op)}:\n{docstring}{body}\n"
+    function = f"{decorators}def {_signature(op)}:\n{docstring}{body}\n"
+    return f"{_signature_constant(op, registry)}\n\n{function}"
 
 
 def definitions(namespace: Namespace, registry: Registry) -> list[Definition]:
@@ -152,11 +184,11 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.autograd import constant
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -168,18 +200,15 @@ __all__: list[str] = [
 
 
 def table(registry: Registry) -> str:
-    def strings(items: Iterable[str]) -> str:
-        return "[" + ", ".join(f'"{item}"' for item in items) + "]"
-
     def entry(op: Op) -> str:
         private = f"paddle_moe_ops._generated.{op.namespace.generated}"
         return f"""    "{op.name}": OpInfo(
         module="{private if op.wrapped else op.namespace.module}",
-        dtypes={strings(op.dtypes)},
-        arguments={strings(names(op.arguments))},
-        outputs={strings(op.outputs)},
-        differentiable={strings(differentiable_outputs(op, registry))},
-        gradients={strings(differentiable_inputs(op, registry))},
+        dtypes={_strings(op.dtypes)},
+        arguments={_strings(names(op.arguments))},
+        outputs={_strings(op.outputs)},
+        differentiable={_strings(differentiable_outputs(op, registry))},
+        gradients={_strings(differentiable_inputs(op, registry))},
         needs_float8={op.needs_float8},
     ),
 """

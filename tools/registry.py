@@ -374,6 +374,11 @@ def _parse_entry(number: int, values: Any) -> Op:
 def _link_backward(forward: Op, backward: Op) -> Op:
     """Checks a backward_op against its forward op, whose dtypes it inherits."""
     available = {*names(forward.inputs), *forward.outputs, *(f"{o}_grad" for o in forward.outputs)}
+    if any(argument.type == TENSOR_LIST for argument in forward.inputs):
+        _fail(forward.name, "backward", "an op that takes a list cannot have one")
+    for name in names(forward.inplace):
+        if name in names(backward.inputs) or f"{name}_grad" in backward.outputs:
+            _fail(forward.name, "inplace", f"the gradient can neither read {name} nor reach it")
     for name in names(backward.inputs):
         if name not in available:
             problem = f"{name} is no input, output or output gradient of {forward.name}"

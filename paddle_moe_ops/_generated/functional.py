@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.autograd import constant
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -44,6 +44,15 @@ __all__: list[str] = [
     "batched_gemm",
     "fp8_weight_quant",
 ]
+
+
+_MOE_GATE_DISPATCH = Signature(
+    inputs=["x", "gate_logits", "corr_bias"],
+    attribute_types="iib",
+    new_outputs=5,
+    optional=[2],
+    gradient=Gradient([0, 1], [0, 1], [[-1, -1], [-1, -1, -1, -1, -1], [0, 1, 2], []], [0, 2, 3, 1, 4]),
+)
 
 
 @traceable
@@ -87,16 +96,25 @@ def moe_gate_dispatch(
     check = Checker("moe_gate_dispatch")
     outputs = run_op(
         check,
-        "pmo_moe_gate_dispatch",
-        check.tensor("x", x),
-        check.tensor("gate_logits", gate_logits),
-        constant(check, check.tensor("corr_bias", corr_bias, optional=True)),
-        check.integer("k", k),
-        check.integer("capacity", capacity),
-        check.flag("use_pad", use_pad),
-        differentiable=[0, 1],
+        _MOE_GATE_DISPATCH,
+        [x, gate_logits, corr_bias],
+        [
+            check.integer("k", k),
+            check.integer("capacity", capacity),
+            int(check.flag("use_pad", use_pad)),
+        ],
+        [],
+        ["pmo_moe_gate_dispatch"],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+_MOE_GATE_DISPATCH_GRAD = Signature(
+    inputs=["combine_weights", "scatter_index", "expert_id", "y_grad", "combine_weights_grad"],
+    attribute_types="iibi",
+    new_outputs=2,
+    optional=[4],
+)
 
 
 @traceable
@@ -137,19 +155,27 @@ def moe_gate_dispatch_grad(
     check = Checker("moe_gate_dispatch_grad")
     outputs = run_op(
         check,
-        "pmo_moe_gate_dispatch_vjp",
-        constant(check, check.tensor("combine_weights", combine_weights)),
-        constant(check, check.tensor("scatter_index", scatter_index)),
-        constant(check, check.tensor("expert_id", expert_id)),
-        constant(check, check.tensor("y_grad", y_grad)),
-        constant(check, check.tensor("combine_weights_grad", combine_weights_grad, optional=True)),
-        check.integer("k", k),
-        check.integer("capacity", capacity),
-        check.flag("use_pad", use_pad),
-        check.integer("num_experts", num_experts, optional=True),
-        differentiable=[],
+        _MOE_GATE_DISPATCH_GRAD,
+        [combine_weights, scatter_index, expert_id, y_grad, combine_weights_grad],
+        [
+            check.integer("k", k),
+            check.integer("capacity", capacity),
+            int(check.flag("use_pad", use_pad)),
+            check.integer("num_experts", num_experts, optional=True),
+        ],
+        [],
+        ["pmo_moe_gate_dispatch_vjp"],
     )
     return outputs[0], outputs[1]
+
+
+_MOE_GATE_DISPATCH_PERMUTE = Signature(
+    inputs=["x", "gate_logits", "corr_bias"],
+    attribute_types="iii",
+    new_outputs=5,
+    optional=[2],
+    gradient=Gradient([0, 1], [0, 1], [[-1, -1], [-1, -1, -1, -1, -1], [0, 1, 2], []], [0, 2, 3, 1, 4]),
+)
 
 
 @traceable
@@ -188,16 +214,25 @@ def moe_gate_dispatch_permute(
     check = Checker("moe_gate_dispatch_permute")
     outputs = run_op(
         check,
-        "pmo_moe_gate_dispatch_permute",
-        check.tensor("x", x),
-        check.tensor("gate_logits", gate_logits),
-        constant(check, check.tensor("corr_bias", corr_bias, optional=True)),
-        check.integer("k", k),
-        check.integer("capacity", capacity),
-        check.integer("world_size", world_size),
-        differentiable=[0, 1],
+        _MOE_GATE_DISPATCH_PERMUTE,
+        [x, gate_logits, corr_bias],
+        [
+            check.integer("k", k),
+            check.integer("capacity", capacity),
+            check.integer("world_size", world_size),
+        ],
+        [],
+        ["pmo_moe_gate_dispatch_permute"],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+_MOE_GATE_DISPATCH_PERMUTE_GRAD = Signature(
+    inputs=["combine_weights", "scatter_index", "expert_id", "y_grad", "combine_weights_grad"],
+    attribute_types="iii",
+    new_outputs=2,
+    optional=[4],
+)
 
 
 @traceable
@@ -231,18 +266,25 @@ def moe_gate_dispatch_permute_grad(
     check = Checker("moe_gate_dispatch_permute_grad")
     outputs = run_op(
         check,
-        "pmo_moe_gate_dispatch_permute_vjp",
-        constant(check, check.tensor("combine_weights", combine_weights)),
-        constant(check, check.tensor("scatter_index", scatter_index)),
-        constant(check, check.tensor("expert_id", expert_id)),
-        constant(check, check.tensor("y_grad", y_grad)),
-        constant(check, check.tensor("combine_weights_grad", combine_weights_grad, optional=True)),
-        check.integer("k", k),
-        check.integer("capacity", capacity),
-        check.integer("world_size", world_size),
-        differentiable=[],
+        _MOE_GATE_DISPATCH_PERMUTE_GRAD,
+        [combine_weights, scatter_index, expert_id, y_grad, combine_weights_grad],
+        [
+            check.integer("k", k),
+            check.integer("capacity", capacity),
+            check.integer("world_size", world_size),
+        ],
+        [],
+        ["pmo_moe_gate_dispatch_permute_vjp"],
     )
     return outputs[0], outputs[1]
+
+
+_MOE_GATE_DISPATCH_PARTIAL_NOSOFTMAXTOPK = Signature(
+    inputs=["x", "combine_weights", "expert_id"],
+    attribute_types="iiibiib",
+    new_outputs=6,
+    gradient=Gradient([0, 1], [0, 1], [[-1, -1, -1, -1], [-1, -1, -1], [0, 1, 2], []], [0, 4, 5, 1, 2, 3]),
+)
 
 
 @traceable
@@ -297,20 +339,29 @@ def moe_gate_dispatch_partial_nosoftmaxtopk(
     check = Checker("moe_gate_dispatch_partial_nosoftmaxtopk")
     outputs = run_op(
         check,
-        "pmo_moe_gate_dispatch_partial_nosoftmaxtopk",
-        check.tensor("x", x),
-        check.tensor("combine_weights", combine_weights),
-        constant(check, check.tensor("expert_id", expert_id)),
-        check.integer("k", k),
-        check.integer("capacity", capacity),
-        check.integer("num_experts", num_experts),
-        check.flag("use_pad", use_pad),
-        check.integer("expert_start_index", expert_start_index),
-        check.integer("expert_end_index", expert_end_index),
-        check.flag("reverse_token_drop", reverse_token_drop),
-        differentiable=[0, 1],
+        _MOE_GATE_DISPATCH_PARTIAL_NOSOFTMAXTOPK,
+        [x, combine_weights, expert_id],
+        [
+            check.integer("k", k),
+            check.integer("capacity", capacity),
+            check.integer("num_experts", num_experts),
+            int(check.flag("use_pad", use_pad)),
+            check.integer("expert_start_index", expert_start_index),
+            check.integer("expert_end_index", expert_end_index),
+            int(check.flag("reverse_token_drop", reverse_token_drop)),
+        ],
+        [],
+        ["pmo_moe_gate_dispatch_partial_nosoftmaxtopk"],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]
+
+
+_MOE_GATE_DISPATCH_PARTIAL_NOSOFTMAXTOPK_GRAD = Signature(
+    inputs=["combine_weights_out", "scatter_index", "scatter_index_rev", "expert_offset", "expert_nums_local", "y_grad", "combine_weights_out_grad"],
+    attribute_types="iibii",
+    new_outputs=2,
+    optional=[6],
+)
 
 
 @traceable
@@ -354,22 +405,27 @@ def moe_gate_dispatch_partial_nosoftmaxtopk_grad(
     check = Checker("moe_gate_dispatch_partial_nosoftmaxtopk_grad")
     outputs = run_op(
         check,
-        "pmo_moe_gate_dispatch_partial_nosoftmaxtopk_vjp",
-        constant(check, check.tensor("combine_weights_out", combine_weights_out)),
-        constant(check, check.tensor("scatter_index", scatter_index)),
-        constant(check, check.tensor("scatter_index_rev", scatter_index_rev)),
-        constant(check, check.tensor("expert_offset", expert_offset)),
-        constant(check, check.tensor("expert_nums_local", expert_nums_local)),
-        constant(check, check.tensor("y_grad", y_grad)),
-        constant(check, check.tensor("combine_weights_out_grad", combine_weights_out_grad, optional=True)),
-        check.integer("k", k),
-        check.integer("capacity", capacity),
-        check.flag("use_pad", use_pad),
-        check.integer("expert_start_index", expert_start_index),
-        check.integer("expert_end_index", expert_end_index),
-        differentiable=[],
+        _MOE_GATE_DISPATCH_PARTIAL_NOSOFTMAXTOPK_GRAD,
+        [combine_weights_out, scatter_index, scatter_index_rev, expert_offset, expert_nums_local, y_grad, combine_weights_out_grad],
+        [
+            check.integer("k", k),
+            check.integer("capacity", capacity),
+            int(check.flag("use_pad", use_pad)),
+            check.integer("expert_start_index", expert_start_index),
+            check.integer("expert_end_index", expert_end_index),
+        ],
+        [],
+        ["pmo_moe_gate_dispatch_partial_nosoftmaxtopk_vjp"],
     )
     return outputs[0], outputs[1]
+
+
+_MOE_COMBINE = Signature(
+    inputs=["x", "combine_weights", "scatter_index"],
+    attribute_types="",
+    new_outputs=1,
+    gradient=Gradient([0, 1], [0], [[-1], [], [], [0, 1, 2]], [0]),
+)
 
 
 @traceable
@@ -398,13 +454,20 @@ def moe_combine(
     check = Checker("moe_combine")
     outputs = run_op(
         check,
-        "pmo_moe_combine",
-        check.tensor("x", x),
-        check.tensor("combine_weights", combine_weights),
-        constant(check, check.tensor("scatter_index", scatter_index)),
-        differentiable=[0],
+        _MOE_COMBINE,
+        [x, combine_weights, scatter_index],
+        [],
+        [],
+        ["pmo_moe_combine"],
     )
     return outputs[0]
+
+
+_MOE_COMBINE_GRAD = Signature(
+    inputs=["x", "combine_weights", "scatter_index", "y_grad"],
+    attribute_types="",
+    new_outputs=2,
+)
 
 
 @traceable
@@ -434,14 +497,21 @@ def moe_combine_grad(
     check = Checker("moe_combine_grad")
     outputs = run_op(
         check,
-        "pmo_moe_combine_vjp",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("combine_weights", combine_weights)),
-        constant(check, check.tensor("scatter_index", scatter_index)),
-        constant(check, check.tensor("y_grad", y_grad)),
-        differentiable=[],
+        _MOE_COMBINE_GRAD,
+        [x, combine_weights, scatter_index, y_grad],
+        [],
+        [],
+        ["pmo_moe_combine_vjp"],
     )
     return outputs[0], outputs[1]
+
+
+_MOE_COMBINE_NO_WEIGHT = Signature(
+    inputs=["x", "combine_weight", "scatter_index"],
+    attribute_types="f",
+    new_outputs=1,
+    gradient=Gradient([0], [0], [[-1], [-1], [0], [1, 2]], [0]),
+)
 
 
 @traceable
@@ -470,14 +540,20 @@ def moe_combine_no_weight(
     check = Checker("moe_combine_no_weight")
     outputs = run_op(
         check,
-        "pmo_moe_combine_no_weight",
-        check.tensor("x", x),
-        constant(check, check.tensor("combine_weight", combine_weight)),
-        constant(check, check.tensor("scatter_index", scatter_index)),
-        check.real("epsilon", epsilon),
-        differentiable=[0],
+        _MOE_COMBINE_NO_WEIGHT,
+        [x, combine_weight, scatter_index],
+        [],
+        [check.real("epsilon", epsilon)],
+        ["pmo_moe_combine_no_weight"],
     )
     return outputs[0]
+
+
+_MOE_COMBINE_NO_WEIGHT_GRAD = Signature(
+    inputs=["x", "combine_weight", "scatter_index", "y_grad"],
+    attribute_types="f",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -505,15 +581,22 @@ def moe_combine_no_weight_grad(
     check = Checker("moe_combine_no_weight_grad")
     outputs = run_op(
         check,
-        "pmo_moe_combine_no_weight_vjp",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("combine_weight", combine_weight)),
-        constant(check, check.tensor("scatter_index", scatter_index)),
-        constant(check, check.tensor("y_grad", y_grad)),
-        check.real("epsilon", epsilon),
-        differentiable=[],
+        _MOE_COMBINE_NO_WEIGHT_GRAD,
+        [x, combine_weight, scatter_index, y_grad],
+        [],
+        [check.real("epsilon", epsilon)],
+        ["pmo_moe_combine_no_weight_vjp"],
     )
     return outputs[0]
+
+
+_CAL_AUX_LOSS = Signature(
+    inputs=["gate_prob", "dispatch_mask", "tokens_mask", "dispatch_tokens_mask"],
+    attribute_types="ibif",
+    new_outputs=3,
+    optional=[2, 3],
+    gradient=Gradient([0], [0], [[-1], [-1, -1, -1], [0, 1, 2, 3], []], [0, 1, 2]),
+)
 
 
 @traceable
@@ -560,18 +643,24 @@ def cal_aux_loss(
     check = Checker("cal_aux_loss")
     outputs = run_op(
         check,
-        "pmo_cal_aux_loss",
-        check.tensor("gate_prob", gate_prob),
-        constant(check, check.tensor("dispatch_mask", dispatch_mask)),
-        constant(check, check.tensor("tokens_mask", tokens_mask, optional=True)),
-        constant(check, check.tensor("dispatch_tokens_mask", dispatch_tokens_mask, optional=True)),
-        check.integer("num_experts", num_experts),
-        check.flag("use_group", use_group),
-        check.integer("moe_k", moe_k),
-        check.real("clip_min", clip_min),
-        differentiable=[0],
+        _CAL_AUX_LOSS,
+        [gate_prob, dispatch_mask, tokens_mask, dispatch_tokens_mask],
+        [
+            check.integer("num_experts", num_experts),
+            int(check.flag("use_group", use_group)),
+            check.integer("moe_k", moe_k),
+        ],
+        [check.real("clip_min", clip_min)],
+        ["pmo_cal_aux_loss"],
     )
     return outputs[0], outputs[1], outputs[2]
+
+
+_CAL_AUX_LOSS_GRAD = Signature(
+    inputs=["gate_prob", "seqlen_float", "ce", "l_aux_loss_grad"],
+    attribute_types="ibi",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -603,17 +692,25 @@ def cal_aux_loss_grad(
     check = Checker("cal_aux_loss_grad")
     outputs = run_op(
         check,
-        "pmo_cal_aux_loss_vjp",
-        constant(check, check.tensor("gate_prob", gate_prob)),
-        constant(check, check.tensor("seqlen_float", seqlen_float)),
-        constant(check, check.tensor("ce", ce)),
-        constant(check, check.tensor("l_aux_loss_grad", l_aux_loss_grad)),
-        check.integer("num_experts", num_experts),
-        check.flag("use_group", use_group),
-        check.integer("moe_k", moe_k),
-        differentiable=[],
+        _CAL_AUX_LOSS_GRAD,
+        [gate_prob, seqlen_float, ce, l_aux_loss_grad],
+        [
+            check.integer("num_experts", num_experts),
+            int(check.flag("use_group", use_group)),
+            check.integer("moe_k", moe_k),
+        ],
+        [],
+        ["pmo_cal_aux_loss_vjp"],
     )
     return outputs[0]
+
+
+_FUSED_RMS_NORM_EXT = Signature(
+    inputs=["x", "scale"],
+    attribute_types="f",
+    new_outputs=2,
+    gradient=Gradient([0, 1], [0], [[-1], [-1], [], [0, 1]], [0, 1]),
+)
 
 
 @traceable
@@ -642,13 +739,20 @@ def fused_rms_norm_ext(
     check = Checker("fused_rms_norm_ext")
     outputs = run_op(
         check,
-        "pmo_fused_rms_norm_ext",
-        check.tensor("x", x),
-        check.tensor("scale", scale),
-        check.real("epsilon", epsilon),
-        differentiable=[0],
+        _FUSED_RMS_NORM_EXT,
+        [x, scale],
+        [],
+        [check.real("epsilon", epsilon)],
+        ["pmo_fused_rms_norm_ext"],
     )
     return outputs[0], outputs[1]
+
+
+_FUSED_RMS_NORM_EXT_GRAD = Signature(
+    inputs=["x", "scale", "invvar", "y_grad"],
+    attribute_types="f",
+    new_outputs=2,
+)
 
 
 @traceable
@@ -676,15 +780,20 @@ def fused_rms_norm_ext_grad(
     check = Checker("fused_rms_norm_ext_grad")
     outputs = run_op(
         check,
-        "pmo_fused_rms_norm_ext_vjp",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("scale", scale)),
-        constant(check, check.tensor("invvar", invvar)),
-        constant(check, check.tensor("y_grad", y_grad)),
-        check.real("epsilon", epsilon),
-        differentiable=[],
+        _FUSED_RMS_NORM_EXT_GRAD,
+        [x, scale, invvar, y_grad],
+        [],
+        [check.real("epsilon", epsilon)],
+        ["pmo_fused_rms_norm_ext_vjp"],
     )
     return outputs[0], outputs[1]
+
+
+_EXPAND_MODALITY_EXPERT_ID = Signature(
+    inputs=["expert_id"],
+    attribute_types="iiib",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -720,15 +829,25 @@ def expand_modality_expert_id(
     check = Checker("expand_modality_expert_id")
     outputs = run_op(
         check,
-        "pmo_expand_modality_expert_id",
-        constant(check, check.tensor("expert_id", expert_id)),
-        check.integer("num_expert_per_modality", num_expert_per_modality),
-        check.integer("group_size", group_size),
-        check.integer("modality_offset", modality_offset),
-        check.flag("is_group_expert", is_group_expert),
-        differentiable=[],
+        _EXPAND_MODALITY_EXPERT_ID,
+        [expert_id],
+        [
+            check.integer("num_expert_per_modality", num_expert_per_modality),
+            check.integer("group_size", group_size),
+            check.integer("modality_offset", modality_offset),
+            int(check.flag("is_group_expert", is_group_expert)),
+        ],
+        [],
+        ["pmo_expand_modality_expert_id"],
     )
     return outputs[0]
+
+
+_BUILD_SRC_RANK_AND_LOCAL_EXPERT_ID = Signature(
+    inputs=["expert_num_global_tensor"],
+    attribute_types="li",
+    new_outputs=2,
+)
 
 
 @traceable
@@ -757,13 +876,23 @@ def build_src_rank_and_local_expert_id(
     check = Checker("build_src_rank_and_local_expert_id")
     outputs = run_op(
         check,
-        "pmo_build_src_rank_and_local_expert_id",
-        constant(check, check.tensor("expert_num_global_tensor", expert_num_global_tensor)),
-        check.integers("expert_num_global", expert_num_global),
-        check.integer("num_local_experts", num_local_experts),
-        differentiable=[],
+        _BUILD_SRC_RANK_AND_LOCAL_EXPERT_ID,
+        [expert_num_global_tensor],
+        [
+            *with_length(check.integers("expert_num_global", expert_num_global)),
+            check.integer("num_local_experts", num_local_experts),
+        ],
+        [],
+        ["pmo_build_src_rank_and_local_expert_id"],
     )
     return outputs[0], outputs[1]
+
+
+_MOE_LIMIT_CAPACITY = Signature(
+    inputs=["expert_ids"],
+    attribute_types="ifs",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -776,14 +905,23 @@ def moe_limit_capacity(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_limit_capacity",
-        constant(check, check.tensor("expert_ids", expert_ids)),
-        check.integer("num_experts", num_experts),
-        check.real("capacity_factor", capacity_factor),
-        check.text("caller", caller),
-        differentiable=[],
+        _MOE_LIMIT_CAPACITY,
+        [expert_ids],
+        [check.integer("num_experts", num_experts)],
+        [check.real("capacity_factor", capacity_factor)],
+        [
+            "pmo_moe_limit_capacity",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_MOE_LIMIT_MASKED_CAPACITY = Signature(
+    inputs=["expert_ids", "num_tokens"],
+    attribute_types="ifs",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -797,15 +935,23 @@ def moe_limit_masked_capacity(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_limit_masked_capacity",
-        constant(check, check.tensor("expert_ids", expert_ids)),
-        constant(check, check.tensor("num_tokens", num_tokens)),
-        check.integer("num_experts", num_experts),
-        check.real("capacity_factor", capacity_factor),
-        check.text("caller", caller),
-        differentiable=[],
+        _MOE_LIMIT_MASKED_CAPACITY,
+        [expert_ids, num_tokens],
+        [check.integer("num_experts", num_experts)],
+        [check.real("capacity_factor", capacity_factor)],
+        [
+            "pmo_moe_limit_masked_capacity",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_INT_BINCOUNT = Signature(
+    inputs=["x"],
+    attribute_types="iii",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -832,14 +978,26 @@ def int_bincount(
     check = Checker("int_bincount")
     outputs = run_op(
         check,
-        "pmo_int_bincount",
-        constant(check, check.tensor("x", x)),
-        check.integer("low", low),
-        check.integer("high", high),
-        dtype_code(check.dtype("dtype", dtype, optional=True)),
-        differentiable=[],
+        _INT_BINCOUNT,
+        [x],
+        [
+            check.integer("low", low),
+            check.integer("high", high),
+            dtype_code(check.dtype("dtype", dtype, optional=True)),
+        ],
+        [],
+        ["pmo_int_bincount"],
     )
     return outputs[0]
+
+
+_MOE_ROUTE = Signature(
+    inputs=["logits", "bias"],
+    attribute_types="isbffiii",
+    new_outputs=3,
+    optional=[1],
+    gradient=Gradient([0], [1], [[-1, -1], [-1], [1], [0]], [2, 0, 1]),
+)
 
 
 @traceable
@@ -895,20 +1053,33 @@ def moe_route(
     check = Checker("moe_route")
     outputs = run_op(
         check,
-        "pmo_moe_route",
-        check.tensor("logits", logits),
-        constant(check, check.tensor("bias", bias, optional=True)),
-        check.integer("k", k),
-        check.text("score_function", score_function),
-        check.flag("normalize", bool(k > 1) if normalize is None else normalize),
-        check.real("norm_min", norm_min),
-        check.real("scaling_factor", scaling_factor),
-        check.integer("num_groups", num_groups),
-        check.integer("group_topk", group_topk, optional=True),
-        check.integer("group_score_k", group_score_k),
-        differentiable=[1],
+        _MOE_ROUTE,
+        [logits, bias],
+        [
+            check.integer("k", k),
+            int(check.flag("normalize", bool(k > 1) if normalize is None else normalize)),
+            check.integer("num_groups", num_groups),
+            check.integer("group_topk", group_topk, optional=True),
+            check.integer("group_score_k", group_score_k),
+        ],
+        [
+            check.real("norm_min", norm_min),
+            check.real("scaling_factor", scaling_factor),
+        ],
+        [
+            "pmo_moe_route",
+            check.text("score_function", score_function),
+        ],
     )
     return outputs[0], outputs[1], outputs[2]
+
+
+_MOE_SEQUENCE_AUX_LOSS = Signature(
+    inputs=["logits"],
+    attribute_types="isfs",
+    new_outputs=2,
+    gradient=Gradient([0], [0], [[-1], [-1], [], [0]], [0, 1]),
+)
 
 
 @traceable
@@ -922,15 +1093,24 @@ def moe_sequence_aux_loss(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_sequence_aux_loss",
-        check.tensor("logits", logits),
-        check.integer("k", k),
-        check.text("score_function", score_function),
-        check.real("coeff", coeff),
-        check.text("caller", caller),
-        differentiable=[0],
+        _MOE_SEQUENCE_AUX_LOSS,
+        [logits],
+        [check.integer("k", k)],
+        [check.real("coeff", coeff)],
+        [
+            "pmo_moe_sequence_aux_loss",
+            check.text("score_function", score_function),
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1]
+
+
+_MOE_UPDATE_BIAS = Signature(
+    inputs=["bias", "load"],
+    attribute_types="f",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -957,13 +1137,22 @@ def moe_update_bias(
     check = Checker("moe_update_bias")
     outputs = run_op(
         check,
-        "pmo_moe_update_bias",
-        constant(check, check.tensor("bias", bias)),
-        constant(check, check.tensor("load", load)),
-        check.real("rate", rate),
-        differentiable=[],
+        _MOE_UPDATE_BIAS,
+        [bias, load],
+        [],
+        [check.real("rate", rate)],
+        ["pmo_moe_update_bias"],
     )
     return outputs[0]
+
+
+_MOE_PERMUTE = Signature(
+    inputs=["hidden_states", "scale", "expert_routemap_topk", "expert_prob_topk"],
+    attribute_types="ilibbbis",
+    new_outputs=5,
+    optional=[1],
+    gradient=Gradient([0, 3], [0, 2], [[-1, -1, -1, -1], [-1, -1, -1], [0, 1, 3], [2]], [0, 4, 1, 2, 3]),
+)
 
 
 @traceable
@@ -984,22 +1173,32 @@ def moe_permute(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_permute",
-        check.tensor("hidden_states", hidden_states),
-        constant(check, check.tensor("scale", scale, optional=True)),
-        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        check.tensor("expert_prob_topk", expert_prob_topk),
-        check.integer("num_experts", num_experts),
-        check.integers("tokens_per_expert", tokens_per_expert),
-        check.integer("padding_alignment", padding_alignment),
-        check.flag("do_gather", do_gather),
-        check.flag("using_ue8m0_scale", using_ue8m0_scale),
-        check.flag("return_expert_indices", return_expert_indices),
-        check.integer("override_buffer_size", override_buffer_size),
-        check.text("caller", caller),
-        differentiable=[0, 2],
+        _MOE_PERMUTE,
+        [hidden_states, scale, expert_routemap_topk, expert_prob_topk],
+        [
+            check.integer("num_experts", num_experts),
+            *with_length(check.integers("tokens_per_expert", tokens_per_expert)),
+            check.integer("padding_alignment", padding_alignment),
+            int(check.flag("do_gather", do_gather)),
+            int(check.flag("using_ue8m0_scale", using_ue8m0_scale)),
+            int(check.flag("return_expert_indices", return_expert_indices)),
+            check.integer("override_buffer_size", override_buffer_size),
+        ],
+        [],
+        [
+            "pmo_moe_permute",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+_MOE_UNPERMUTE = Signature(
+    inputs=["hidden_states_unzipped", "zipped_expertwise_rowmap", "expert_routemap_topk", "token_prob_unzipped"],
+    attribute_types="iis",
+    new_outputs=2,
+    gradient=Gradient([0, 3], [0, 1], [[-1, -1], [-1, -1], [0, 3], [1, 2]], [0, 1]),
+)
 
 
 @traceable
@@ -1015,17 +1214,27 @@ def moe_unpermute(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_unpermute",
-        check.tensor("hidden_states_unzipped", hidden_states_unzipped),
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        check.tensor("token_prob_unzipped", token_prob_unzipped),
-        check.integer("total_zipped_tokens", total_zipped_tokens),
-        check.integer("num_experts", num_experts),
-        check.text("caller", caller),
-        differentiable=[0, 1],
+        _MOE_UNPERMUTE,
+        [hidden_states_unzipped, zipped_expertwise_rowmap, expert_routemap_topk, token_prob_unzipped],
+        [
+            check.integer("total_zipped_tokens", total_zipped_tokens),
+            check.integer("num_experts", num_experts),
+        ],
+        [],
+        [
+            "pmo_moe_unpermute",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1]
+
+
+_MOE_UNPERMUTE_WEIGHTED = Signature(
+    inputs=["hidden_states_unzipped", "zipped_expertwise_rowmap", "expert_routemap_topk", "token_prob_unzipped"],
+    attribute_types="iis",
+    new_outputs=2,
+    gradient=Gradient([0, 3], [0, 1], [[-1, -1], [], [], [0, 1, 2, 3]], [0, 1]),
+)
 
 
 @traceable
@@ -1041,17 +1250,26 @@ def moe_unpermute_weighted(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_unpermute_weighted",
-        check.tensor("hidden_states_unzipped", hidden_states_unzipped),
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        check.tensor("token_prob_unzipped", token_prob_unzipped),
-        check.integer("total_zipped_tokens", total_zipped_tokens),
-        check.integer("num_experts", num_experts),
-        check.text("caller", caller),
-        differentiable=[0, 1],
+        _MOE_UNPERMUTE_WEIGHTED,
+        [hidden_states_unzipped, zipped_expertwise_rowmap, expert_routemap_topk, token_prob_unzipped],
+        [
+            check.integer("total_zipped_tokens", total_zipped_tokens),
+            check.integer("num_experts", num_experts),
+        ],
+        [],
+        [
+            "pmo_moe_unpermute_weighted",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1]
+
+
+_FP8_QUANT_BLOCKWISE = Signature(
+    inputs=["x"],
+    attribute_types="fbbbbbsss",
+    new_outputs=4,
+)
 
 
 @traceable
@@ -1071,20 +1289,31 @@ def fp8_quant_blockwise(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_quant_blockwise",
-        constant(check, check.tensor("x", x)),
-        check.real("epsilon", epsilon),
-        check.flag("input_transpose", input_transpose),
-        check.flag("output_scale_transpose", output_scale_transpose),
-        check.flag("return_transpose_only", return_transpose_only),
-        check.flag("using_pow2_scale", using_pow2_scale),
-        check.flag("using_ue8m0_scale", using_ue8m0_scale),
-        check.text("quant_method", quant_method),
-        check.text("output_type", output_type),
-        check.text("caller", caller),
-        differentiable=[],
+        _FP8_QUANT_BLOCKWISE,
+        [x],
+        [
+            int(check.flag("input_transpose", input_transpose)),
+            int(check.flag("output_scale_transpose", output_scale_transpose)),
+            int(check.flag("return_transpose_only", return_transpose_only)),
+            int(check.flag("using_pow2_scale", using_pow2_scale)),
+            int(check.flag("using_ue8m0_scale", using_ue8m0_scale)),
+        ],
+        [check.real("epsilon", epsilon)],
+        [
+            "pmo_fp8_quant_blockwise",
+            check.text("quant_method", quant_method),
+            check.text("output_type", output_type),
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+_FUSED_ACT_DEQUANT = Signature(
+    inputs=["x", "x_scale"],
+    attribute_types="",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -1106,12 +1335,21 @@ def fused_act_dequant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fused_act_dequant",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("x_scale", x_scale)),
-        differentiable=[],
+        _FUSED_ACT_DEQUANT,
+        [x, x_scale],
+        [],
+        [],
+        ["pmo_fused_act_dequant"],
     )
     return outputs[0]
+
+
+_FUSED_WEIGHTED_SWIGLU_ACT_QUANT = Signature(
+    inputs=["x", "prob"],
+    attribute_types="b",
+    new_outputs=2,
+    optional=[1],
+)
 
 
 @traceable
@@ -1141,13 +1379,20 @@ def fused_weighted_swiglu_act_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fused_weighted_swiglu_act_quant",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("prob", prob, optional=True)),
-        check.flag("using_pow2_scaling", using_pow2_scaling),
-        differentiable=[],
+        _FUSED_WEIGHTED_SWIGLU_ACT_QUANT,
+        [x, prob],
+        [int(check.flag("using_pow2_scaling", using_pow2_scaling))],
+        [],
+        ["pmo_fused_weighted_swiglu_act_quant"],
     )
     return outputs[0], outputs[1]
+
+
+_FUSED_SWIGLU_WEIGHTED_BWD = Signature(
+    inputs=["o1", "do2_s", "unzipped_probs"],
+    attribute_types="",
+    new_outputs=3,
+)
 
 
 @traceable
@@ -1175,13 +1420,21 @@ def fused_swiglu_weighted_bwd(
     check = Checker("fused_swiglu_weighted_bwd")
     outputs = run_op(
         check,
-        "pmo_fused_swiglu_weighted_bwd",
-        constant(check, check.tensor("o1", o1)),
-        constant(check, check.tensor("do2_s", do2_s)),
-        constant(check, check.tensor("unzipped_probs", unzipped_probs)),
-        differentiable=[],
+        _FUSED_SWIGLU_WEIGHTED_BWD,
+        [o1, do2_s, unzipped_probs],
+        [],
+        [],
+        ["pmo_fused_swiglu_weighted_bwd"],
     )
     return outputs[0], outputs[1], outputs[2]
+
+
+_FUSED_STACK_TRANSPOSE_QUANT = Signature(
+    inputs=["x"],
+    attribute_types="b",
+    new_outputs=2,
+    lists=[0],
+)
 
 
 @traceable
@@ -1204,12 +1457,21 @@ def fused_stack_transpose_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fused_stack_transpose_quant",
-        constant(check, check.tensors("x", x)),
-        check.flag("transpose", transpose),
-        differentiable=[],
+        _FUSED_STACK_TRANSPOSE_QUANT,
+        [x],
+        [int(check.flag("transpose", transpose))],
+        [],
+        ["pmo_fused_stack_transpose_quant"],
     )
     return outputs[0], outputs[1]
+
+
+_STACK_QUANT = Signature(
+    inputs=["x"],
+    attribute_types="bbbbs",
+    new_outputs=2,
+    lists=[0],
+)
 
 
 @traceable
@@ -1225,16 +1487,31 @@ def stack_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_stack_quant",
-        constant(check, check.tensors("x", x)),
-        check.flag("transpose", transpose),
-        check.flag("using_pow2_scaling", using_pow2_scaling),
-        check.flag("using_ue8m0_scale", using_ue8m0_scale),
-        check.flag("output_scale_transpose", output_scale_transpose),
-        check.text("caller", caller),
-        differentiable=[],
+        _STACK_QUANT,
+        [x],
+        [
+            int(check.flag("transpose", transpose)),
+            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+            int(check.flag("using_ue8m0_scale", using_ue8m0_scale)),
+            int(check.flag("output_scale_transpose", output_scale_transpose)),
+        ],
+        [],
+        [
+            "pmo_stack_quant",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1]
+
+
+_TRANSPOSE_SPLIT_QUANT = Signature(
+    inputs=["x", "input_scales", "outs", "scales"],
+    attribute_types="bbs",
+    new_outputs=0,
+    optional=[1],
+    lists=[2, 3],
+    updated=[2, 3],
+)
 
 
 @traceable
@@ -1251,18 +1528,27 @@ def transpose_split_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_transpose_split_quant",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("input_scales", input_scales, optional=True)),
-        updated_list(check, "outs", outs),
-        updated_list(check, "scales", scales),
-        check.flag("pow_2_scales", pow_2_scales),
-        check.flag("wlch", wlch),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={2: "outs", 3: "scales"},
+        _TRANSPOSE_SPLIT_QUANT,
+        [x, input_scales, outs, scales],
+        [
+            int(check.flag("pow_2_scales", pow_2_scales)),
+            int(check.flag("wlch", wlch)),
+        ],
+        [],
+        [
+            "pmo_transpose_split_quant",
+            check.text("caller", caller),
+        ],
     )
     return list(outputs[0 : 0 + len(outs)]), list(outputs[0 + len(outs) : 0 + len(outs) + len(scales)])
+
+
+_MOE_GATE_DISPATCH_AND_QUANT = Signature(
+    inputs=["x", "gate_logits", "corr_bias"],
+    attribute_types="iibb",
+    new_outputs=6,
+    optional=[2],
+)
 
 
 @traceable
@@ -1302,17 +1588,26 @@ def moe_gate_dispatch_and_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_moe_gate_dispatch_and_quant",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("gate_logits", gate_logits)),
-        constant(check, check.tensor("corr_bias", corr_bias, optional=True)),
-        check.integer("k", k),
-        check.integer("capacity", capacity),
-        check.flag("use_pad", use_pad),
-        check.flag("use_pow2_scale", use_pow2_scale),
-        differentiable=[],
+        _MOE_GATE_DISPATCH_AND_QUANT,
+        [x, gate_logits, corr_bias],
+        [
+            check.integer("k", k),
+            check.integer("capacity", capacity),
+            int(check.flag("use_pad", use_pad)),
+            int(check.flag("use_pow2_scale", use_pow2_scale)),
+        ],
+        [],
+        ["pmo_moe_gate_dispatch_and_quant"],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]
+
+
+_SWIGLU = Signature(
+    inputs=["x"],
+    attribute_types="s",
+    new_outputs=1,
+    gradient=Gradient([0], [0], [[-1], [], [], [0]], [0]),
+)
 
 
 @traceable
@@ -1323,12 +1618,24 @@ def swiglu(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_swiglu",
-        check.tensor("x", x),
-        check.text("caller", caller),
-        differentiable=[0],
+        _SWIGLU,
+        [x],
+        [],
+        [],
+        [
+            "pmo_swiglu",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_WEIGHTED_SWIGLU = Signature(
+    inputs=["x", "prob"],
+    attribute_types="s",
+    new_outputs=1,
+    gradient=Gradient([0, 1], [0], [[-1], [], [], [0, 1]], [0]),
+)
 
 
 @traceable
@@ -1340,13 +1647,24 @@ def weighted_swiglu(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_weighted_swiglu",
-        check.tensor("x", x),
-        check.tensor("prob", prob),
-        check.text("caller", caller),
-        differentiable=[0],
+        _WEIGHTED_SWIGLU,
+        [x, prob],
+        [],
+        [],
+        [
+            "pmo_weighted_swiglu",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_CLAMPED_SWIGLU = Signature(
+    inputs=["x", "prob"],
+    attribute_types="fs",
+    new_outputs=1,
+    gradient=Gradient([0, 1], [0], [[-1], [], [], [0, 1]], [0]),
+)
 
 
 @traceable
@@ -1359,14 +1677,23 @@ def clamped_swiglu(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_clamped_swiglu",
-        check.tensor("x", x),
-        check.tensor("prob", prob),
-        check.real("clamp_value", clamp_value),
-        check.text("caller", caller),
-        differentiable=[0],
+        _CLAMPED_SWIGLU,
+        [x, prob],
+        [],
+        [check.real("clamp_value", clamp_value)],
+        [
+            "pmo_clamped_swiglu",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_CLAMPED_SWIGLU_BWD = Signature(
+    inputs=["x", "prob", "out_grad"],
+    attribute_types="fbs",
+    new_outputs=3,
+)
 
 
 @traceable
@@ -1381,16 +1708,24 @@ def clamped_swiglu_bwd(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_clamped_swiglu_bwd",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("prob", prob)),
-        constant(check, check.tensor("out_grad", out_grad)),
-        check.real("clamp_value", clamp_value),
-        check.flag("recompute", recompute),
-        check.text("caller", caller),
-        differentiable=[],
+        _CLAMPED_SWIGLU_BWD,
+        [x, prob, out_grad],
+        [int(check.flag("recompute", recompute))],
+        [check.real("clamp_value", clamp_value)],
+        [
+            "pmo_clamped_swiglu_bwd",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2]
+
+
+_CLAMPED_SWIGLU_QUANT = Signature(
+    inputs=["x", "prob"],
+    attribute_types="bbfs",
+    new_outputs=2,
+    optional=[1],
+)
 
 
 @traceable
@@ -1406,16 +1741,28 @@ def clamped_swiglu_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_clamped_swiglu_quant",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("prob", prob, optional=True)),
-        check.flag("using_pow2_scaling", using_pow2_scaling),
-        check.flag("use_ue8m0", use_ue8m0),
-        check.real("clamp_value", clamp_value),
-        check.text("caller", caller),
-        differentiable=[],
+        _CLAMPED_SWIGLU_QUANT,
+        [x, prob],
+        [
+            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+            int(check.flag("use_ue8m0", use_ue8m0)),
+        ],
+        [check.real("clamp_value", clamp_value)],
+        [
+            "pmo_clamped_swiglu_quant",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1]
+
+
+_GROUPED_MATMUL = Signature(
+    inputs=["x", "weight", "group_sizes"],
+    attribute_types="lbbbs",
+    new_outputs=1,
+    optional=[2],
+    gradient=Gradient([0, 1], [0], [[-1], [], [], [0, 1, 2]], [0]),
+)
 
 
 @traceable
@@ -1432,18 +1779,29 @@ def grouped_matmul(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_grouped_matmul",
-        check.tensor("x", x),
-        check.tensor("weight", weight),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.integers("listed_sizes", listed_sizes),
-        check.flag("trans_weight", trans_weight),
-        check.flag("x_trains", x_trains),
-        check.flag("weight_trains", weight_trains),
-        check.text("caller", caller),
-        differentiable=[0],
+        _GROUPED_MATMUL,
+        [x, weight, group_sizes],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("trans_weight", trans_weight)),
+            int(check.flag("x_trains", x_trains)),
+            int(check.flag("weight_trains", weight_trains)),
+        ],
+        [],
+        [
+            "pmo_grouped_matmul",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_GROUPED_DGRAD = Signature(
+    inputs=["x", "weight", "group_sizes"],
+    attribute_types="lbs",
+    new_outputs=1,
+    optional=[2],
+)
 
 
 @traceable
@@ -1458,16 +1816,28 @@ def grouped_dgrad(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_grouped_dgrad",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("weight", weight)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.integers("listed_sizes", listed_sizes),
-        check.flag("trans_weight", trans_weight),
-        check.text("caller", caller),
-        differentiable=[],
+        _GROUPED_DGRAD,
+        [x, weight, group_sizes],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("trans_weight", trans_weight)),
+        ],
+        [],
+        [
+            "pmo_grouped_dgrad",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_GROUPED_LINEAR = Signature(
+    inputs=["x", "weight", "bias", "group_sizes"],
+    attribute_types="lbbbs",
+    new_outputs=1,
+    optional=[3],
+    gradient=Gradient([0, 1, 2], [0], [[-1], [], [2], [0, 1, 3]], [0]),
+)
 
 
 @traceable
@@ -1485,19 +1855,30 @@ def grouped_linear(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_grouped_linear",
-        check.tensor("x", x),
-        check.tensor("weight", weight),
-        check.tensor("bias", bias),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.integers("listed_sizes", listed_sizes),
-        check.flag("trans_weight", trans_weight),
-        check.flag("x_trains", x_trains),
-        check.flag("weight_trains", weight_trains),
-        check.text("caller", caller),
-        differentiable=[0],
+        _GROUPED_LINEAR,
+        [x, weight, bias, group_sizes],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("trans_weight", trans_weight)),
+            int(check.flag("x_trains", x_trains)),
+            int(check.flag("weight_trains", weight_trains)),
+        ],
+        [],
+        [
+            "pmo_grouped_linear",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_GROUPED_LINEAR_INTO = Signature(
+    inputs=["x", "weight", "bias", "group_sizes", "out"],
+    attribute_types="lbbs",
+    new_outputs=0,
+    optional=[2, 3],
+    updated=[4],
+)
 
 
 @traceable
@@ -1515,20 +1896,28 @@ def grouped_linear_into(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_grouped_linear_into",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("weight", weight)),
-        constant(check, check.tensor("bias", bias, optional=True)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.tensor("out", out),
-        check.integers("listed_sizes", listed_sizes),
-        check.flag("trans_weight", trans_weight),
-        check.flag("accumulate", accumulate),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={4: "out"},
+        _GROUPED_LINEAR_INTO,
+        [x, weight, bias, group_sizes, out],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("trans_weight", trans_weight)),
+            int(check.flag("accumulate", accumulate)),
+        ],
+        [],
+        [
+            "pmo_grouped_linear_into",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_GROUPED_WGRAD = Signature(
+    inputs=["a", "b", "group_sizes"],
+    attribute_types="lis",
+    new_outputs=1,
+    optional=[2],
+)
 
 
 @traceable
@@ -1543,16 +1932,28 @@ def grouped_wgrad(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_grouped_wgrad",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.integers("listed_sizes", listed_sizes),
-        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
-        check.text("caller", caller),
-        differentiable=[],
+        _GROUPED_WGRAD,
+        [a, b, group_sizes],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        ],
+        [],
+        [
+            "pmo_grouped_wgrad",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_GROUPED_WGRAD_INTO = Signature(
+    inputs=["a", "b", "group_sizes", "out"],
+    attribute_types="lbs",
+    new_outputs=0,
+    optional=[2],
+    updated=[3],
+)
 
 
 @traceable
@@ -1568,18 +1969,27 @@ def grouped_wgrad_into(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_grouped_wgrad_into",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.tensor("out", out),
-        check.integers("listed_sizes", listed_sizes),
-        check.flag("accumulate", accumulate),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={3: "out"},
+        _GROUPED_WGRAD_INTO,
+        [a, b, group_sizes, out],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("accumulate", accumulate)),
+        ],
+        [],
+        [
+            "pmo_grouped_wgrad_into",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_BATCHED_GEMM = Signature(
+    inputs=["lhs", "rhs"],
+    attribute_types="lbb",
+    new_outputs=1,
+    gradient=Gradient([0, 1], [0], [[-1], [], [], [0, 1]], [0]),
+)
 
 
 @traceable
@@ -1612,15 +2022,25 @@ def batched_gemm(
     check = Checker("batched_gemm")
     outputs = run_op(
         check,
-        "pmo_batched_gemm",
-        check.tensor("lhs", lhs),
-        check.tensor("rhs", rhs),
-        check.integers("batch_sizes", batch_sizes),
-        check.flag("trans_lhs", trans_lhs),
-        check.flag("trans_rhs", trans_rhs),
-        differentiable=[0],
+        _BATCHED_GEMM,
+        [lhs, rhs],
+        [
+            *with_length(check.integers("batch_sizes", batch_sizes)),
+            int(check.flag("trans_lhs", trans_lhs)),
+            int(check.flag("trans_rhs", trans_rhs)),
+        ],
+        [],
+        ["pmo_batched_gemm"],
     )
     return outputs[0]
+
+
+_FP8_GROUPED_LINEAR = Signature(
+    inputs=["a", "a_scale", "b", "b_scale", "bias", "group_sizes"],
+    attribute_types="lbis",
+    new_outputs=1,
+    optional=[4, 5],
+)
 
 
 @traceable
@@ -1640,20 +2060,28 @@ def fp8_grouped_linear(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_grouped_linear",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("a_scale", a_scale)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("b_scale", b_scale)),
-        constant(check, check.tensor("bias", bias, optional=True)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.integers("listed_sizes", listed_sizes),
-        check.flag("a_scale_transposed", a_scale_transposed),
-        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
-        check.text("caller", caller),
-        differentiable=[],
+        _FP8_GROUPED_LINEAR,
+        [a, a_scale, b, b_scale, bias, group_sizes],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("a_scale_transposed", a_scale_transposed)),
+            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        ],
+        [],
+        [
+            "pmo_fp8_grouped_linear",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_GROUPED_DGRAD = Signature(
+    inputs=["a", "a_scale", "b", "b_scale", "bias", "group_sizes"],
+    attribute_types="lbis",
+    new_outputs=1,
+    optional=[4, 5],
+)
 
 
 @traceable
@@ -1673,20 +2101,29 @@ def fp8_grouped_dgrad(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_grouped_dgrad",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("a_scale", a_scale)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("b_scale", b_scale)),
-        constant(check, check.tensor("bias", bias, optional=True)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.integers("listed_sizes", listed_sizes),
-        check.flag("a_scale_transposed", a_scale_transposed),
-        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
-        check.text("caller", caller),
-        differentiable=[],
+        _FP8_GROUPED_DGRAD,
+        [a, a_scale, b, b_scale, bias, group_sizes],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("a_scale_transposed", a_scale_transposed)),
+            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        ],
+        [],
+        [
+            "pmo_fp8_grouped_dgrad",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_GROUPED_LINEAR_INTO = Signature(
+    inputs=["a", "a_scale", "b", "b_scale", "bias", "group_sizes", "out"],
+    attribute_types="lbbs",
+    new_outputs=0,
+    optional=[4, 5],
+    updated=[6],
+)
 
 
 @traceable
@@ -1707,22 +2144,28 @@ def fp8_grouped_linear_into(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_grouped_linear_into",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("a_scale", a_scale)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("b_scale", b_scale)),
-        constant(check, check.tensor("bias", bias, optional=True)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.tensor("out", out),
-        check.integers("listed_sizes", listed_sizes),
-        check.flag("a_scale_transposed", a_scale_transposed),
-        check.flag("accumulate", accumulate),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={6: "out"},
+        _FP8_GROUPED_LINEAR_INTO,
+        [a, a_scale, b, b_scale, bias, group_sizes, out],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("a_scale_transposed", a_scale_transposed)),
+            int(check.flag("accumulate", accumulate)),
+        ],
+        [],
+        [
+            "pmo_fp8_grouped_linear_into",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_GROUPED_WGRAD = Signature(
+    inputs=["a", "a_scale", "b", "b_scale", "group_sizes"],
+    attribute_types="lis",
+    new_outputs=1,
+    optional=[4],
+)
 
 
 @traceable
@@ -1740,18 +2183,28 @@ def fp8_grouped_wgrad(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_grouped_wgrad",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("a_scale", a_scale)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("b_scale", b_scale)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.integers("listed_sizes", listed_sizes),
-        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
-        check.text("caller", caller),
-        differentiable=[],
+        _FP8_GROUPED_WGRAD,
+        [a, a_scale, b, b_scale, group_sizes],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        ],
+        [],
+        [
+            "pmo_fp8_grouped_wgrad",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_GROUPED_WGRAD_INTO = Signature(
+    inputs=["a", "a_scale", "b", "b_scale", "group_sizes", "out"],
+    attribute_types="lbs",
+    new_outputs=0,
+    optional=[4],
+    updated=[5],
+)
 
 
 @traceable
@@ -1770,20 +2223,26 @@ def fp8_grouped_wgrad_into(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_grouped_wgrad_into",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("a_scale", a_scale)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("b_scale", b_scale)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.tensor("out", out),
-        check.integers("listed_sizes", listed_sizes),
-        check.flag("accumulate", accumulate),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={5: "out"},
+        _FP8_GROUPED_WGRAD_INTO,
+        [a, a_scale, b, b_scale, group_sizes, out],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("accumulate", accumulate)),
+        ],
+        [],
+        [
+            "pmo_fp8_grouped_wgrad_into",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_GEMM = Signature(
+    inputs=["a", "a_decode_scale", "b", "b_decode_scale"],
+    attribute_types="bbis",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -1801,18 +2260,28 @@ def fp8_gemm(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_gemm",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("a_decode_scale", a_decode_scale)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("b_decode_scale", b_decode_scale)),
-        check.flag("is_a_1d_scaled", is_a_1d_scaled),
-        check.flag("is_b_1d_scaled", is_b_1d_scaled),
-        dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
-        check.text("caller", caller),
-        differentiable=[],
+        _FP8_GEMM,
+        [a, a_decode_scale, b, b_decode_scale],
+        [
+            int(check.flag("is_a_1d_scaled", is_a_1d_scaled)),
+            int(check.flag("is_b_1d_scaled", is_b_1d_scaled)),
+            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+        ],
+        [],
+        [
+            "pmo_fp8_gemm",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_GEMM_INTO = Signature(
+    inputs=["a", "a_decode_scale", "b", "b_decode_scale", "out"],
+    attribute_types="bbbs",
+    new_outputs=0,
+    updated=[4],
+)
 
 
 @traceable
@@ -1831,20 +2300,28 @@ def fp8_gemm_into(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_gemm_into",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("a_decode_scale", a_decode_scale)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("b_decode_scale", b_decode_scale)),
-        check.tensor("out", out),
-        check.flag("is_a_1d_scaled", is_a_1d_scaled),
-        check.flag("is_b_1d_scaled", is_b_1d_scaled),
-        check.flag("accumulate", accumulate),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={4: "out"},
+        _FP8_GEMM_INTO,
+        [a, a_decode_scale, b, b_decode_scale, out],
+        [
+            int(check.flag("is_a_1d_scaled", is_a_1d_scaled)),
+            int(check.flag("is_b_1d_scaled", is_b_1d_scaled)),
+            int(check.flag("accumulate", accumulate)),
+        ],
+        [],
+        [
+            "pmo_fp8_gemm_into",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_LABELLED_GEMM = Signature(
+    inputs=["a", "a_scale", "b", "b_scale", "m_indices", "out"],
+    attribute_types="s",
+    new_outputs=0,
+    updated=[5],
+)
 
 
 @traceable
@@ -1861,18 +2338,24 @@ def fp8_labelled_gemm(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_labelled_gemm",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("a_scale", a_scale)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("b_scale", b_scale)),
-        constant(check, check.tensor("m_indices", m_indices)),
-        check.tensor("out", out),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={5: "out"},
+        _FP8_LABELLED_GEMM,
+        [a, a_scale, b, b_scale, m_indices, out],
+        [],
+        [],
+        [
+            "pmo_fp8_labelled_gemm",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_LABELLED_GEMM = Signature(
+    inputs=["a", "b", "m_indices", "out"],
+    attribute_types="bs",
+    new_outputs=0,
+    updated=[3],
+)
 
 
 @traceable
@@ -1887,17 +2370,24 @@ def labelled_gemm(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_labelled_gemm",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("m_indices", m_indices)),
-        check.tensor("out", out),
-        check.flag("trans_b", trans_b),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={3: "out"},
+        _LABELLED_GEMM,
+        [a, b, m_indices, out],
+        [int(check.flag("trans_b", trans_b))],
+        [],
+        [
+            "pmo_labelled_gemm",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_MASKED_GEMM = Signature(
+    inputs=["a", "a_scale", "b", "b_scale", "masked_m", "out"],
+    attribute_types="s",
+    new_outputs=0,
+    updated=[5],
+)
 
 
 @traceable
@@ -1914,18 +2404,24 @@ def fp8_masked_gemm(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_masked_gemm",
-        constant(check, check.tensor("a", a)),
-        constant(check, check.tensor("a_scale", a_scale)),
-        constant(check, check.tensor("b", b)),
-        constant(check, check.tensor("b_scale", b_scale)),
-        constant(check, check.tensor("masked_m", masked_m)),
-        check.tensor("out", out),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={5: "out"},
+        _FP8_MASKED_GEMM,
+        [a, a_scale, b, b_scale, masked_m, out],
+        [],
+        [],
+        [
+            "pmo_fp8_masked_gemm",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_GROUPED_QUANT = Signature(
+    inputs=["x", "group_sizes"],
+    attribute_types="lssbbs",
+    new_outputs=4,
+    optional=[1],
+)
 
 
 @traceable
@@ -1943,18 +2439,29 @@ def fp8_grouped_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_grouped_quant",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("group_sizes", group_sizes, optional=True)),
-        check.integers("listed_sizes", listed_sizes),
-        check.text("recipe", recipe),
-        check.text("output_type", output_type),
-        check.flag("rowwise", rowwise),
-        check.flag("columnwise", columnwise),
-        check.text("caller", caller),
-        differentiable=[],
+        _FP8_GROUPED_QUANT,
+        [x, group_sizes],
+        [
+            *with_length(check.integers("listed_sizes", listed_sizes)),
+            int(check.flag("rowwise", rowwise)),
+            int(check.flag("columnwise", columnwise)),
+        ],
+        [],
+        [
+            "pmo_fp8_grouped_quant",
+            check.text("recipe", recipe),
+            check.text("output_type", output_type),
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+_FP8_WEIGHT_QUANT = Signature(
+    inputs=["weight"],
+    attribute_types="s",
+    new_outputs=4,
+)
 
 
 @traceable
@@ -1982,12 +2489,24 @@ def fp8_weight_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_weight_quant",
-        constant(check, check.tensor("weight", weight)),
-        check.text("recipe", recipe),
-        differentiable=[],
+        _FP8_WEIGHT_QUANT,
+        [weight],
+        [],
+        [],
+        [
+            "pmo_fp8_weight_quant",
+            check.text("recipe", recipe),
+        ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+_FP8_WEIGHT_REFRESH = Signature(
+    inputs=["weight", "digests", "codes", "scales", "codes_t", "scales_t"],
+    attribute_types="ss",
+    new_outputs=0,
+    updated=[1, 2, 3, 4, 5],
+)
 
 
 @traceable
@@ -2005,19 +2524,26 @@ def fp8_weight_refresh(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_weight_refresh",
-        constant(check, check.tensor("weight", weight)),
-        check.tensor("digests", digests),
-        check.tensor("codes", codes),
-        check.tensor("scales", scales),
-        check.tensor("codes_t", codes_t),
-        check.tensor("scales_t", scales_t),
-        check.text("recipe", recipe),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={1: "digests", 2: "codes", 3: "scales", 4: "codes_t", 5: "scales_t"},
+        _FP8_WEIGHT_REFRESH,
+        [weight, digests, codes, scales, codes_t, scales_t],
+        [],
+        [],
+        [
+            "pmo_fp8_weight_refresh",
+            check.text("recipe", recipe),
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[0 + 1], outputs[0 + 1 + 1], outputs[0 + 1 + 1 + 1], outputs[0 + 1 + 1 + 1 + 1]
+
+
+_FP8_WEIGHTS_REFRESH = Signature(
+    inputs=["weights", "digests", "data", "scales"],
+    attribute_types="sis",
+    new_outputs=0,
+    lists=[0, 1, 2, 3],
+    updated=[1, 2, 3],
+)
 
 
 @traceable
@@ -2034,18 +2560,26 @@ def fp8_weights_refresh(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_weights_refresh",
-        constant(check, check.tensors("weights", weights)),
-        updated_list(check, "digests", digests),
-        updated_list(check, "data", data),
-        updated_list(check, "scales", scales),
-        check.text("recipe", recipe),
-        check.integer("samples", samples),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={1: "digests", 2: "data", 3: "scales"},
+        _FP8_WEIGHTS_REFRESH,
+        [weights, digests, data, scales],
+        [check.integer("samples", samples)],
+        [],
+        [
+            "pmo_fp8_weights_refresh",
+            check.text("recipe", recipe),
+            check.text("caller", caller),
+        ],
     )
     return list(outputs[0 : 0 + len(digests)]), list(outputs[0 + len(digests) : 0 + len(digests) + len(data)]), list(outputs[0 + len(digests) + len(data) : 0 + len(digests) + len(data) + len(scales)])
+
+
+_ROUNDED_WEIGHTS_REFRESH = Signature(
+    inputs=["weights", "digests", "rounded"],
+    attribute_types="is",
+    new_outputs=0,
+    lists=[0, 1, 2],
+    updated=[1, 2],
+)
 
 
 @traceable
@@ -2059,16 +2593,25 @@ def rounded_weights_refresh(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_rounded_weights_refresh",
-        constant(check, check.tensors("weights", weights)),
-        updated_list(check, "digests", digests),
-        updated_list(check, "rounded", rounded),
-        check.integer("samples", samples),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={1: "digests", 2: "rounded"},
+        _ROUNDED_WEIGHTS_REFRESH,
+        [weights, digests, rounded],
+        [check.integer("samples", samples)],
+        [],
+        [
+            "pmo_rounded_weights_refresh",
+            check.text("caller", caller),
+        ],
     )
     return list(outputs[0 : 0 + len(digests)]), list(outputs[0 + len(digests) : 0 + len(digests) + len(rounded)])
+
+
+_AS_CAST_OF = Signature(
+    inputs=["master", "rounded"],
+    attribute_types="s",
+    new_outputs=0,
+    updated=[1],
+    gradient=Gradient([0], [0], [[1], [], [0], []], [0]),
+)
 
 
 @traceable
@@ -2080,14 +2623,23 @@ def as_cast_of(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_as_cast_of",
-        check.tensor("master", master),
-        check.tensor("rounded", rounded),
-        check.text("caller", caller),
-        differentiable=[0],
-        updated={1: "rounded"},
+        _AS_CAST_OF,
+        [master, rounded],
+        [],
+        [],
+        [
+            "pmo_as_cast_of",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FP8_TRANSPOSE = Signature(
+    inputs=["data"],
+    attribute_types="s",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -2099,12 +2651,25 @@ def fp8_transpose(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fp8_transpose",
-        constant(check, check.tensor("data", data)),
-        check.text("caller", caller),
-        differentiable=[],
+        _FP8_TRANSPOSE,
+        [data],
+        [],
+        [],
+        [
+            "pmo_fp8_transpose",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_MOE_EXPERTS = Signature(
+    inputs=["x", "expert_ids", "weights", "w1", "w2", "w1_codes", "w1_scales", "w1_codes_t", "w1_scales_t", "w2_codes", "w2_scales", "w2_codes_t", "w2_scales_t"],
+    attribute_types="bbbis",
+    new_outputs=4,
+    optional=[5, 6, 7, 8, 9, 10, 11, 12],
+    gradient=Gradient([0, 2, 3, 4], [0], [[-1], [-1, -1, -1], [1, 7, 8, 11, 12], [0, 2, 3, 4, 5, 6, 9, 10]], [0, 1, 2, 3]),
+)
 
 
 @traceable
@@ -2131,28 +2696,30 @@ def moe_experts(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_experts",
-        check.tensor("x", x),
-        constant(check, check.tensor("expert_ids", expert_ids)),
-        check.tensor("weights", weights),
-        check.tensor("w1", w1),
-        check.tensor("w2", w2),
-        constant(check, check.tensor("w1_codes", w1_codes, optional=True)),
-        constant(check, check.tensor("w1_scales", w1_scales, optional=True)),
-        constant(check, check.tensor("w1_codes_t", w1_codes_t, optional=True)),
-        constant(check, check.tensor("w1_scales_t", w1_scales_t, optional=True)),
-        constant(check, check.tensor("w2_codes", w2_codes, optional=True)),
-        constant(check, check.tensor("w2_scales", w2_scales, optional=True)),
-        constant(check, check.tensor("w2_codes_t", w2_codes_t, optional=True)),
-        constant(check, check.tensor("w2_scales_t", w2_scales_t, optional=True)),
-        check.flag("x_trains", x_trains),
-        check.flag("w1_trains", w1_trains),
-        check.flag("w2_trains", w2_trains),
-        check.integer("max_rows", max_rows, optional=True),
-        check.text("caller", caller),
-        differentiable=[0],
+        _MOE_EXPERTS,
+        [x, expert_ids, weights, w1, w2, w1_codes, w1_scales, w1_codes_t, w1_scales_t, w2_codes, w2_scales, w2_codes_t, w2_scales_t],
+        [
+            int(check.flag("x_trains", x_trains)),
+            int(check.flag("w1_trains", w1_trains)),
+            int(check.flag("w2_trains", w2_trains)),
+            check.integer("max_rows", max_rows, optional=True),
+        ],
+        [],
+        [
+            "pmo_moe_experts",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+_MOE_EXPERTS_EXT = Signature(
+    inputs=["x", "x_scales", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data", "w1_scales", "w1_data_t", "w1_scales_t", "w2_data", "w2_scales", "w2_data_t", "w2_scales_t", "w1_lora_a", "w1_lora_b", "w2_lora_a", "w2_lora_b"],
+    attribute_types="ssffbbbbbis",
+    new_outputs=5,
+    optional=[1, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19],
+    gradient=Gradient([0, 3, 4, 5, 6, 7], [0], [[-1, -1], [-1, -1, -1], [2, 10, 11, 14, 15], [0, 1, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 18, 19]], [0, 2, 3, 4, 1]),
+)
 
 
 @traceable
@@ -2192,41 +2759,36 @@ def moe_experts_ext(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_experts_ext",
-        check.tensor("x", x),
-        constant(check, check.tensor("x_scales", x_scales, optional=True)),
-        constant(check, check.tensor("expert_ids", expert_ids)),
-        check.tensor("weights", weights),
-        check.tensor("w1", w1),
-        check.tensor("w2", w2),
-        check.tensor("b1", b1),
-        check.tensor("b2", b2),
-        constant(check, check.tensor("w1_data", w1_data, optional=True)),
-        constant(check, check.tensor("w1_scales", w1_scales, optional=True)),
-        constant(check, check.tensor("w1_data_t", w1_data_t, optional=True)),
-        constant(check, check.tensor("w1_scales_t", w1_scales_t, optional=True)),
-        constant(check, check.tensor("w2_data", w2_data, optional=True)),
-        constant(check, check.tensor("w2_scales", w2_scales, optional=True)),
-        constant(check, check.tensor("w2_data_t", w2_data_t, optional=True)),
-        constant(check, check.tensor("w2_scales_t", w2_scales_t, optional=True)),
-        constant(check, check.tensor("w1_lora_a", w1_lora_a, optional=True)),
-        constant(check, check.tensor("w1_lora_b", w1_lora_b, optional=True)),
-        constant(check, check.tensor("w2_lora_a", w2_lora_a, optional=True)),
-        constant(check, check.tensor("w2_lora_b", w2_lora_b, optional=True)),
-        check.text("recipe", recipe),
-        check.text("activation", activation),
-        check.real("limit", limit),
-        check.real("alpha", alpha),
-        check.flag("weigh_input", weigh_input),
-        check.flag("x_trains", x_trains),
-        check.flag("w1_trains", w1_trains),
-        check.flag("w2_trains", w2_trains),
-        check.flag("biases_train", biases_train),
-        check.integer("max_rows", max_rows, optional=True),
-        check.text("caller", caller),
-        differentiable=[0],
+        _MOE_EXPERTS_EXT,
+        [x, x_scales, expert_ids, weights, w1, w2, b1, b2, w1_data, w1_scales, w1_data_t, w1_scales_t, w2_data, w2_scales, w2_data_t, w2_scales_t, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b],
+        [
+            int(check.flag("weigh_input", weigh_input)),
+            int(check.flag("x_trains", x_trains)),
+            int(check.flag("w1_trains", w1_trains)),
+            int(check.flag("w2_trains", w2_trains)),
+            int(check.flag("biases_train", biases_train)),
+            check.integer("max_rows", max_rows, optional=True),
+        ],
+        [
+            check.real("limit", limit),
+            check.real("alpha", alpha),
+        ],
+        [
+            "pmo_moe_experts_ext",
+            check.text("recipe", recipe),
+            check.text("activation", activation),
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+_MOE_EXPERTS_DGRAD = Signature(
+    inputs=["x", "weights", "w1", "w2", "b1", "b2", "w1_data", "w1_scales", "w2_data", "w2_scales", "w1_lora_a", "w1_lora_b", "w2_lora_a", "w2_lora_b", "hidden", "pair_rows", "counts", "lora_rows", "y_grad", "y_grad_scales"],
+    attribute_types="ssffbbbbbbs",
+    new_outputs=12,
+    optional=[0, 6, 7, 8, 9, 10, 11, 12, 13, 17, 19],
+)
 
 
 @traceable
@@ -2266,41 +2828,37 @@ def moe_experts_dgrad(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_experts_dgrad",
-        constant(check, check.tensor("x", x, optional=True)),
-        constant(check, check.tensor("weights", weights)),
-        constant(check, check.tensor("w1", w1)),
-        constant(check, check.tensor("w2", w2)),
-        constant(check, check.tensor("b1", b1)),
-        constant(check, check.tensor("b2", b2)),
-        constant(check, check.tensor("w1_data", w1_data, optional=True)),
-        constant(check, check.tensor("w1_scales", w1_scales, optional=True)),
-        constant(check, check.tensor("w2_data", w2_data, optional=True)),
-        constant(check, check.tensor("w2_scales", w2_scales, optional=True)),
-        constant(check, check.tensor("w1_lora_a", w1_lora_a, optional=True)),
-        constant(check, check.tensor("w1_lora_b", w1_lora_b, optional=True)),
-        constant(check, check.tensor("w2_lora_a", w2_lora_a, optional=True)),
-        constant(check, check.tensor("w2_lora_b", w2_lora_b, optional=True)),
-        constant(check, check.tensor("hidden", hidden)),
-        constant(check, check.tensor("pair_rows", pair_rows)),
-        constant(check, check.tensor("counts", counts)),
-        constant(check, check.tensor("lora_rows", lora_rows, optional=True)),
-        constant(check, check.tensor("y_grad", y_grad)),
-        constant(check, check.tensor("y_grad_scales", y_grad_scales, optional=True)),
-        check.text("recipe", recipe),
-        check.text("activation", activation),
-        check.real("limit", limit),
-        check.real("alpha", alpha),
-        check.flag("weigh_input", weigh_input),
-        check.flag("x_trains", x_trains),
-        check.flag("w1_trains", w1_trains),
-        check.flag("w2_trains", w2_trains),
-        check.flag("biases_train", biases_train),
-        check.flag("lora_trains", lora_trains),
-        check.text("caller", caller),
-        differentiable=[],
+        _MOE_EXPERTS_DGRAD,
+        [x, weights, w1, w2, b1, b2, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, hidden, pair_rows, counts, lora_rows, y_grad, y_grad_scales],
+        [
+            int(check.flag("weigh_input", weigh_input)),
+            int(check.flag("x_trains", x_trains)),
+            int(check.flag("w1_trains", w1_trains)),
+            int(check.flag("w2_trains", w2_trains)),
+            int(check.flag("biases_train", biases_train)),
+            int(check.flag("lora_trains", lora_trains)),
+        ],
+        [
+            check.real("limit", limit),
+            check.real("alpha", alpha),
+        ],
+        [
+            "pmo_moe_experts_dgrad",
+            check.text("recipe", recipe),
+            check.text("activation", activation),
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5], outputs[6], outputs[7], outputs[8], outputs[9], outputs[10], outputs[11]
+
+
+_MOE_EXPERTS_WGRAD = Signature(
+    inputs=["tokens", "token_scales", "kept", "kept_scales", "pair_rows", "counts", "out"],
+    attribute_types="sibbs",
+    new_outputs=0,
+    optional=[1],
+    updated=[6],
+)
 
 
 @traceable
@@ -2321,23 +2879,28 @@ def moe_experts_wgrad(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_moe_experts_wgrad",
-        constant(check, check.tensor("tokens", tokens)),
-        constant(check, check.tensor("token_scales", token_scales, optional=True)),
-        constant(check, check.tensor("kept", kept)),
-        constant(check, check.tensor("kept_scales", kept_scales)),
-        constant(check, check.tensor("pair_rows", pair_rows)),
-        constant(check, check.tensor("counts", counts)),
-        check.tensor("out", out),
-        check.text("recipe", recipe),
-        check.integer("num_rows", num_rows),
-        check.flag("tokens_first", tokens_first),
-        check.flag("accumulate", accumulate),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={6: "out"},
+        _MOE_EXPERTS_WGRAD,
+        [tokens, token_scales, kept, kept_scales, pair_rows, counts, out],
+        [
+            check.integer("num_rows", num_rows),
+            int(check.flag("tokens_first", tokens_first)),
+            int(check.flag("accumulate", accumulate)),
+        ],
+        [],
+        [
+            "pmo_moe_experts_wgrad",
+            check.text("recipe", recipe),
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_EXCHANGE_LAYOUT = Signature(
+    inputs=["topk_idx"],
+    attribute_types="iis",
+    new_outputs=3,
+)
 
 
 @traceable
@@ -2350,14 +2913,27 @@ def exchange_layout(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_exchange_layout",
-        constant(check, check.tensor("topk_idx", topk_idx)),
-        check.integer("num_experts", num_experts),
-        check.integer("num_ranks", num_ranks),
-        check.text("caller", caller),
-        differentiable=[],
+        _EXCHANGE_LAYOUT,
+        [topk_idx],
+        [
+            check.integer("num_experts", num_experts),
+            check.integer("num_ranks", num_ranks),
+        ],
+        [],
+        [
+            "pmo_exchange_layout",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2]
+
+
+_EXCHANGE_PACK = Signature(
+    inputs=["x", "x_scales", "is_token_in_rank", "topk_idx", "topk_weights"],
+    attribute_types="lis",
+    new_outputs=5,
+    optional=[1, 3, 4],
+)
 
 
 @traceable
@@ -2374,18 +2950,27 @@ def exchange_pack(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_exchange_pack",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("x_scales", x_scales, optional=True)),
-        constant(check, check.tensor("is_token_in_rank", is_token_in_rank)),
-        constant(check, check.tensor("topk_idx", topk_idx, optional=True)),
-        constant(check, check.tensor("topk_weights", topk_weights, optional=True)),
-        check.integers("num_tokens_per_rank", num_tokens_per_rank),
-        check.integer("experts_per_rank", experts_per_rank),
-        check.text("caller", caller),
-        differentiable=[],
+        _EXCHANGE_PACK,
+        [x, x_scales, is_token_in_rank, topk_idx, topk_weights],
+        [
+            *with_length(check.integers("num_tokens_per_rank", num_tokens_per_rank)),
+            check.integer("experts_per_rank", experts_per_rank),
+        ],
+        [],
+        [
+            "pmo_exchange_pack",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
+_EXCHANGE_SUM = Signature(
+    inputs=["rows", "rowmap", "out"],
+    attribute_types="s",
+    new_outputs=0,
+    updated=[2],
+)
 
 
 @traceable
@@ -2398,12 +2983,13 @@ def exchange_sum(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_exchange_sum",
-        constant(check, check.tensor("rows", rows)),
-        constant(check, check.tensor("rowmap", rowmap)),
-        check.tensor("out", out),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={2: "out"},
+        _EXCHANGE_SUM,
+        [rows, rowmap, out],
+        [],
+        [],
+        [
+            "pmo_exchange_sum",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]

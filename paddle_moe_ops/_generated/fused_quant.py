@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.autograd import constant
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -23,6 +23,13 @@ __all__: list[str] = [
     "fused_swiglu_act_quant",
     "fused_stack_quant",
 ]
+
+
+_FUSED_ACT_QUANT = Signature(
+    inputs=["x"],
+    attribute_types="bbb",
+    new_outputs=2,
+)
 
 
 @traceable
@@ -50,14 +57,24 @@ def fused_act_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fused_act_quant",
-        constant(check, check.tensor("x", x)),
-        check.flag("transpose_output", transpose_output),
-        check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x),
-        check.flag("using_pow2_scaling", using_pow2_scaling),
-        differentiable=[],
+        _FUSED_ACT_QUANT,
+        [x],
+        [
+            int(check.flag("transpose_output", transpose_output)),
+            int(check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x)),
+            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+        ],
+        [],
+        ["pmo_fused_act_quant"],
     )
     return [outputs[0], outputs[1]]
+
+
+_FUSED_ACT_DEQUANT_TRANSPOSE_ACT_QUANT = Signature(
+    inputs=["x", "xscale"],
+    attribute_types="bb",
+    new_outputs=2,
+)
 
 
 @traceable
@@ -84,14 +101,23 @@ def fused_act_dequant_transpose_act_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fused_act_dequant_transpose_act_quant",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("xscale", xscale)),
-        check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x),
-        check.flag("using_pow2_scaling", using_pow2_scaling),
-        differentiable=[],
+        _FUSED_ACT_DEQUANT_TRANSPOSE_ACT_QUANT,
+        [x, xscale],
+        [
+            int(check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x)),
+            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+        ],
+        [],
+        ["pmo_fused_act_dequant_transpose_act_quant"],
     )
     return [outputs[0], outputs[1]]
+
+
+_ACT_DEQUANT = Signature(
+    inputs=["x", "xscale"],
+    attribute_types="s",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -104,13 +130,24 @@ def act_dequant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_act_dequant",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("xscale", xscale)),
-        check.text("caller", caller),
-        differentiable=[],
+        _ACT_DEQUANT,
+        [x, xscale],
+        [],
+        [],
+        [
+            "pmo_act_dequant",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_FUSED_SPAQ = Signature(
+    inputs=["x", "prob"],
+    attribute_types="b",
+    new_outputs=2,
+    optional=[1],
+)
 
 
 @traceable
@@ -138,13 +175,21 @@ def fused_spaq(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fused_spaq",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("prob", prob, optional=True)),
-        check.flag("using_pow2_scaling", using_pow2_scaling),
-        differentiable=[],
+        _FUSED_SPAQ,
+        [x, prob],
+        [int(check.flag("using_pow2_scaling", using_pow2_scaling))],
+        [],
+        ["pmo_fused_spaq"],
     )
     return [outputs[0], outputs[1]]
+
+
+_FUSED_SWIGLU_ACT_QUANT = Signature(
+    inputs=["x", "y"],
+    attribute_types="bbbb",
+    new_outputs=2,
+    optional=[1],
+)
 
 
 @traceable
@@ -177,16 +222,25 @@ def fused_swiglu_act_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fused_swiglu_act_quant",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("y", y, optional=True)),
-        check.flag("transpose_output", transpose_output),
-        check.flag("to_e4m3", to_e4m3),
-        check.flag("using_pow2_scaling", using_pow2_scaling),
-        check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x),
-        differentiable=[],
+        _FUSED_SWIGLU_ACT_QUANT,
+        [x, y],
+        [
+            int(check.flag("transpose_output", transpose_output)),
+            int(check.flag("to_e4m3", to_e4m3)),
+            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+            int(check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x)),
+        ],
+        [],
+        ["pmo_fused_swiglu_act_quant"],
     )
     return [outputs[0], outputs[1]]
+
+
+_SWIGLU_PROBS_BWD = Signature(
+    inputs=["o1", "do2_s", "unzipped_probs"],
+    attribute_types="s",
+    new_outputs=3,
+)
 
 
 @traceable
@@ -199,14 +253,24 @@ def swiglu_probs_bwd(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_swiglu_probs_bwd",
-        constant(check, check.tensor("o1", o1)),
-        constant(check, check.tensor("do2_s", do2_s)),
-        constant(check, check.tensor("unzipped_probs", unzipped_probs)),
-        check.text("caller", caller),
-        differentiable=[],
+        _SWIGLU_PROBS_BWD,
+        [o1, do2_s, unzipped_probs],
+        [],
+        [],
+        [
+            "pmo_swiglu_probs_bwd",
+            check.text("caller", caller),
+        ],
     )
     return [outputs[0], outputs[1], outputs[2]]
+
+
+_SWIGLU_PROBS_BWD_IN_PLACE = Signature(
+    inputs=["o1", "do2_s", "unzipped_probs"],
+    attribute_types="s",
+    new_outputs=1,
+    updated=[0, 1],
+)
 
 
 @traceable
@@ -219,15 +283,24 @@ def swiglu_probs_bwd_in_place(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_swiglu_probs_bwd_in_place",
-        check.tensor("o1", o1),
-        check.tensor("do2_s", do2_s),
-        constant(check, check.tensor("unzipped_probs", unzipped_probs)),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={0: "o1", 1: "do2_s"},
+        _SWIGLU_PROBS_BWD_IN_PLACE,
+        [o1, do2_s, unzipped_probs],
+        [],
+        [],
+        [
+            "pmo_swiglu_probs_bwd_in_place",
+            check.text("caller", caller),
+        ],
     )
     return [outputs[0], outputs[1], outputs[1 + 1]]
+
+
+_FUSED_STACK_QUANT = Signature(
+    inputs=["x"],
+    attribute_types="",
+    new_outputs=2,
+    lists=[0],
+)
 
 
 @traceable
@@ -248,8 +321,10 @@ def fused_stack_quant(
     check.require_float8()
     outputs = run_op(
         check,
-        "pmo_fused_stack_quant",
-        constant(check, check.tensors("x", x)),
-        differentiable=[],
+        _FUSED_STACK_QUANT,
+        [x],
+        [],
+        [],
+        ["pmo_fused_stack_quant"],
     )
     return [outputs[0], outputs[1]]

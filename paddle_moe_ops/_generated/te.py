@@ -8,16 +8,24 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.autograd import constant
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
 __all__: list[str] = [
 ]
+
+
+_TE_PERMUTE_BY_INDEX = Signature(
+    inputs=["inp", "routing_map"],
+    attribute_types="is",
+    new_outputs=2,
+    gradient=Gradient([0], [0], [[-1], [-1, -1], [0, 1], []], [0, 1]),
+)
 
 
 @traceable
@@ -30,14 +38,25 @@ def te_permute_by_index(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_te_permute_by_index",
-        check.tensor("inp", inp),
-        constant(check, check.tensor("routing_map", routing_map)),
-        check.integer("num_out_tokens", num_out_tokens),
-        check.text("caller", caller),
-        differentiable=[0],
+        _TE_PERMUTE_BY_INDEX,
+        [inp, routing_map],
+        [check.integer("num_out_tokens", num_out_tokens)],
+        [],
+        [
+            "pmo_te_permute_by_index",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1]
+
+
+_TE_PERMUTE_BY_MASK = Signature(
+    inputs=["inp", "routing_map", "probs", "scale_inv"],
+    attribute_types="liis",
+    new_outputs=6,
+    optional=[2, 3],
+    gradient=Gradient([0, 2], [0, 1], [[-1, -1, -1, -1], [-1, -1, -1], [0, 1, 3], [2]], [0, 1, 4, 2, 5, 3]),
+)
 
 
 @traceable
@@ -54,18 +73,28 @@ def te_permute_by_mask(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_te_permute_by_mask",
-        check.tensor("inp", inp),
-        constant(check, check.tensor("routing_map", routing_map)),
-        check.tensor("probs", probs, optional=True),
-        constant(check, check.tensor("scale_inv", scale_inv, optional=True)),
-        check.integers("tokens_per_expert", tokens_per_expert),
-        check.integer("align_size", align_size),
-        check.integer("num_out_tokens", num_out_tokens, optional=True),
-        check.text("caller", caller),
-        differentiable=[0, 1],
+        _TE_PERMUTE_BY_MASK,
+        [inp, routing_map, probs, scale_inv],
+        [
+            *with_length(check.integers("tokens_per_expert", tokens_per_expert)),
+            check.integer("align_size", align_size),
+            check.integer("num_out_tokens", num_out_tokens, optional=True),
+        ],
+        [],
+        [
+            "pmo_te_permute_by_mask",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]
+
+
+_TE_PERMUTE_BY_MAP = Signature(
+    inputs=["out_grad", "row_id_map", "pad_offsets", "scale_inv"],
+    attribute_types="is",
+    new_outputs=2,
+    optional=[2, 3],
+)
 
 
 @traceable
@@ -80,16 +109,25 @@ def te_permute_by_map(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_te_permute_by_map",
-        constant(check, check.tensor("out_grad", out_grad)),
-        constant(check, check.tensor("row_id_map", row_id_map)),
-        constant(check, check.tensor("pad_offsets", pad_offsets, optional=True)),
-        constant(check, check.tensor("scale_inv", scale_inv, optional=True)),
-        check.integer("num_out_tokens", num_out_tokens),
-        check.text("caller", caller),
-        differentiable=[],
+        _TE_PERMUTE_BY_MAP,
+        [out_grad, row_id_map, pad_offsets, scale_inv],
+        [check.integer("num_out_tokens", num_out_tokens)],
+        [],
+        [
+            "pmo_te_permute_by_map",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1]
+
+
+_TE_UNPERMUTE = Signature(
+    inputs=["inp", "row_id_map", "pad_offsets"],
+    attribute_types="lbs",
+    new_outputs=1,
+    optional=[2],
+    gradient=Gradient([0], [0], [[-1], [-1], [0], [1, 2]], [0]),
+)
 
 
 @traceable
@@ -104,16 +142,28 @@ def te_unpermute(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_te_unpermute",
-        check.tensor("inp", inp),
-        constant(check, check.tensor("row_id_map", row_id_map)),
-        constant(check, check.tensor("pad_offsets", pad_offsets, optional=True)),
-        check.integers("restore_shape", restore_shape),
-        check.flag("by_index", by_index),
-        check.text("caller", caller),
-        differentiable=[0],
+        _TE_UNPERMUTE,
+        [inp, row_id_map, pad_offsets],
+        [
+            *with_length(check.integers("restore_shape", restore_shape)),
+            int(check.flag("by_index", by_index)),
+        ],
+        [],
+        [
+            "pmo_te_unpermute",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_TE_UNPERMUTE_WEIGHTED = Signature(
+    inputs=["inp", "row_id_map", "merging_probs", "pad_offsets"],
+    attribute_types="lbs",
+    new_outputs=1,
+    optional=[3],
+    gradient=Gradient([0, 2], [0], [[-1], [], [], [0, 1, 2, 3]], [0]),
+)
 
 
 @traceable
@@ -129,17 +179,28 @@ def te_unpermute_weighted(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_te_unpermute_weighted",
-        check.tensor("inp", inp),
-        constant(check, check.tensor("row_id_map", row_id_map)),
-        check.tensor("merging_probs", merging_probs),
-        constant(check, check.tensor("pad_offsets", pad_offsets, optional=True)),
-        check.integers("restore_shape", restore_shape),
-        check.flag("by_index", by_index),
-        check.text("caller", caller),
-        differentiable=[0],
+        _TE_UNPERMUTE_WEIGHTED,
+        [inp, row_id_map, merging_probs, pad_offsets],
+        [
+            *with_length(check.integers("restore_shape", restore_shape)),
+            int(check.flag("by_index", by_index)),
+        ],
+        [],
+        [
+            "pmo_te_unpermute_weighted",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_TE_SORT_CHUNKS = Signature(
+    inputs=["inp", "split_sizes", "sorted_index", "probs"],
+    attribute_types="s",
+    new_outputs=3,
+    optional=[3],
+    gradient=Gradient([0, 3], [0, 1], [[-1, -1], [-1, -1], [0, 1, 2], [3]], [0, 1, 2]),
+)
 
 
 @traceable
@@ -153,15 +214,25 @@ def te_sort_chunks(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_te_sort_chunks",
-        check.tensor("inp", inp),
-        constant(check, check.tensor("split_sizes", split_sizes)),
-        constant(check, check.tensor("sorted_index", sorted_index)),
-        check.tensor("probs", probs, optional=True),
-        check.text("caller", caller),
-        differentiable=[0, 1],
+        _TE_SORT_CHUNKS,
+        [inp, split_sizes, sorted_index, probs],
+        [],
+        [],
+        [
+            "pmo_te_sort_chunks",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2]
+
+
+_TE_TOPK = Signature(
+    inputs=["logits", "expert_bias"],
+    attribute_types="ibfsbiis",
+    new_outputs=3,
+    optional=[1],
+    gradient=Gradient([0], [0], [[-1, -1], [-1], [1], [0]], [0, 1, 2]),
+)
 
 
 @traceable
@@ -180,20 +251,31 @@ def te_topk(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_te_topk",
-        check.tensor("logits", logits),
-        constant(check, check.tensor("expert_bias", expert_bias, optional=True)),
-        check.integer("topk", topk),
-        check.flag("use_pre_softmax", use_pre_softmax),
-        check.real("scaling_factor", scaling_factor),
-        check.text("score_function", score_function),
-        check.flag("bitmap", bitmap),
-        check.integer("num_groups", num_groups, optional=True),
-        check.integer("group_topk", group_topk, optional=True),
-        check.text("caller", caller),
-        differentiable=[0],
+        _TE_TOPK,
+        [logits, expert_bias],
+        [
+            check.integer("topk", topk),
+            int(check.flag("use_pre_softmax", use_pre_softmax)),
+            int(check.flag("bitmap", bitmap)),
+            check.integer("num_groups", num_groups, optional=True),
+            check.integer("group_topk", group_topk, optional=True),
+        ],
+        [check.real("scaling_factor", scaling_factor)],
+        [
+            "pmo_te_topk",
+            check.text("score_function", score_function),
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1], outputs[2]
+
+
+_TE_AUX_SCORES = Signature(
+    inputs=["logits"],
+    attribute_types="isbs",
+    new_outputs=2,
+    gradient=Gradient([0], [1], [[-1, -1], [], [], [0]], [0, 1]),
+)
 
 
 @traceable
@@ -207,15 +289,29 @@ def te_aux_scores(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_te_aux_scores",
-        check.tensor("logits", logits),
-        check.integer("topk", topk),
-        check.text("score_function", score_function),
-        check.flag("bitmap", bitmap),
-        check.text("caller", caller),
-        differentiable=[1],
+        _TE_AUX_SCORES,
+        [logits],
+        [
+            check.integer("topk", topk),
+            int(check.flag("bitmap", bitmap)),
+        ],
+        [],
+        [
+            "pmo_te_aux_scores",
+            check.text("score_function", score_function),
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1]
+
+
+_TE_AUX_LOSS = Signature(
+    inputs=["probs", "tokens_per_expert", "total_num_tokens_tensor"],
+    attribute_types="iiifs",
+    new_outputs=2,
+    optional=[2],
+    gradient=Gradient([0], [0], [[-1], [-1, -1], [0, 1, 2], []], [0, 1]),
+)
 
 
 @traceable
@@ -232,15 +328,17 @@ def te_aux_loss(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_te_aux_loss",
-        check.tensor("probs", probs),
-        constant(check, check.tensor("tokens_per_expert", tokens_per_expert)),
-        constant(check, check.tensor("total_num_tokens_tensor", total_num_tokens_tensor, optional=True)),
-        check.integer("total_num_tokens", total_num_tokens),
-        check.integer("num_experts", num_experts),
-        check.integer("topk", topk),
-        check.real("coeff", coeff),
-        check.text("caller", caller),
-        differentiable=[0],
+        _TE_AUX_LOSS,
+        [probs, tokens_per_expert, total_num_tokens_tensor],
+        [
+            check.integer("total_num_tokens", total_num_tokens),
+            check.integer("num_experts", num_experts),
+            check.integer("topk", topk),
+        ],
+        [check.real("coeff", coeff)],
+        [
+            "pmo_te_aux_loss",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0], outputs[1]

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.autograd import constant
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
 from paddle_moe_ops._runtime.dtypes import dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op, updated_list
+from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 
 # The others are private, and hand-written functions wrap them.
@@ -29,6 +29,14 @@ __all__: list[str] = [
     "merge_subbatch_cast",
     "fused_multihot_prob_backto_topk",
 ]
+
+
+_TOKENS_UNZIP_STABLE = Signature(
+    inputs=["x", "xscale", "expert_routemap_topk", "expert_prob_topk"],
+    attribute_types="iilib",
+    new_outputs=4,
+    optional=[1],
+)
 
 
 @traceable
@@ -67,19 +75,26 @@ def tokens_unzip_stable(
     check = Checker("tokens_unzip_stable")
     outputs = run_op(
         check,
-        "pmo_tokens_unzip_stable",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("xscale", xscale, optional=True)),
-        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check, check.tensor("expert_prob_topk", expert_prob_topk)),
-        check.integer("topk", topk),
-        check.integer("num_experts", num_experts),
-        check.integers("tokens_per_expert", tokens_per_expert),
-        check.integer("padding_multiplex", padding_multiplex),
-        check.flag("fill_output", fill_output),
-        differentiable=[],
+        _TOKENS_UNZIP_STABLE,
+        [x, xscale, expert_routemap_topk, expert_prob_topk],
+        [
+            check.integer("topk", topk),
+            check.integer("num_experts", num_experts),
+            *with_length(check.integers("tokens_per_expert", tokens_per_expert)),
+            check.integer("padding_multiplex", padding_multiplex),
+            int(check.flag("fill_output", fill_output)),
+        ],
+        [],
+        ["pmo_tokens_unzip_stable"],
     )
     return [outputs[0], outputs[1], outputs[2], outputs[3]]
+
+
+_TOKENS_UNZIP = Signature(
+    inputs=["x", "expert_routemap_topk", "expert_prob_topk"],
+    attribute_types="iii",
+    new_outputs=4,
+)
 
 
 @traceable
@@ -115,16 +130,24 @@ def tokens_unzip(
     check = Checker("tokens_unzip")
     outputs = run_op(
         check,
-        "pmo_tokens_unzip",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check, check.tensor("expert_prob_topk", expert_prob_topk)),
-        check.integer("total_unzipped_tokens_num", total_unzipped_tokens_num),
-        check.integer("topk", topk),
-        check.integer("num_experts", num_experts),
-        differentiable=[],
+        _TOKENS_UNZIP,
+        [x, expert_routemap_topk, expert_prob_topk],
+        [
+            check.integer("total_unzipped_tokens_num", total_unzipped_tokens_num),
+            check.integer("topk", topk),
+            check.integer("num_experts", num_experts),
+        ],
+        [],
+        ["pmo_tokens_unzip"],
     )
     return [outputs[0], outputs[1], outputs[2], outputs[3]]
+
+
+_TOKENS_GUIDED_UNZIP = Signature(
+    inputs=["x", "zipped_expertwise_rowmap"],
+    attribute_types="ii",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -149,14 +172,23 @@ def tokens_guided_unzip(
     check = Checker("tokens_guided_unzip")
     outputs = run_op(
         check,
-        "pmo_tokens_guided_unzip",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        check.integer("total_unzipped_token_num", total_unzipped_token_num),
-        check.integer("num_experts", num_experts),
-        differentiable=[],
+        _TOKENS_GUIDED_UNZIP,
+        [x, zipped_expertwise_rowmap],
+        [
+            check.integer("total_unzipped_token_num", total_unzipped_token_num),
+            check.integer("num_experts", num_experts),
+        ],
+        [],
+        ["pmo_tokens_guided_unzip"],
     )
     return outputs[0]
+
+
+_PROBS_TOPK_GUIDED_UNZIP = Signature(
+    inputs=["probs_topk", "expert_routemap_topk", "zipped_expertwise_rowmap"],
+    attribute_types="iii",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -186,16 +218,25 @@ def probs_topk_guided_unzip(
     check = Checker("probs_topk_guided_unzip")
     outputs = run_op(
         check,
-        "pmo_probs_topk_guided_unzip",
-        constant(check, check.tensor("probs_topk", probs_topk)),
-        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        check.integer("total_unzipped_token_num", total_unzipped_token_num),
-        check.integer("num_experts", num_experts),
-        check.integer("topk", topk),
-        differentiable=[],
+        _PROBS_TOPK_GUIDED_UNZIP,
+        [probs_topk, expert_routemap_topk, zipped_expertwise_rowmap],
+        [
+            check.integer("total_unzipped_token_num", total_unzipped_token_num),
+            check.integer("num_experts", num_experts),
+            check.integer("topk", topk),
+        ],
+        [],
+        ["pmo_probs_topk_guided_unzip"],
     )
     return outputs[0]
+
+
+_TOKENS_UNZIP_GATHER = Signature(
+    inputs=["x", "x_scale", "zipped_expertwise_rowmap"],
+    attribute_types="ili",
+    new_outputs=3,
+    optional=[1],
+)
 
 
 @traceable
@@ -228,16 +269,24 @@ def tokens_unzip_gather(
     check = Checker("tokens_unzip_gather")
     outputs = run_op(
         check,
-        "pmo_tokens_unzip_gather",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("x_scale", x_scale, optional=True)),
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        check.integer("expert_id", expert_id),
-        check.integers("tokens_per_expert", tokens_per_expert),
-        check.integer("padding_multiplex", padding_multiplex),
-        differentiable=[],
+        _TOKENS_UNZIP_GATHER,
+        [x, x_scale, zipped_expertwise_rowmap],
+        [
+            check.integer("expert_id", expert_id),
+            *with_length(check.integers("tokens_per_expert", tokens_per_expert)),
+            check.integer("padding_multiplex", padding_multiplex),
+        ],
+        [],
+        ["pmo_tokens_unzip_gather"],
     )
     return [outputs[0], outputs[1], outputs[2]]
+
+
+_REGROUP_TOKENS = Signature(
+    inputs=["x", "dout", "expert_idx"],
+    attribute_types="ii",
+    new_outputs=2,
+)
 
 
 @traceable
@@ -265,15 +314,23 @@ def regroup_tokens(
     check = Checker("regroup_tokens")
     outputs = run_op(
         check,
-        "pmo_regroup_tokens",
-        constant(check, check.tensor("x", x)),
-        constant(check, check.tensor("dout", dout)),
-        constant(check, check.tensor("expert_idx", expert_idx)),
-        check.integer("expert_num", expert_num),
-        check.integer("token_max_per_expert", token_max_per_expert),
-        differentiable=[],
+        _REGROUP_TOKENS,
+        [x, dout, expert_idx],
+        [
+            check.integer("expert_num", expert_num),
+            check.integer("token_max_per_expert", token_max_per_expert),
+        ],
+        [],
+        ["pmo_regroup_tokens"],
     )
     return [outputs[0], outputs[1]]
+
+
+_TOKENS_ZIP = Signature(
+    inputs=["unzipped_tokens", "zipped_expertwise_rowmap", "expert_routemap_topk", "unzipped_token_probs"],
+    attribute_types="ii",
+    new_outputs=2,
+)
 
 
 @traceable
@@ -304,16 +361,23 @@ def tokens_zip(
     check = Checker("tokens_zip")
     outputs = run_op(
         check,
-        "pmo_tokens_zip",
-        constant(check, check.tensor("unzipped_tokens", unzipped_tokens)),
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check, check.tensor("unzipped_token_probs", unzipped_token_probs)),
-        check.integer("total_zipped_tokens", total_zipped_tokens),
-        check.integer("num_experts", num_experts),
-        differentiable=[],
+        _TOKENS_ZIP,
+        [unzipped_tokens, zipped_expertwise_rowmap, expert_routemap_topk, unzipped_token_probs],
+        [
+            check.integer("total_zipped_tokens", total_zipped_tokens),
+            check.integer("num_experts", num_experts),
+        ],
+        [],
+        ["pmo_tokens_zip"],
     )
     return [outputs[0], outputs[1]]
+
+
+_TOKENS_WEIGHTED_ZIP = Signature(
+    inputs=["unzipped_tokens", "unzipped_token_probs", "zipped_expertwise_rowmap"],
+    attribute_types="ii",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -340,15 +404,25 @@ def tokens_weighted_zip(
     check = Checker("tokens_weighted_zip")
     outputs = run_op(
         check,
-        "pmo_tokens_weighted_zip",
-        constant(check, check.tensor("unzipped_tokens", unzipped_tokens)),
-        constant(check, check.tensor("unzipped_token_probs", unzipped_token_probs)),
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        check.integer("total_zipped_tokens", total_zipped_tokens),
-        check.integer("num_experts", num_experts),
-        differentiable=[],
+        _TOKENS_WEIGHTED_ZIP,
+        [unzipped_tokens, unzipped_token_probs, zipped_expertwise_rowmap],
+        [
+            check.integer("total_zipped_tokens", total_zipped_tokens),
+            check.integer("num_experts", num_experts),
+        ],
+        [],
+        ["pmo_tokens_weighted_zip"],
     )
     return outputs[0]
+
+
+_TOKENS_ZIP_UNIQUE_ADD = Signature(
+    inputs=["x_zipped", "x_unzipped", "idx_unzipped"],
+    attribute_types="iis",
+    new_outputs=0,
+    lists=[0],
+    updated=[0],
+)
 
 
 @traceable
@@ -363,17 +437,27 @@ def tokens_zip_unique_add(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_tokens_zip_unique_add",
-        updated_list(check, "x_zipped", x_zipped),
-        constant(check, check.tensor("x_unzipped", x_unzipped)),
-        constant(check, check.tensor("idx_unzipped", idx_unzipped)),
-        check.integer("zipped_rows", zipped_rows),
-        check.integer("subbatch_rows", subbatch_rows),
-        check.text("caller", caller),
-        differentiable=[],
-        updated={0: "x_zipped"},
+        _TOKENS_ZIP_UNIQUE_ADD,
+        [x_zipped, x_unzipped, idx_unzipped],
+        [
+            check.integer("zipped_rows", zipped_rows),
+            check.integer("subbatch_rows", subbatch_rows),
+        ],
+        [],
+        [
+            "pmo_tokens_zip_unique_add",
+            check.text("caller", caller),
+        ],
     )
     return list(outputs[0 : 0 + len(x_zipped)])
+
+
+_TOKENS_ZIP_PROB = Signature(
+    inputs=["unzipped_prob", "zipped_expertwise_rowmap", "dispatched_indices"],
+    attribute_types="",
+    new_outputs=1,
+    lists=[0],
+)
 
 
 @traceable
@@ -396,13 +480,21 @@ def tokens_zip_prob(
     check = Checker("tokens_zip_prob")
     outputs = run_op(
         check,
-        "pmo_tokens_zip_prob",
-        constant(check, check.tensors("unzipped_prob", unzipped_prob)),
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        constant(check, check.tensor("dispatched_indices", dispatched_indices)),
-        differentiable=[],
+        _TOKENS_ZIP_PROB,
+        [unzipped_prob, zipped_expertwise_rowmap, dispatched_indices],
+        [],
+        [],
+        ["pmo_tokens_zip_prob"],
     )
     return outputs[0]
+
+
+_TOKENS_ZIP_PROB_SEQ_SUBBATCH = Signature(
+    inputs=["unzipped_prob", "zipped_expertwise_rowmap", "dispatched_indices"],
+    attribute_types="is",
+    new_outputs=1,
+    lists=[0],
+)
 
 
 @traceable
@@ -416,15 +508,23 @@ def tokens_zip_prob_seq_subbatch(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_tokens_zip_prob_seq_subbatch",
-        constant(check, check.tensors("unzipped_prob", unzipped_prob)),
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        constant(check, check.tensor("dispatched_indices", dispatched_indices)),
-        check.integer("subbatch_rows", subbatch_rows),
-        check.text("caller", caller),
-        differentiable=[],
+        _TOKENS_ZIP_PROB_SEQ_SUBBATCH,
+        [unzipped_prob, zipped_expertwise_rowmap, dispatched_indices],
+        [check.integer("subbatch_rows", subbatch_rows)],
+        [],
+        [
+            "pmo_tokens_zip_prob_seq_subbatch",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_TOKENS_UNZIP_SLICE = Signature(
+    inputs=["zipped_expertwise_rowmap"],
+    attribute_types="iiiiis",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -440,17 +540,30 @@ def tokens_unzip_slice(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_tokens_unzip_slice",
-        constant(check, check.tensor("zipped_expertwise_rowmap", zipped_expertwise_rowmap)),
-        check.integer("num_experts", num_experts),
-        check.integer("total_unzipped_rows", total_unzipped_rows),
-        check.integer("start_idx", start_idx),
-        check.integer("end_idx", end_idx),
-        check.integer("num_tokens", num_tokens, optional=True),
-        check.text("caller", caller),
-        differentiable=[],
+        _TOKENS_UNZIP_SLICE,
+        [zipped_expertwise_rowmap],
+        [
+            check.integer("num_experts", num_experts),
+            check.integer("total_unzipped_rows", total_unzipped_rows),
+            check.integer("start_idx", start_idx),
+            check.integer("end_idx", end_idx),
+            check.integer("num_tokens", num_tokens, optional=True),
+        ],
+        [],
+        [
+            "pmo_tokens_unzip_slice",
+            check.text("caller", caller),
+        ],
     )
     return outputs[0]
+
+
+_MERGE_SUBBATCH_CAST = Signature(
+    inputs=["x"],
+    attribute_types="i",
+    new_outputs=1,
+    lists=[0],
+)
 
 
 @traceable
@@ -471,12 +584,21 @@ def merge_subbatch_cast(
     check = Checker("merge_subbatch_cast")
     outputs = run_op(
         check,
-        "pmo_merge_subbatch_cast",
-        constant(check, check.tensors("x", x)),
-        dtype_code(check.dtype("dtype", dtype)),
-        differentiable=[],
+        _MERGE_SUBBATCH_CAST,
+        [x],
+        [dtype_code(check.dtype("dtype", dtype))],
+        [],
+        ["pmo_merge_subbatch_cast"],
     )
     return outputs[0]
+
+
+_FUSED_TOPK_TO_MULTIHOT = Signature(
+    inputs=["expert_routemap_topk", "expert_probability_topk"],
+    attribute_types="iiis",
+    new_outputs=2,
+    optional=[1],
+)
 
 
 @traceable
@@ -491,16 +613,27 @@ def fused_topk_to_multihot(
     check = Checker(caller)
     outputs = run_op(
         check,
-        "pmo_fused_topk_to_multihot",
-        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check, check.tensor("expert_probability_topk", expert_probability_topk, optional=True)),
-        check.integer("seqlen", seqlen),
-        check.integer("topk", topk),
-        check.integer("num_experts", num_experts),
-        check.text("caller", caller),
-        differentiable=[],
+        _FUSED_TOPK_TO_MULTIHOT,
+        [expert_routemap_topk, expert_probability_topk],
+        [
+            check.integer("seqlen", seqlen),
+            check.integer("topk", topk),
+            check.integer("num_experts", num_experts),
+        ],
+        [],
+        [
+            "pmo_fused_topk_to_multihot",
+            check.text("caller", caller),
+        ],
     )
     return [outputs[0], outputs[1]]
+
+
+_FUSED_MULTIHOT_PROB_BACKTO_TOPK = Signature(
+    inputs=["expert_routemap_topk", "expert_probability_multihot"],
+    attribute_types="iii",
+    new_outputs=1,
+)
 
 
 @traceable
@@ -528,12 +661,14 @@ def fused_multihot_prob_backto_topk(
     check = Checker("fused_multihot_prob_backto_topk")
     outputs = run_op(
         check,
-        "pmo_fused_multihot_prob_backto_topk",
-        constant(check, check.tensor("expert_routemap_topk", expert_routemap_topk)),
-        constant(check, check.tensor("expert_probability_multihot", expert_probability_multihot)),
-        check.integer("seqlen", seqlen),
-        check.integer("topk", topk),
-        check.integer("num_experts", num_experts),
-        differentiable=[],
+        _FUSED_MULTIHOT_PROB_BACKTO_TOPK,
+        [expert_routemap_topk, expert_probability_multihot],
+        [
+            check.integer("seqlen", seqlen),
+            check.integer("topk", topk),
+            check.integer("num_experts", num_experts),
+        ],
+        [],
+        ["pmo_fused_multihot_prob_backto_topk"],
     )
     return outputs[0]

@@ -10,11 +10,17 @@ import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, is_float8
-from paddle_moe_ops._runtime.paddle_internals import running_backward_pass
+from paddle_moe_ops._runtime.paddle_internals import add_gradient_hook, running_backward_pass
 
 
 def _no_second_derivative(caller: str) -> RuntimeError:
     return RuntimeError(f"{caller}: has no second derivative, so create_graph must be False")
+
+
+def refuse_create_graph(caller: str) -> None:
+    """For an op that passes no gradient, which may be part of the backward of a user's PyLayer."""
+    if running_backward_pass().creates_graph:
+        raise _no_second_derivative(caller)
 
 
 def constant(check: Checker, value: Any) -> Any:
@@ -26,8 +32,8 @@ def constant(check: Checker, value: Any) -> Any:
         return [constant(check, item) for item in value]
     if not isinstance(value, Tensor) or value.stop_gradient:
         return value
-    if paddle.is_grad_enabled() and running_backward_pass().creates_graph:
-        raise _no_second_derivative(check.caller)  # the op is part of a user's PyLayer
+    if paddle.is_grad_enabled():
+        refuse_create_graph(check.caller)
     return value.detach()
 
 
@@ -49,7 +55,7 @@ def guard_op(caller: str, output: Tensor) -> None:
             )
         freed = backward.frees_graph
 
-    output.register_hook(before_backward)
+    add_gradient_hook(output, before_backward)
 
 
 class Versions:
@@ -112,7 +118,7 @@ class Function:
 
         for output in _as_tuple(result):
             if not output.stop_gradient:
-                output.register_hook(before_backward)
+                add_gradient_hook(output, before_backward)
                 break
         return result
 

@@ -55,6 +55,8 @@ def _as_integer(value: Any) -> int | None:
 class Checker:
     """Each method returns the argument in plain form, or raises an error naming `caller`."""
 
+    __slots__ = ("caller",)
+
     def __init__(self, caller: str) -> None:
         self.caller = caller
 
@@ -99,9 +101,13 @@ class Checker:
     def text(self, name: str, value: Any) -> str:
         if not isinstance(value, str):
             self.refuse(name, "be a str", value)
+        if not value.isascii():  # Paddle would abort on one that UTF-8 cannot spell
+            return value.encode(errors="backslashreplace").decode()
         return value
 
     def flag(self, name: str, value: Any) -> bool:
+        if type(value) is bool:
+            return value
         if not isinstance(value, (numbers.Integral, np.bool_)) or value not in (0, 1):
             self.refuse(name, "be a bool", value)
         return bool(value)
@@ -113,16 +119,19 @@ class Checker:
         integer = value if type(value) is int else _as_integer(value)
         if integer is None:
             self.refuse(name, "be an int", value)
-        if not NO_INTEGER < integer < -NO_INTEGER:
+        if not NO_INTEGER < integer < 2**63:
             self.refuse(name, "be smaller than 2^63 in magnitude", integer, ValueError)
         return integer
 
     def integers(self, name: str, values: Any, rule: str = "be a list of ints") -> list[int]:
-        if not isinstance(values, (Sequence, np.ndarray)) or getattr(values, "ndim", 1) != 1:
+        if not isinstance(values, (list, Sequence, np.ndarray)) or getattr(values, "ndim", 1) != 1:
             self.refuse(name, rule, values)
-        return [self.integer(f"each element of {name}", value) for value in values]
+        each = f"each element of {name}"
+        return [self.integer(each, value) for value in values]
 
     def real(self, name: str, value: Any) -> float:
+        if type(value) is float:
+            return value
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             self.refuse(name, "be a float", value)
         return float(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from paddle_moe_ops._runtime.checks import is_distributed
@@ -14,16 +14,17 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 REPLACED: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-def _holds_distributed(value: Any) -> bool:
-    if isinstance(value, (list, tuple)):
-        return any(map(is_distributed, value))
-    return is_distributed(value)
+def _holds_distributed(values: Sequence[Any]) -> bool:
+    for value in values:
+        if _holds_distributed(value) if isinstance(value, (list, tuple)) else is_distributed(value):
+            return True
+    return False
 
 
 def may_replace_paddles(function: _Function) -> _Function:
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if call in REPLACED and any(map(_holds_distributed, (*arguments, *keywords.values()))):
+        if call in REPLACED and _holds_distributed([*arguments, *keywords.values()]):
             return REPLACED[call](*arguments, **keywords)
         return function(*arguments, **keywords)
 

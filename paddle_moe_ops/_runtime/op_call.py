@@ -1,39 +1,41 @@
-"""Runs a registered op on checked arguments, eagerly or into a static graph."""
+"""Checks an op's tensors and runs it, eagerly or into a static graph.
+
+csrc/bindings/paddle/operators.cc says how pmo_run and pmo_train take their arguments.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import paddle
-from paddle import Tensor
+from paddle import Tensor, in_dynamic_mode, is_grad_enabled
 
-from paddle_moe_ops._runtime.autograd import constant, guard_op
+from paddle_moe_ops._runtime import named_ops
+from paddle_moe_ops._runtime.autograd import constant, guard_op, refuse_create_graph
 from paddle_moe_ops._runtime.checks import Checker, is_float8
 from paddle_moe_ops._runtime.native import take_error
 from paddle_moe_ops._runtime.paddle_internals import reshape_in_graph, run_custom_op
+from paddle_moe_ops._runtime.signature import Gradient, Signature
 from paddle_moe_ops._runtime.tracing import fail, graph_records_gradients, refuse_second_derivatives
 
-
-def _add_to_graph(registered_name: str, *arguments: Any) -> Any:
-    """Paddle would abort on an error here, so the adapter keeps it for us."""
-    refuse_second_derivatives()
-    take_error("pmo_take_inference_error")
-    outputs = run_custom_op(registered_name, *arguments)
-    if error := take_error("pmo_take_inference_error"):
-        fail(error)
-    return outputs
+# An op's attributes by type. The first text is its registered name.
+_Packed = tuple[list[int], list[float], list[str]]
+_Outputs = Sequence[Tensor]
 
 
-def updated_list(check: Checker, name: str, values: Any) -> list[Tensor]:
-    """Checks a list of tensors that the op updates in place.
+def _checked(check: Checker, op: Signature, inputs: list[Any]) -> list[Any]:
+    return [
+        check.tensors(name, value) if i in op.lists else check.tensor(name, value, i in op.optional)
+        for i, (name, value) in enumerate(zip(op.inputs, inputs))
+    ]
 
-    A static graph merges tensors that are made alike, unless it sees an op update them. It does not
-    look into an op's lists, so there each item gets an update that changes nothing.
+
+def _updated_list(check: Checker, name: str, tensors: list[Tensor]) -> list[Tensor]:
+    """A static graph merges tensors that are made alike, unless it sees an op update them.
+
+    It does not look into an op's lists, so each item gets an update that changes nothing.
     """
-    tensors = check.tensors(name, values)
-    if paddle.in_dynamic_mode():
-        return tensors
     for tensor in tensors:
         if -1 in tensor.shape and is_float8(tensor):  # whose shape Paddle cannot read
             rule = "have a fixed shape in a static graph"
@@ -41,54 +43,113 @@ def updated_list(check: Checker, name: str, values: Any) -> list[Tensor]:
     return [reshape_in_graph(t, paddle.shape(t) if -1 in t.shape else t.shape) for t in tensors]
 
 
-def _memory_of(value: Any) -> list[range]:
-    """Paddle gives an op a copy of a strided view, which so overlaps nothing."""
-    return [
-        range(start := tensor.data_ptr(), start + int(tensor.size) * tensor.element_size())
-        for tensor in (value if isinstance(value, list) else [value])
-        if isinstance(tensor, Tensor) and tensor.size and tensor.is_contiguous()
-    ]
+def _add_to_graph(check: Checker, op: Signature, inputs: list[Any], packed: _Packed) -> _Outputs:
+    inputs = _checked(check, op, inputs)
+    for i in op.constants:
+        inputs[i] = constant(check, inputs[i])
+    for i in op.updated:
+        if i in op.lists:
+            inputs[i] = _updated_list(check, op.inputs[i], inputs[i])
+    integers, reals, (name, *texts) = packed
+    named_ops.register([name])
+    refuse_second_derivatives()
+    # Paddle would abort on an error here, so the adapter keeps it for us.
+    take_error("pmo_take_inference_error")
+    outputs: list[Tensor] = run_custom_op(name, *inputs, *op.unpack(integers, reals, texts))
+    if error := take_error("pmo_take_inference_error"):
+        fail(error)
+    differentiable = op.gradient.outputs if op.gradient and graph_records_gradients() else ()
+    for index, output in enumerate(outputs):
+        if index not in differentiable or is_float8(output):
+            output.stop_gradient = True
+    if op.gradient and op.updated:  # the stand-ins come between the new and the updated outputs
+        del outputs[op.new_outputs : -len(op.updated)]
+    return outputs
 
 
-def _update_eagerly(
-    check: Checker, registered_name: str, arguments: Sequence[Any], updated: Mapping[int, str]
-) -> Any:
-    """Runs an op that works in place."""
-    memory = [_memory_of(value) for value in arguments]
-    for position, name in updated.items():
-        others = [span for i, spans in enumerate(memory) if i != position for span in spans]
-        if any(a.start < b.stop and b.start < a.stop for a in memory[position] for b in others):
-            check.refuse(name, "not overlap another argument", arguments[position], ValueError)
-    if not paddle.is_grad_enabled():  # a parameter must stay trainable
-        return run_custom_op(registered_name, *[constant(check, value) for value in arguments])
-    outputs = run_custom_op(registered_name, *arguments)
+def _train(
+    check: Checker, op: Signature, gradient: Gradient, inputs: list[Any], packed: _Packed
+) -> _Outputs:
+    for i in op.constants:
+        if inputs[i] is not None and not inputs[i].stop_gradient:
+            inputs[i] = constant(check, inputs[i])
+    inputs.append(None)  # at position -1
+    lists = [[inputs[i] for i in positions] for positions in gradient.input_lists]
+    results = run_custom_op("pmo_train", *lists, *packed)
+    outputs = [results[i] for i in gradient.output_order]
+    guarded = False
+    for index, output in enumerate(outputs):
+        # Paddle would put every output in the autograd graph, integers and float8 included.
+        if index not in gradient.outputs or output.element_size() == 1:
+            output.stop_gradient = True
+        elif not guarded:
+            guard_op(check.caller, output)
+            guarded = True
+    return outputs
+
+
+def _flat(inputs: list[Any], positions: Sequence[int]) -> list[Any]:
+    return [t for i in positions for t in (inputs[i] if type(inputs[i]) is list else [inputs[i]])]
+
+
+def _run_in_general(check: Checker, op: Signature, inputs: list[Any], packed: _Packed) -> _Outputs:
+    """For valid inputs, among them lists, tensors to update, or tensors that need a gradient."""
+    updated, others = _flat(inputs, op.updated), _flat(inputs, op.read_only)
+    gradient, records = op.gradient, is_grad_enabled()
+    if not records:  # a parameter must stay trainable
+        updated = [tensor if tensor.stop_gradient else tensor.detach() for tensor in updated]
+    if records and gradient and _any_trains([inputs[i] for i in gradient.inputs]):
+        outputs = _train(check, op, gradient, inputs, packed)
+    else:
+        if records and _any_trains(others):
+            refuse_create_graph(check.caller)
+        integers, reals, texts = packed
+        integers = [len(inputs[i]) for i in op.lists] + integers
+        outputs = run_custom_op(
+            "pmo_run", op.output_slots + updated, others, integers, reals, texts
+        )
     # What made the old values must not get the new ones' gradient. Paddle has refused a leaf.
-    for tensor in paddle.utils.flatten([arguments[position] for position in updated]):
+    for tensor in updated:
         tensor.stop_gradient = True
     return outputs
 
 
+def _any_trains(tensors: list[Any]) -> bool:
+    return any(tensor is not None and not tensor.stop_gradient for tensor in tensors)
+
+
 def run_op(
     check: Checker,
-    registered_name: str,
-    *arguments: Any,
-    differentiable: Collection[int],
-    updated: Mapping[int, str] | None = None,
-) -> Sequence[Tensor]:
-    """Both keywords hold positions: of outputs that pass gradient, and of in-place arguments."""
-    eager = paddle.in_dynamic_mode()
-    outputs: Sequence[Tensor] = (
-        _update_eagerly(check, registered_name, arguments, updated)
-        if eager and updated
-        else (run_custom_op if eager else _add_to_graph)(registered_name, *arguments)
-    )
-    trains = eager or graph_records_gradients()
-    guarded = not eager
-    for index, output in enumerate(outputs):
-        # Paddle would put every output in the autograd graph, integers and float8 included.
-        if not trains or index not in differentiable or is_float8(output):
-            output.stop_gradient = True
-        elif not guarded and not output.stop_gradient:
-            guard_op(check.caller, output)
-            guarded = True
-    return outputs
+    op: Signature,
+    inputs: list[Any],
+    integers: list[int],
+    reals: list[float],
+    texts: list[str],
+) -> _Outputs:
+    """Takes checked attributes by type, where the first text is the op's registered name."""
+    packed = integers, reals, texts
+    if not in_dynamic_mode():
+        return _add_to_graph(check, op, inputs, packed)
+    # The usual call costs only these two loops. Whatever they doubt gets the full checks.
+    valid, needs_gradient = not op.lists, False
+    for tensor in inputs:
+        if tensor is None:
+            continue
+        if not isinstance(tensor, Tensor) or tensor.is_dist():
+            valid = False
+        elif not tensor.stop_gradient:
+            needs_gradient = True
+    for i in op.required:
+        if inputs[i] is None:
+            valid = False
+    if not valid:
+        return _run_in_general(check, op, _checked(check, op, inputs), packed)
+    if op.updated:
+        return _run_in_general(check, op, inputs, packed)
+    if needs_gradient and is_grad_enabled():
+        if gradient := op.gradient:
+            for i in gradient.inputs:
+                if inputs[i] is not None and not inputs[i].stop_gradient:
+                    return _train(check, op, gradient, inputs, packed)
+        refuse_create_graph(check.caller)
+    return run_custom_op("pmo_run", op.output_slots, inputs, integers, reals, texts)

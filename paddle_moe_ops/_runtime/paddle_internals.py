@@ -23,9 +23,10 @@ _core: Any = paddle.base.core
 Value = _core.pir.Value
 DTYPE_CLASSES = (_core.DataType, _core.VarDesc.VarType)
 # Paddle 2.6 has only the eager one.
-run_custom_op: Callable[..., Any] = (
+run_custom_op: Callable[..., list[Tensor]] = (
     getattr(paddle._C_ops, "_run_custom_op", None) or _core.eager._run_custom_op
 )
+READS_PIR_GRAPHS = hasattr(_core, "deserialize_pir_program")
 # Sets the frame hook with which `to_static` traces in its default mode, and returns the old one.
 swap_tracer: Callable[[Any], Any] = _core.set_eval_frame
 
@@ -126,10 +127,12 @@ _STAGES = f"{_FLEET}.meta_parallel.sharding.group_sharded"
 _CHECKPOINT = "paddle.distributed." + (
     "flex_checkpoint.dcp" if hasattr(paddle.distributed, "shard_weight") else "checkpoint"
 )
-# Where Paddle offers no hook: the first two build a static backward pass, and the others take all
-# ranks to hold the same parameters. Each is what Paddle looks up on every call, so it does not
-# matter what a program has imported already.
+# Where Paddle offers no hook: the first two precede the reading of a saved graph, the next two
+# build a static backward pass, and the others take all ranks to hold the same parameters. Each is
+# what Paddle looks up on every call, so it does not matter what a program has imported already.
 _SEAMS = {
+    "read_graph": ["paddle.base.core:deserialize_pir_program"],
+    "predictor_config": ["paddle.inference:Config.__init__"],
     "has_vjp": ["paddle.base.core:has_vjp"],
     "call_vjp": ["paddle.base.core:call_vjp"],
     "data_parallel": ["paddle:DataParallel.init_reducer"],
@@ -177,6 +180,11 @@ def wrap(seam: str, wrapper: Callable[..., Any]) -> None:
 def fleet_topology() -> Any:
     """Fleet's `HybridCommunicateGroup`, or None before `fleet.init`."""
     return paddle.distributed.fleet.base.topology._HYBRID_PARALLEL_GROUP
+
+
+def add_gradient_hook(tensor: Tensor, hook: Callable[[Any], None]) -> None:
+    """`register_hook` without the handle for removing it, which takes most of that call's time."""
+    tensor._register_grad_hook(hook)
 
 
 def on_gradient(parameter: Tensor, hook: Callable[[], None]) -> None:

@@ -17,7 +17,7 @@ GRAPHS = sorted(path.with_suffix("") for path in FIXTURES.glob("graphs_*/*.json"
 
 def signatures(registrations):
     """One line for each op and each gradient op that the C++ source registers."""
-    blocks = re.findall(r"^PD_BUILD_(.*?)\.PMO_SET_CALLBACKS", registrations, re.S | re.M)
+    blocks = re.findall(r"^  PMO_BUILD_(.*?)\.PMO_SET_CALLBACKS", registrations, re.S | re.M)
     return [re.sub(r'[\s"{}]', "", block).replace(".", " ") for block in blocks]
 
 

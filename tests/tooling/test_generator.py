@@ -70,7 +70,7 @@ def test_a_new_entry_reaches_every_layer(tmp_path):
     )
     assert ast.unparse(function.returns) == "tuple[Tensor, Tensor]"
     registrations = files["csrc/generated/paddle_registrations.cc"]
-    assert "PD_BUILD_GRAD_OP(pmo_scale_rows)" in registrations
+    assert "PMO_BUILD_GRAD_OP(pmo_scale_rows)" in registrations
     assert '.Inputs({"x_stand_in", "factors@OPTIONAL", "out@GRAD"})' in registrations
     assert "VisitDType<float, BFloat16>(call.inputs[2].dtype" in files["csrc/generated/ops.cc"]
     assert "int32_t pmo_scale_rows_grad(" in files["csrc/generated/c_entry_points.cc"]
@@ -189,6 +189,19 @@ def test_a_bad_entry_is_named_with_its_field(tmp_path, entry, field, value, prob
         raised.value
     )
     assert problem in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"args": FORWARD["args"].replace("Tensor x", "Tensor[] x")}, "takes a list cannot have"),
+        ({"output": "Tensor(out)", "inplace": "(x -> out)"}, "can neither read x nor reach it"),
+    ],
+)
+def test_a_backward_that_could_not_run_eagerly_is_refused(tmp_path, changes, problem):
+    entry = {k: v for k, v in FORWARD.items() if k not in ("doc", "describe")} | {"wrapped": True}
+    with pytest.raises(RegistryError, match=problem):
+        load_registry(write(tmp_path, [entry | changes, BACKWARD]))
 
 
 @pytest.mark.parametrize(

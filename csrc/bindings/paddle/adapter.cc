@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "bindings/paddle/errors.h"
-#include "paddle/phi/api/include/api.h"
+#include "bindings/paddle/memory.h"
 
 namespace pmo {
 namespace {
@@ -45,20 +45,30 @@ Attribute FromPaddle(const paddle::any& value) {
   if (const auto* integer = paddle::any_cast<int64_t>(&value)) return *integer;
   if (const auto* real = paddle::any_cast<float>(&value)) return *real;
   if (const auto* text = paddle::any_cast<std::string>(&value)) return *text;
+  // While it builds a static backward pass, Paddle passes an empty list as one of ints.
+  if (const auto* list = paddle::any_cast<std::vector<int>>(&value)) {
+    return std::vector<int64_t>(list->begin(), list->end());
+  }
   return paddle::any_cast<std::vector<int64_t>>(value);
 }
 
-const char* ReportedName(const Binding& binding, const Attributes& attributes) {
-  return binding.named_by_caller ? paddle::any_cast<std::string>(&attributes.back())->c_str()
+std::vector<Attribute> FromPaddle(const Attributes& values) {
+  std::vector<Attribute> attributes;
+  for (const paddle::any& value : values) attributes.push_back(FromPaddle(value));
+  return attributes;
+}
+
+const char* ReportedName(const Binding& binding, const std::vector<Attribute>& attributes) {
+  return binding.named_by_caller ? std::get<std::string>(attributes.back()).c_str()
                                  : binding.op.name;
 }
 
-Call NewCall(const Binding& binding, const Attributes& attributes) {
+Call NewCall(const Binding& binding, const std::vector<Attribute>& attributes) {
   Call call;
   call.inputs.resize(binding.op.inputs.size());
   call.lists.resize(binding.op.inputs.size());
-  for (int slot : binding.attribute_slots)
-    call.attributes.push_back(FromPaddle(attributes.at(slot)));
+  call.attributes.reserve(binding.attribute_slots.size());
+  for (int slot : binding.attribute_slots) call.attributes.push_back(attributes.at(slot));
   return call;
 }
 
@@ -81,9 +91,12 @@ void DescribeInputs(const Binding& binding, const std::vector<Known>& inputs,
   }
 }
 
+bool Holds(const std::vector<int>& indices, int index) {
+  return std::count(indices.begin(), indices.end(), index);
+}
+
 void SetShape(const Binding& binding, int index, std::vector<int64_t> shape, Tensor* input) {
-  const auto& stand_ins = binding.reads_stand_in;
-  if (std::count(stand_ins.begin(), stand_ins.end(), index)) shape.erase(shape.begin());
+  if (Holds(binding.reads_stand_in, index)) shape.erase(shape.begin());
   input->shape = Shape(std::move(shape));
   input->has_shape = true;
 }
@@ -98,82 +111,57 @@ std::vector<int64_t> StandInShape(const Tensor& input) {
   return shape;
 }
 
-// Older Paddles take an output without memory for one that the op forgot to write.
-constexpr bool kEmptyOutputsNeedMemory = PMO_PADDLE_VERSION < 303;
-
-paddle::Tensor NewTensor(const std::vector<int64_t>& shape, paddle::DataType dtype,
-                         const paddle::Place& place) try {
-  if (!kEmptyOutputsNeedMemory || !std::count(shape.begin(), shape.end(), 0)) {
-    return paddle::experimental::empty(shape, dtype, place);
-  }
-  return paddle::experimental::as_strided(paddle::experimental::empty({1}, dtype, place), shape,
-                                          std::vector<int64_t>(shape.size(), 1), 0);
-} catch (...) {
-  RethrowAsOutOfMemory();
-}
-
-// An input that is updated in place is an output too.
-void GiveMemoryToEmptyUpdates(const paddle::Place& place, paddle::CustomOpKernelContext* ctx) {
-  for (const auto& [input, output] : ctx->GetInplaceIndexMap()) {
-    for (size_t i = ctx->InputRangeAt(input).first; i < ctx->InputRangeAt(input).second; ++i) {
-      paddle::Tensor& tensor = ctx->MutableInputAt(i);
-      if (!tensor.defined() || tensor.initialized()) continue;
-      tensor.set_impl(NewTensor(tensor.shape(), tensor.dtype(), place).impl());
+// Calls visit(index of the input, item within it if it is a list, tensor) for each that is given.
+template <typename Visitor>
+void ForEachInput(const Arguments& arguments, const Visitor& visit) {
+  for (size_t i = 0; i < arguments.inputs.size(); ++i) {
+    for (size_t item = 0; item < arguments.inputs[i].count; ++item) {
+      paddle::Tensor& source = arguments.inputs[i].first[item];
+      if (source.defined() && source.dtype() != paddle::DataType::UNDEFINED) visit(i, item, source);
     }
   }
 }
 
+// An input that is updated in place is an output too.
+void GiveMemoryToEmptyUpdates(const Binding& binding, const Arguments& arguments,
+                              const paddle::Place& place) {
+  ForEachInput(arguments, [&](size_t i, size_t, paddle::Tensor& tensor) {
+    if (!Holds(binding.updates, i) || tensor.initialized()) return;
+    tensor.set_impl(NewTensor(tensor.shape(), tensor.dtype(), place).impl());
+  });
+}
+
 class PaddleAllocator : public Allocator {
  public:
-  PaddleAllocator(const paddle::Place& place, const Call& call, paddle::CustomOpKernelContext* ctx)
-      : place_(place), call_(call), ctx_(ctx) {}
+  PaddleAllocator(const paddle::Place& place, const Call& call, const Arguments& arguments)
+      : place_(place), call_(call), arguments_(arguments), scratch_(place) {}
 
   void* AllocateOutput(const Tensor& output) override {
     return SetOutput(&output - call_.outputs.data(), output.shape, output.dtype);
   }
 
-  void* AllocateScratch(int64_t bytes) override {
-    scratch_.push_back(NewTensor({bytes}, paddle::DataType::UINT8, place_));
-    return scratch_.back().data();
-  }
+  void* AllocateScratch(int64_t bytes) override { return scratch_.Allocate(bytes); }
 
   void* SetOutput(size_t index, const std::vector<int64_t>& shape, DType dtype) {
-    paddle::Tensor tensor = NewTensor(shape, ToPaddle(dtype), place_);
-    paddle::AssignTensorImpl(tensor, ctx_->MutableOutputAt(index));
-    return tensor.data();
+    return AllocateInto(arguments_.outputs[index], shape, ToPaddle(dtype), place_);
   }
 
  private:
   paddle::Place place_;
   const Call& call_;
-  paddle::CustomOpKernelContext* ctx_;
-  std::vector<paddle::Tensor> scratch_;
+  const Arguments& arguments_;
+  ScratchArena scratch_;
 };
-
-// Calls visit(index of the input, item within it if it is a list, tensor) for each that is given.
-template <typename Visitor>
-void ForEachInput(const Binding& binding, const paddle::CustomOpKernelContext& ctx,
-                  const Visitor& visit) {
-  for (size_t i = 0; i < binding.op.inputs.size(); ++i) {
-    const auto [first, end] = ctx.InputRangeAt(i);
-    for (size_t item = first; item < end; ++item) {
-      const paddle::Tensor& source = ctx.InputAt(item);
-      if (source.defined() && source.dtype() != paddle::DataType::UNDEFINED)
-        visit(i, item - first, source);
-    }
-  }
-}
 
 Tensor& ItemOf(const Binding& binding, Call& call, size_t index, size_t item) {
   return binding.op.inputs[index].is_list ? call.lists[index][item] : call.inputs[index];
 }
 
-void ViewInputs(const Binding& binding, const paddle::CustomOpKernelContext& ctx, Call& call) {
+void ViewInputs(const Binding& binding, const Arguments& arguments, Call& call) {
   for (size_t i = 0; i < call.lists.size(); ++i) {
-    const auto [first, end] = ctx.InputRangeAt(i);
-    if (binding.op.inputs[i].is_list) call.lists[i].resize(end - first);
+    if (binding.op.inputs[i].is_list) call.lists[i].resize(arguments.inputs[i].count);
   }
-  ForEachInput(binding, ctx, [&](size_t i, size_t item, const paddle::Tensor& source) {
+  ForEachInput(arguments, [&](size_t i, size_t item, const paddle::Tensor& source) {
     Tensor& input = ItemOf(binding, call, i, item);
     input.name = binding.op.inputs[i].name;
     Require(source.is_dense_tensor(), input.name,
@@ -187,14 +175,34 @@ void ViewInputs(const Binding& binding, const paddle::CustomOpKernelContext& ctx
   });
 }
 
+bool Overlap(const Tensor& a, const Tensor& b) {
+  const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.memory); };
+  const auto end = [&](const Tensor& t) { return start(t) + t.numel() * SizeOf(t.dtype); };
+  return a.memory && b.memory && start(a) < end(b) && start(b) < end(a);
+}
+
+// Paddle gives an op a copy of a strided view, which so overlaps nothing.
+void RefuseOverlaps(const Binding& binding, const Arguments& arguments, Call& call) {
+  for (size_t index : binding.updates) {
+    for (size_t item = 0; item < arguments.inputs[index].count; ++item) {
+      const Tensor& updated = ItemOf(binding, call, index, item);
+      ForEachInput(arguments, [&](size_t i, size_t other_item, const paddle::Tensor&) {
+        const Tensor& other = ItemOf(binding, call, i, other_item);
+        Require(i == index || !Overlap(updated, other), updated.name,
+                " must not overlap another argument, but shares memory with ", other.name);
+      });
+    }
+  }
+}
+
 // As in Paddle's own ops, a GPU wins over the host, and pinned memory asks for the current GPU.
-paddle::Place PlaceToRun(const Binding& binding, const paddle::CustomOpKernelContext& ctx) {
+paddle::Place PlaceToRun(const Binding& binding, const Arguments& arguments) {
   const paddle::Tensor* chosen = nullptr;
   // An empty tensor has nothing to read, so its place counts only if all are empty.
   const auto rank = [](const paddle::Tensor& tensor) {
     return 4 * (tensor.numel() != 0) + (tensor.is_cpu() ? 0 : tensor.is_gpu_pinned() ? 1 : 2);
   };
-  ForEachInput(binding, ctx, [&](size_t, size_t, const paddle::Tensor& source) {
+  ForEachInput(arguments, [&](size_t, size_t, const paddle::Tensor& source) {
     if (!chosen || rank(source) > rank(*chosen)) chosen = &source;
   });
   Require(chosen, binding.op.inputs[0].name, " must hold data, but is uninitialised");
@@ -205,20 +213,20 @@ paddle::Place PlaceToRun(const Binding& binding, const paddle::CustomOpKernelCon
 }
 
 #ifdef PMO_WITH_CUDA
-void RunOnGpu(const Binding& binding, paddle::CustomOpKernelContext& ctx,
-              const paddle::Place& place, Allocator& allocator, Call& call) {
+void RunOnGpu(const Binding& binding, const Arguments& arguments, const paddle::Place& place,
+              Allocator& allocator, Call& call) {
   const DeviceGuard guard(place.GetDeviceId());
   // A tensor gives the current stream of the current device. Paddle's other ways need cuDNN's
   // headers.
   void* stream = paddle::Tensor().stream();
   RaiseGpuFault(stream);
-  const GpuContext gpu(allocator, ReportedName(binding, ctx.Attrs()), stream);
-  ForEachInput(binding, ctx, [&](size_t i, size_t item, const paddle::Tensor& source) {
+  const GpuContext gpu(allocator, ReportedName(binding, arguments.attributes), stream);
+  ForEachInput(arguments, [&](size_t i, size_t item, const paddle::Tensor& source) {
     if (source.numel() == 0 || source.place() == place) return;
     Tensor& input = ItemOf(binding, call, i, item);
     Require(source.is_cpu() || source.is_gpu_pinned(), input.name, " must be on the host or on ",
             place, " with the other inputs, but is on ", source.place());
-    Require(!ctx.GetInplaceIndexMap().count(i), input.name, " must be on ", place,
+    Require(!Holds(binding.updates, i), input.name, " must be on ", place,
             " with the other inputs, since it is updated in place, but is on ", source.place());
     input.memory = gpu.CopyToDevice(input);
   });
@@ -226,38 +234,54 @@ void RunOnGpu(const Binding& binding, paddle::CustomOpKernelContext& ctx,
 }
 #endif
 
-void RunOn(const Binding& binding, paddle::CustomOpKernelContext& ctx, const paddle::Place& place,
+void RunOn(const Binding& binding, const Arguments& arguments, const paddle::Place& place,
            Allocator& allocator, Call& call) {
 #ifdef PMO_WITH_CUDA
   if (place.GetType() == phi::AllocationType::GPU)
-    return RunOnGpu(binding, ctx, place, allocator, call);
+    return RunOnGpu(binding, arguments, place, allocator, call);
   RaiseGpuFault();
 #endif
   Require(place.GetType() == phi::AllocationType::CPU,
           "inputs must be on the CPU or a CUDA GPU, but are on ", place);
-  RunOp(binding.op, CpuContext(allocator, ReportedName(binding, ctx.Attrs())), call);
+  RunOp(binding.op, CpuContext(allocator, ReportedName(binding, arguments.attributes)), call);
 }
 
 }  // namespace
 
-void RunKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx) try {
-  Call call = NewCall(binding, ctx->Attrs());
-  ViewInputs(binding, *ctx, call);
-  const paddle::Place place = PlaceToRun(binding, *ctx);
-  PaddleAllocator allocator(place, call, ctx);
-  RunOn(binding, *ctx, place, allocator, call);
-  size_t index = call.outputs.size();
-  for (int i : binding.emits_stand_in) {
-    allocator.SetOutput(index++, StandInShape(call.inputs[i]), call.inputs[i].dtype);
+void RunKernel(const Binding& binding, const Arguments& arguments) try {
+  Call call = NewCall(binding, arguments.attributes);
+  ViewInputs(binding, arguments, call);
+  if (arguments.refuse_overlaps) RefuseOverlaps(binding, arguments, call);
+  const paddle::Place place = PlaceToRun(binding, arguments);
+  PaddleAllocator allocator(place, call, arguments);
+  RunOn(binding, arguments, place, allocator, call);
+  for (size_t i = call.outputs.size(); i < arguments.outputs.size(); ++i) {
+    const Tensor& input = call.inputs[binding.emits_stand_in[i - call.outputs.size()]];
+    allocator.SetOutput(i, StandInShape(input), input.dtype);
   }
-  if (kEmptyOutputsNeedMemory) GiveMemoryToEmptyUpdates(place, ctx);
+  if (kEmptyOutputsNeedMemory && !binding.updates.empty()) {
+    GiveMemoryToEmptyUpdates(binding, arguments, place);
+  }
 } catch (...) {
-  RethrowAsPaddleError(ReportedName(binding, ctx->Attrs()));
+  RethrowAsPaddleError(ReportedName(binding, arguments.attributes));
+}
+
+void RunNamedKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx) {
+  Arguments arguments;
+  arguments.attributes = FromPaddle(ctx->Attrs());
+  for (size_t i = 0; i < binding.op.inputs.size(); ++i) {
+    const auto [first, end] = ctx->InputRangeAt(i);
+    arguments.inputs.push_back({ctx->AllMutableInput()->data() + first, end - first});
+  }
+  for (size_t i = 0; i < OutputCount(binding); ++i) {
+    arguments.outputs.push_back(ctx->MutableOutputAt(i));
+  }
+  RunKernel(binding, arguments);
 }
 
 Shapes InferShapes(const Binding& binding, const Shapes& inputs, const std::vector<Shapes>& lists,
                    const Attributes& attributes) try {
-  Call call = NewCall(binding, attributes);
+  Call call = NewCall(binding, FromPaddle(attributes));
   DescribeInputs(binding, inputs, lists, call, [&](int i, const auto& shape, Tensor& input) {
     // None and a 0-D tensor look alike here.
     input.present = !binding.op.inputs[i].optional || !shape.empty();
@@ -269,13 +293,13 @@ Shapes InferShapes(const Binding& binding, const Shapes& inputs, const std::vect
   for (int i : binding.emits_stand_in) shapes.push_back(StandInShape(call.inputs[i]));
   return shapes;
 } catch (...) {
-  KeepInferenceError(ReportedName(binding, attributes));
+  KeepInferenceError(ReportedName(binding, FromPaddle(attributes)));
   return Shapes(OutputCount(binding), {0});
 }
 
 DataTypes InferDataTypes(const Binding& binding, const DataTypes& inputs,
                          const std::vector<DataTypes>& lists, const Attributes& attributes) try {
-  Call call = NewCall(binding, attributes);
+  Call call = NewCall(binding, FromPaddle(attributes));
   DescribeInputs(binding, inputs, lists, call, [&](int i, auto dtype, Tensor& input) {
     input.dtype = FromPaddle(dtype, binding.op.inputs[i].name);
     input.present = !binding.op.inputs[i].optional || input.dtype != DType::kUnknown;
@@ -286,7 +310,7 @@ DataTypes InferDataTypes(const Binding& binding, const DataTypes& inputs,
   for (int i : binding.emits_stand_in) dtypes.push_back(ToPaddle(call.inputs[i].dtype));
   return dtypes;
 } catch (...) {
-  KeepInferenceError(ReportedName(binding, attributes));
+  KeepInferenceError(ReportedName(binding, FromPaddle(attributes)));
   return DataTypes(OutputCount(binding), paddle::DataType::FLOAT32);
 }
 

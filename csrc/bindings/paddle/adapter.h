@@ -1,6 +1,7 @@
-// Runs an OpDef as a Paddle custom op. Only this folder includes Paddle's headers.
+// Runs an OpDef on Paddle's tensors. Only this folder includes Paddle's headers.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "core/op.h"
@@ -8,7 +9,7 @@
 
 namespace pmo {
 
-// How one registration's arguments map to its OpDef's.
+// How the arguments of an op, or of its gradient, map to its OpDef's.
 //
 // Paddle keeps alive every forward tensor that a gradient op names. Where the gradient needs only a
 // shape and dtype (no_need_buffer), the forward op emits a hidden, empty stand-in of shape
@@ -18,37 +19,38 @@ struct Binding {
   std::vector<int> attribute_slots;  // Paddle hands a gradient op all of the forward's attributes
   std::vector<int> emits_stand_in;   // inputs, each adding one output after the op's own
   std::vector<int> reads_stand_in;   // inputs that arrive as stand-ins
+  std::vector<int> updates;          // inputs that are written in place, in the outputs' order
   bool named_by_caller;              // the last attribute is the name to report errors under
+  // Where each input, and each new output or stand-in, is among those of pmo_train or its gradient.
+  std::vector<int> train_inputs;
+  std::vector<int> train_outputs;
 };
 
+// One input: a tensor, which may be undefined, or the items of a list.
+struct Items {
+  paddle::Tensor* first = nullptr;
+  size_t count = 0;
+};
+
+struct Arguments {
+  std::vector<Attribute> attributes;  // the forward op's
+  std::vector<Items> inputs;
+  std::vector<paddle::Tensor*> outputs;  // the new ones, then the stand-ins if they are wanted
+  bool refuse_overlaps = false;
+};
+
+void RunKernel(const Binding& binding, const Arguments& arguments);
+
+// For an op that is registered under its own name.
 using Shapes = std::vector<std::vector<int64_t>>;
 using DataTypes = std::vector<paddle::DataType>;
 using Attributes = std::vector<paddle::any>;
 
-void RunKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx);
+void RunNamedKernel(const Binding& binding, paddle::CustomOpKernelContext* ctx);
 // Paddle passes the inputs that are lists apart from the others.
 Shapes InferShapes(const Binding& binding, const Shapes& inputs, const std::vector<Shapes>& lists,
                    const Attributes& attributes);
 DataTypes InferDataTypes(const Binding& binding, const DataTypes& inputs,
                          const std::vector<DataTypes>& lists, const Attributes& attributes);
 
-// Paddle takes plain function pointers, so each binding needs its own three.
-template <const Binding& kBinding>
-struct Callbacks {
-  static void Kernel(paddle::CustomOpKernelContext* ctx) { RunKernel(kBinding, ctx); }
-  static Shapes Shape(const Shapes& inputs, const std::vector<Shapes>& lists,
-                      const Attributes& values) {
-    return InferShapes(kBinding, inputs, lists, values);
-  }
-  static DataTypes DataType(const DataTypes& inputs, const std::vector<DataTypes>& lists,
-                            const Attributes& values) {
-    return InferDataTypes(kBinding, inputs, lists, values);
-  }
-};
-
 }  // namespace pmo
-
-#define PMO_SET_CALLBACKS(binding)                     \
-  SetKernelFn(pmo::Callbacks<binding>::Kernel)         \
-      .SetInferShapeFn(pmo::Callbacks<binding>::Shape) \
-      .SetInferDtypeFn(pmo::Callbacks<binding>::DataType)
