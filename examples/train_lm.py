@@ -1,9 +1,11 @@
-"""Trains a small Mixture-of-Experts language model on the bytes of a text."""
+"""Trains a small Mixture-of-Experts language model on the bytes of a text, and lets it write."""
 
 from __future__ import annotations
 
 import argparse
 import math
+import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -21,6 +23,8 @@ Bytes = npt.NDArray[np.uint8]
 BATCH = 16
 PEAK_LEARNING_RATE = 6e-3
 HELD_OUT_SHARE = 0.1
+SAMPLE_BYTES = 240
+TEMPERATURE = 0.6
 MIN_TEXT_BYTES = math.ceil((CONTEXT + 1) / HELD_OUT_SHARE)
 
 
@@ -102,6 +106,26 @@ def report(
     print(f"held-out loss {loss:.3f} nats per byte; byte frequencies alone give {baseline:.3f}")
 
 
+def generate(model: LanguageModel, prompt: Bytes, rng: np.random.Generator) -> bytes:
+    """Continues the prompt. Every rank must call this, since each holds some of the experts."""
+    model.eval()
+    tokens = prompt.tolist()
+    with paddle.no_grad():
+        for _ in range(SAMPLE_BYTES):
+            logits = model(paddle.to_tensor([tokens[-CONTEXT:]]))[0].numpy()[0, -1]
+            # The Gumbel-max trick draws from the softmax.
+            tokens.append(int(np.argmax(logits / TEMPERATURE + rng.gumbel(size=VOCABULARY))))
+    return bytes(tokens[len(prompt) :])
+
+
+def show(title: str, text: bytes) -> None:
+    """Whatever the bytes are, none reaches the terminal as a control character."""
+    words = " ".join(text.decode(errors="replace").split())
+    printable = "".join(c if c.isprintable() else "?" for c in words)
+    printable = printable.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
+    print(title, *(f"  | {line}" for line in textwrap.wrap(printable, 80)), sep="\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, help="any file (default: Python's own help topics)")
@@ -152,6 +176,8 @@ def main() -> None:
         with record_operators(options.record / "step.npz"):
             paddle.add(*batch_losses(model, trained_on, rng)).backward()
         print(f"recorded one step in {options.record / 'step.npz'}")
+    show("after this held-out text:", held_out[:CONTEXT].tobytes())
+    show("the model writes:", generate(model, held_out[:CONTEXT], rng))
 
 
 if __name__ == "__main__":

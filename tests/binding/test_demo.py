@@ -18,6 +18,14 @@ def test_the_model_learns(demo_run):
     assert held_out < baseline - 0.3
 
 
+def test_the_model_writes_something_like_its_text(demo_run):
+    lines = demo_run.printed.partition("the model writes:\n")[2].splitlines()
+    written = " ".join(line.removeprefix("  | ") for line in lines)
+    # Of random bytes, a tenth would be.
+    assert len(lines) > 1 and len(re.findall("[a-z ]", written)) > 0.8 * len(written)
+    assert len(set(written)) > 10
+
+
 def test_the_float8_loss_follows_the_unquantised_one():
     def losses(*flags):
         printed = run_python(DEMO, "--preset", "deepseek_v3", "--steps", "60", *flags).stdout

@@ -101,4 +101,6 @@ def test_the_demo_resumes_on_two_ranks_what_it_began_on_one(tmp_path):
 
     assert losses(first) == losses(second) and len(losses(whole)) == 12
     assert losses(begun) + losses(first) == pytest.approx(losses(whole), abs=0.002)
+    written = [text.partition("the model writes:\n")[2] for text in (first, second)]
+    assert written[0].startswith("  | ") and written[0] == written[1]
     assert (saved / "end/step.txt").read_text() == "12\n"
