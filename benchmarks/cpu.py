@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -178,9 +177,8 @@ def main() -> None:
     output = parser.parse_args().output
     paddle.set_device("cpu")
     paddle.seed(0)
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     run = {
-        "cpu": model[1] if model else "unknown",
+        "cpu": results_file.cpu_name(),
         "threads": int(os.environ["OMP_NUM_THREADS"]),  # Paddle sets it
         "paddle": paddle.__version__,
         "commit": results_file.current_commit(),

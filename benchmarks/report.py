@@ -161,6 +161,23 @@ def cpu_section(rows: Sequence[Row]) -> str:
     return "\n\n".join([_table(headings, cells), _runs(rows, run)])
 
 
+def host_section(rows: Sequence[Row]) -> str:
+    on_cpu, on_gpu = ([row for row in rows if key in row] for key in ("cpu", "card"))
+    cells = [
+        [r["op"], r["shape"], r["us"], r["peer"], r["peer_us"], f"{1 / _ratio(r):.1f}"]
+        for r in on_cpu
+    ]
+    parts = [
+        _table(["Call", "How", "µs", "Beside", "µs", "Multiple"], cells),
+        _runs(on_cpu, "{cpu}, Paddle {paddle}, commit {commit}."),
+    ]
+    if on_gpu:
+        cells = [[r["shape"], r["us"], r["host_us"]] for r in on_gpu]
+        parts.append(_table(["One token through ERNIE's layer", "µs", "Of the host"], cells))
+        parts.append(_runs(on_gpu, "{card}, Paddle {paddle}, commit {commit}."))
+    return "\n\n".join(parts)
+
+
 # Each marker of the page, with the results that it shows and how.
 _SECTIONS = {
     "gemms": ("h100.json", gemm_section),
@@ -171,6 +188,7 @@ _SECTIONS = {
     "forms": ("forms.json", forms_section),
     "growth": ("growth.json", growth_section),
     "cpu": ("cpu.json", cpu_section),
+    "host": ("host.json", host_section),
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,6 +25,11 @@ def update(name: str, rows: Iterable[Row], folder: Path) -> None:
     merged = {(row["op"], row["shape"]): row for row in [*recorded, *rows]}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / name).write_text(json.dumps({"rows": list(merged.values())}, indent=1) + "\n")
+
+
+def cpu_name() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return model[1] if model else "unknown"
 
 
 def current_commit() -> str:
