@@ -1895,48 +1895,77 @@
     data_type : x
   optional : w1_codes, w1_scales, w2_codes, w2_scales
 
-# The same with any activation, biases, FP8 tokens and LoRA. A static graph cannot give a gradient to
-# None, so a bias of shape [0] stands for none. A limit of 0 is none. Only the steps below give the
-# adapters a gradient.
+# The same with any activation, biases, FP8 tokens and shared experts, for x of [..., H]. Those are one
+# expert that every token visits, unless `shared_ids` of [T, 1] gives it -1. A static graph cannot give a
+# gradient to None, so a tensor of shape [0] can stand for it. A limit of 0 is none.
 - op : moe_experts_ext
   wrapped : true
-  args : (Tensor x, Tensor x_scales, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w1_data_t, Tensor w1_scales_t, Tensor w2_data, Tensor w2_scales, Tensor w2_data_t, Tensor w2_scales_t, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train, int64_t max_rows = None)
-  output : Tensor(y), Tensor(hidden), Tensor(pair_rows), Tensor(counts), Tensor(lora_rows)
+  args : (Tensor x, Tensor x_scales, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w1_data_t, Tensor w1_scales_t, Tensor w2_data, Tensor w2_scales, Tensor w2_data_t, Tensor w2_scales_t, Tensor shared_ids, Tensor shared_weights, Tensor shared_w1, Tensor shared_w2, Tensor shared_b1, Tensor shared_b2, Tensor shared_w1_data, Tensor shared_w1_scales, Tensor shared_w1_data_t, Tensor shared_w1_scales_t, Tensor shared_w2_data, Tensor shared_w2_scales, Tensor shared_w2_data_t, Tensor shared_w2_scales_t, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool shared_w1_trains, bool shared_w2_trains, bool biases_train, int64_t max_rows = None)
+  output : Tensor(y), Tensor(hidden), Tensor(pair_rows), Tensor(counts), Tensor(shared_hidden)
   infer_meta :
     func : MoeExpertsExtInferMeta
   kernel :
     func : moe_experts_ext
-    param : [x, x_scales, expert_ids, weights, w1, w2, b1, b2, w1_data_t, w1_scales_t, w2_data_t, w2_scales_t, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, recipe, activation, limit, alpha, weigh_input]
+    param : [x, x_scales, expert_ids, weights, w1, w2, b1, b2, w1_data_t, w1_scales_t, w2_data_t, w2_scales_t, shared_ids, shared_weights, shared_w1, shared_w2, shared_b1, shared_b2, shared_w1_data_t, shared_w1_scales_t, shared_w2_data_t, shared_w2_scales_t, recipe, activation, limit, alpha, weigh_input]
     data_type : w1
     dtypes : *narrow_floats
-  optional : x_scales, w1_data, w1_scales, w1_data_t, w1_scales_t, w2_data, w2_scales, w2_data_t, w2_scales_t, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b
+  optional : x_scales, b1, b2, shared_weights, shared_w1, shared_w2, shared_b1, shared_b2, w1_data, w1_scales, w1_data_t, w1_scales_t, w2_data, w2_scales, w2_data_t, w2_scales_t, shared_ids, shared_w1_data, shared_w1_scales, shared_w1_data_t, shared_w1_scales_t, shared_w2_data, shared_w2_scales, shared_w2_data_t, shared_w2_scales_t
   backward : moe_experts_ext_backward
 
 - backward_op : moe_experts_ext_backward
-  args : (Tensor x, Tensor x_scales, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w2_data, Tensor w2_scales, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor y_grad, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train)
-  output : Tensor(x_grad), Tensor(weights_grad), Tensor(w1_grad), Tensor(w2_grad), Tensor(b1_grad), Tensor(b2_grad)
+  args : (Tensor x, Tensor x_scales, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w2_data, Tensor w2_scales, Tensor shared_ids, Tensor shared_weights, Tensor shared_w1, Tensor shared_w2, Tensor shared_b1, Tensor shared_b2, Tensor shared_w1_data, Tensor shared_w1_scales, Tensor shared_w2_data, Tensor shared_w2_scales, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor shared_hidden, Tensor y_grad, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool shared_w1_trains, bool shared_w2_trains, bool biases_train)
+  output : Tensor(x_grad), Tensor(weights_grad), Tensor(w1_grad), Tensor(w2_grad), Tensor(b1_grad), Tensor(b2_grad), Tensor(shared_weights_grad), Tensor(shared_w1_grad), Tensor(shared_w2_grad), Tensor(shared_b1_grad), Tensor(shared_b2_grad)
   infer_meta :
     func : MoeExpertsExtBackwardInferMeta
-    param : [x, weights, w1, w2, b1, b2, y_grad, x_trains, w1_trains, w2_trains, biases_train]
+    param : [x, weights, w1, w2, b1, b2, shared_weights, shared_w1, shared_w2, shared_b1, shared_b2, y_grad, x_trains, w1_trains, w2_trains, shared_w1_trains, shared_w2_trains, biases_train]
   kernel :
     func : moe_experts_ext_backward
-    param : [x, x_scales, weights, w1, w2, b1, b2, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, hidden, pair_rows, counts, y_grad, recipe, activation, limit, alpha, weigh_input]
+    param : [x, x_scales, weights, w1, w2, b1, b2, w1_data, w1_scales, w2_data, w2_scales, shared_ids, shared_weights, shared_w1, shared_w2, shared_b1, shared_b2, shared_w1_data, shared_w1_scales, shared_w2_data, shared_w2_scales, hidden, pair_rows, counts, shared_hidden, y_grad, recipe, activation, limit, alpha, weigh_input]
     data_type : w1
-  optional : x_scales, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b
+  optional : x_scales, b1, b2, shared_weights, shared_w1, shared_w2, shared_b1, shared_b2, w1_data, w1_scales, w2_data, w2_scales, shared_ids, shared_w1_data, shared_w1_scales, shared_w2_data, shared_w2_scales
 
-# Its backward pass in steps: all gradients but those of w1 and w2, and then each of those.
+# Its y alone, for a call that does not train, and with LoRA. In this op and the next two, a weight that
+# has scales is the FP8 data that the pass reads: the transposes for a forward pass. With no ids, every
+# token visits the only expert. With no weights, all are 1.
+- op : moe_experts_infer
+  wrapped : true
+  args : (Tensor x, Tensor x_scales, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w1_scales, Tensor b1, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2, Tensor w2_scales, Tensor b2, Tensor w2_lora_a, Tensor w2_lora_b, Tensor shared_ids, Tensor shared_weights, Tensor shared_w1, Tensor shared_w1_scales, Tensor shared_b1, Tensor shared_w1_lora_a, Tensor shared_w1_lora_b, Tensor shared_w2, Tensor shared_w2_scales, Tensor shared_b2, Tensor shared_w2_lora_a, Tensor shared_w2_lora_b, str recipe, str activation, float limit, float alpha, bool weigh_input, float lora_scale, int64_t max_rows = None)
+  output : Tensor(y)
+  infer_meta :
+    func : MoeExpertsInferInferMeta
+  kernel :
+    func : moe_experts_infer
+    data_type : x
+    dtypes : &expert_tokens [float32, float16, bfloat16, float8_e4m3fn]
+  optional : x_scales, expert_ids, weights, w1_scales, b1, w1_lora_a, w1_lora_b, w2_scales, b2, w2_lora_a, w2_lora_b, shared_ids, shared_weights, shared_w1, shared_w1_scales, shared_b1, shared_w1_lora_a, shared_w1_lora_b, shared_w2, shared_w2_scales, shared_b2, shared_w2_lora_a, shared_w2_lora_b
+
+# Training in steps, for routed or shared experts: the forward pass, all gradients but those of w1 and
+# w2, and then each of those. An `addend` joins the per-token sum, of y or of x's gradient.
+- op : moe_experts_fprop
+  wrapped : true
+  step : true
+  args : (Tensor x, Tensor x_scales, Tensor expert_ids, Tensor weights, Tensor addend, Tensor w1, Tensor w1_scales, Tensor b1, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2, Tensor w2_scales, Tensor b2, Tensor w2_lora_a, Tensor w2_lora_b, str recipe, str activation, float limit, float alpha, bool weigh_input, float lora_scale, int64_t max_rows = None)
+  output : Tensor(y), Tensor(hidden), Tensor(pair_rows), Tensor(counts), Tensor(lora_rows)
+  infer_meta :
+    func : MoeExpertsFpropInferMeta
+  kernel :
+    func : moe_experts_fprop
+    data_type : x
+    dtypes : *expert_tokens
+  optional : x_scales, expert_ids, weights, addend, w1_scales, b1, w1_lora_a, w1_lora_b, w2_scales, b2, w2_lora_a, w2_lora_b
+
 - op : moe_experts_dgrad
   wrapped : true
   step : true
-  args : (Tensor x, Tensor weights, Tensor w1, Tensor w2, Tensor b1, Tensor b2, Tensor w1_data, Tensor w1_scales, Tensor w2_data, Tensor w2_scales, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2_lora_a, Tensor w2_lora_b, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor lora_rows, Tensor y_grad, Tensor y_grad_scales, str recipe, str activation, float limit, float alpha, bool weigh_input, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train, bool lora_trains)
+  args : (Tensor x, Tensor weights, Tensor w1, Tensor w1_scales, Tensor b1, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2, Tensor w2_scales, Tensor b2, Tensor w2_lora_a, Tensor w2_lora_b, Tensor hidden, Tensor pair_rows, Tensor counts, Tensor lora_rows, Tensor y_grad, Tensor y_grad_scales, Tensor addend, str recipe, str activation, float limit, float alpha, bool weigh_input, float lora_scale, bool x_trains, bool w1_trains, bool w2_trains, bool biases_train, bool lora_trains)
   output : Tensor(x_grad), Tensor(weights_grad), Tensor(b1_grad), Tensor(b2_grad), Tensor(w1_lora_a_grad), Tensor(w1_lora_b_grad), Tensor(w2_lora_a_grad), Tensor(w2_lora_b_grad), Tensor(hidden_grad), Tensor(hidden_grad_scales), Tensor(activated), Tensor(activated_scales)
   infer_meta :
     func : MoeExpertsDgradInferMeta
   kernel :
     func : moe_experts_dgrad
-    data_type : w1
+    data_type : hidden
     dtypes : *narrow_floats
-  optional : x, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, lora_rows, y_grad_scales
+  optional : x, weights, w1_scales, b1, w1_lora_a, w1_lora_b, w2_scales, b2, w2_lora_a, w2_lora_b, pair_rows, counts, lora_rows, y_grad_scales, addend
 
 - op : moe_experts_wgrad
   wrapped : true
@@ -1950,7 +1979,7 @@
     func : moe_experts_wgrad
     data_type : out
     dtypes : *narrow_floats
-  optional : token_scales
+  optional : token_scales, pair_rows, counts
 
 # ----------------------------------------------------------------------------------- FusedQuantOps
 

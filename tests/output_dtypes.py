@@ -72,6 +72,7 @@ OUTPUT_DTYPES = {
     "fp8_weight_quant": CODES * 2,
     "moe_experts": ["x", "x", "int32", "int64"],
     "moe_experts_ext": ["x", "x", "int32", "int64", "x"],
+    "moe_experts_infer": ["bfloat16"],
     "exchange_layout": ["int32", "int32", "bool"],
     "exchange_pack": ["x", "float32", "topk_idx", "float32", "int32"],
     "exchange_sum": ["out"],

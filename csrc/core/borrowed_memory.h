@@ -16,8 +16,14 @@ class BorrowedMemory {
 
   // Lasts until the output is written. What does not fit is ordinary scratch.
   Tensor Take(const Shape& shape, DType dtype) {
+    const Tensor taken = TryTake(shape, dtype);
+    return taken.present ? taken : ScratchTensor(ctx_, shape, dtype);
+  }
+
+  // Absent if it does not fit.
+  Tensor TryTake(const Shape& shape, DType dtype) {
     const size_t bytes = MultiplyDims(shape.Product(shape.size()), SizeOf(dtype));
-    if (!std::align(kAlignment, bytes, free_, bytes_)) return ScratchTensor(ctx_, shape, dtype);
+    if (!free_ || !std::align(kAlignment, bytes, free_, bytes_)) return {};
     const Tensor taken = ViewOf(free_, shape, dtype);
     free_ = static_cast<uint8_t*>(free_) + bytes;
     bytes_ -= bytes;

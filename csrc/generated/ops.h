@@ -120,6 +120,8 @@ extern const OpDef kMoeExperts;
 extern const OpDef kMoeExpertsBackward;
 extern const OpDef kMoeExpertsExt;
 extern const OpDef kMoeExpertsExtBackward;
+extern const OpDef kMoeExpertsInfer;
+extern const OpDef kMoeExpertsFprop;
 extern const OpDef kMoeExpertsDgrad;
 extern const OpDef kMoeExpertsWgrad;
 extern const OpDef kFusedActQuant;

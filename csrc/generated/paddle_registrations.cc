@@ -970,34 +970,52 @@ static void AddMoeExperts() {
       .PMO_SET_CALLBACKS(kMoeExpertsGradient);
 }
 
-static const Binding kMoeExpertsExtForward = {kMoeExpertsExt, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {}, {}, {}, true, {10, 11, 5, 12, 13, 14, 15, 16, 17, 18, 6, 7, 19, 20, 8, 9, 21, 22, 23, 24}, {0, 2, 3, 4, 1}};
-static const Binding kMoeExpertsExtGradient = {kMoeExpertsExtBackward, {0, 1, 2, 3, 4, 5, 6, 7, 8}, {}, {}, {}, true, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18}, {5, 7, 8, 9, 10, 11}};
+static const Binding kMoeExpertsExtForward = {kMoeExpertsExt, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, {}, {}, {}, true, {14, 15, 5, 16, 17, 18, 19, 20, 21, 22, 6, 7, 23, 24, 8, 9, 25, 26, 27, 28, 29, 30, 31, 32, 10, 11, 33, 34, 12, 13}, {0, 1, 2, 3, 4}};
+static const Binding kMoeExpertsExtGradient = {kMoeExpertsExtBackward, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {}, {}, {}, true, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25}, {9, 11, 12, 13, 14, 15, 21, 22, 23, 24, 25}};
 static void AddMoeExpertsExt() {
   PMO_BUILD_OP(pmo_moe_experts_ext)
-      .Inputs({"x", "x_scales@OPTIONAL", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w1_data_t@OPTIONAL", "w1_scales_t@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w2_data_t@OPTIONAL", "w2_scales_t@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL"})
-      .Outputs({"y", "hidden", "pair_rows", "counts", "lora_rows"})
-      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "biases_train: bool", "max_rows: int64_t", "caller: std::string"})
+      .Inputs({"x", "x_scales@OPTIONAL", "expert_ids", "weights", "w1", "w2", "b1@OPTIONAL", "b2@OPTIONAL", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w1_data_t@OPTIONAL", "w1_scales_t@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w2_data_t@OPTIONAL", "w2_scales_t@OPTIONAL", "shared_ids@OPTIONAL", "shared_weights@OPTIONAL", "shared_w1@OPTIONAL", "shared_w2@OPTIONAL", "shared_b1@OPTIONAL", "shared_b2@OPTIONAL", "shared_w1_data@OPTIONAL", "shared_w1_scales@OPTIONAL", "shared_w1_data_t@OPTIONAL", "shared_w1_scales_t@OPTIONAL", "shared_w2_data@OPTIONAL", "shared_w2_scales@OPTIONAL", "shared_w2_data_t@OPTIONAL", "shared_w2_scales_t@OPTIONAL"})
+      .Outputs({"y", "hidden", "pair_rows", "counts", "shared_hidden"})
+      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "shared_w1_trains: bool", "shared_w2_trains: bool", "biases_train: bool", "max_rows: int64_t", "caller: std::string"})
       .PMO_SET_CALLBACKS(kMoeExpertsExtForward);
   PMO_BUILD_GRAD_OP(pmo_moe_experts_ext)
-      .Inputs({"x", "x_scales@OPTIONAL", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "hidden", "pair_rows", "counts", "y@GRAD"})
-      .Outputs({"x@GRAD", "weights@GRAD", "w1@GRAD", "w2@GRAD", "b1@GRAD", "b2@GRAD"})
-      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "biases_train: bool", "max_rows: int64_t", "caller: std::string"})
+      .Inputs({"x", "x_scales@OPTIONAL", "weights", "w1", "w2", "b1@OPTIONAL", "b2@OPTIONAL", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "shared_ids@OPTIONAL", "shared_weights@OPTIONAL", "shared_w1@OPTIONAL", "shared_w2@OPTIONAL", "shared_b1@OPTIONAL", "shared_b2@OPTIONAL", "shared_w1_data@OPTIONAL", "shared_w1_scales@OPTIONAL", "shared_w2_data@OPTIONAL", "shared_w2_scales@OPTIONAL", "hidden", "pair_rows", "counts", "shared_hidden", "y@GRAD"})
+      .Outputs({"x@GRAD", "weights@GRAD", "w1@GRAD", "w2@GRAD", "b1@OPTIONAL@GRAD", "b2@OPTIONAL@GRAD", "shared_weights@OPTIONAL@GRAD", "shared_w1@OPTIONAL@GRAD", "shared_w2@OPTIONAL@GRAD", "shared_b1@OPTIONAL@GRAD", "shared_b2@OPTIONAL@GRAD"})
+      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "shared_w1_trains: bool", "shared_w2_trains: bool", "biases_train: bool", "max_rows: int64_t", "caller: std::string"})
       .PMO_SET_CALLBACKS(kMoeExpertsExtGradient);
 }
 
-static const Binding kMoeExpertsDgradForward = {kMoeExpertsDgrad, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {}, {}, {}, true, {}, {}};
+static const Binding kMoeExpertsInferForward = {kMoeExpertsInfer, {0, 1, 2, 3, 4, 5, 6, 7}, {}, {}, {}, true, {}, {}};
+static void AddMoeExpertsInfer() {
+  PMO_BUILD_OP(pmo_moe_experts_infer)
+      .Inputs({"x", "x_scales@OPTIONAL", "expert_ids@OPTIONAL", "weights@OPTIONAL", "w1", "w1_scales@OPTIONAL", "b1@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2", "w2_scales@OPTIONAL", "b2@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "shared_ids@OPTIONAL", "shared_weights@OPTIONAL", "shared_w1@OPTIONAL", "shared_w1_scales@OPTIONAL", "shared_b1@OPTIONAL", "shared_w1_lora_a@OPTIONAL", "shared_w1_lora_b@OPTIONAL", "shared_w2@OPTIONAL", "shared_w2_scales@OPTIONAL", "shared_b2@OPTIONAL", "shared_w2_lora_a@OPTIONAL", "shared_w2_lora_b@OPTIONAL"})
+      .Outputs({"y"})
+      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "lora_scale: float", "max_rows: int64_t", "caller: std::string"})
+      .PMO_SET_CALLBACKS(kMoeExpertsInferForward);
+}
+
+static const Binding kMoeExpertsFpropForward = {kMoeExpertsFprop, {0, 1, 2, 3, 4, 5, 6, 7}, {}, {}, {}, true, {}, {}};
+static void AddMoeExpertsFprop() {
+  PMO_BUILD_OP(pmo_moe_experts_fprop)
+      .Inputs({"x", "x_scales@OPTIONAL", "expert_ids@OPTIONAL", "weights@OPTIONAL", "addend@OPTIONAL", "w1", "w1_scales@OPTIONAL", "b1@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2", "w2_scales@OPTIONAL", "b2@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL"})
+      .Outputs({"y", "hidden", "pair_rows", "counts", "lora_rows"})
+      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "lora_scale: float", "max_rows: int64_t", "caller: std::string"})
+      .PMO_SET_CALLBACKS(kMoeExpertsFpropForward);
+}
+
+static const Binding kMoeExpertsDgradForward = {kMoeExpertsDgrad, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}, {}, {}, {}, true, {}, {}};
 static void AddMoeExpertsDgrad() {
   PMO_BUILD_OP(pmo_moe_experts_dgrad)
-      .Inputs({"x@OPTIONAL", "weights", "w1", "w2", "b1", "b2", "w1_data@OPTIONAL", "w1_scales@OPTIONAL", "w2_data@OPTIONAL", "w2_scales@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "hidden", "pair_rows", "counts", "lora_rows@OPTIONAL", "y_grad", "y_grad_scales@OPTIONAL"})
+      .Inputs({"x@OPTIONAL", "weights@OPTIONAL", "w1", "w1_scales@OPTIONAL", "b1@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2", "w2_scales@OPTIONAL", "b2@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "hidden", "pair_rows@OPTIONAL", "counts@OPTIONAL", "lora_rows@OPTIONAL", "y_grad", "y_grad_scales@OPTIONAL", "addend@OPTIONAL"})
       .Outputs({"x_grad", "weights_grad", "b1_grad", "b2_grad", "w1_lora_a_grad", "w1_lora_b_grad", "w2_lora_a_grad", "w2_lora_b_grad", "hidden_grad", "hidden_grad_scales", "activated", "activated_scales"})
-      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "biases_train: bool", "lora_trains: bool", "caller: std::string"})
+      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "lora_scale: float", "x_trains: bool", "w1_trains: bool", "w2_trains: bool", "biases_train: bool", "lora_trains: bool", "caller: std::string"})
       .PMO_SET_CALLBACKS(kMoeExpertsDgradForward);
 }
 
 static const Binding kMoeExpertsWgradForward = {kMoeExpertsWgrad, {0, 1, 2, 3, 4}, {}, {}, {6}, true, {}, {}};
 static void AddMoeExpertsWgrad() {
   PMO_BUILD_OP(pmo_moe_experts_wgrad)
-      .Inputs({"tokens", "token_scales@OPTIONAL", "kept", "kept_scales", "pair_rows", "counts", "out"})
+      .Inputs({"tokens", "token_scales@OPTIONAL", "kept", "kept_scales", "pair_rows@OPTIONAL", "counts@OPTIONAL", "out"})
       .Outputs({"weight_grad"})
       .Attrs({"recipe: std::string", "num_rows: int64_t", "tokens_first: bool", "accumulate: bool", "caller: std::string"})
       .SetInplaceMap({{"out", "weight_grad"}})
@@ -1193,8 +1211,10 @@ const std::unordered_map<std::string_view, Operator> kOperators = {
     {"pmo_as_cast_of", {"s", &kAsCastOfForward, &kAsCastOfGradient, AddAsCastOf}},
     {"pmo_fp8_transpose", {"s", &kFp8TransposeForward, nullptr, AddFp8Transpose}},
     {"pmo_moe_experts", {"bbbis", &kMoeExpertsForward, &kMoeExpertsGradient, AddMoeExperts}},
-    {"pmo_moe_experts_ext", {"ssffbbbbbis", &kMoeExpertsExtForward, &kMoeExpertsExtGradient, AddMoeExpertsExt}},
-    {"pmo_moe_experts_dgrad", {"ssffbbbbbbs", &kMoeExpertsDgradForward, nullptr, AddMoeExpertsDgrad}},
+    {"pmo_moe_experts_ext", {"ssffbbbbbbbis", &kMoeExpertsExtForward, &kMoeExpertsExtGradient, AddMoeExpertsExt}},
+    {"pmo_moe_experts_infer", {"ssffbfis", &kMoeExpertsInferForward, nullptr, AddMoeExpertsInfer}},
+    {"pmo_moe_experts_fprop", {"ssffbfis", &kMoeExpertsFpropForward, nullptr, AddMoeExpertsFprop}},
+    {"pmo_moe_experts_dgrad", {"ssffbfbbbbbs", &kMoeExpertsDgradForward, nullptr, AddMoeExpertsDgrad}},
     {"pmo_moe_experts_wgrad", {"sibbs", &kMoeExpertsWgradForward, nullptr, AddMoeExpertsWgrad}},
     {"pmo_fused_act_quant", {"bbb", &kFusedActQuantForward, nullptr, AddFusedActQuant}},
     {"pmo_fused_act_dequant_transpose_act_quant", {"bb", &kFusedActDequantTransposeActQuantForward, nullptr, AddFusedActDequantTransposeActQuant}},

@@ -2714,11 +2714,11 @@ def moe_experts(
 
 
 _MOE_EXPERTS_EXT = Signature(
-    inputs=["x", "x_scales", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data", "w1_scales", "w1_data_t", "w1_scales_t", "w2_data", "w2_scales", "w2_data_t", "w2_scales_t", "w1_lora_a", "w1_lora_b", "w2_lora_a", "w2_lora_b"],
-    attribute_types="ssffbbbbbis",
+    inputs=["x", "x_scales", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data", "w1_scales", "w1_data_t", "w1_scales_t", "w2_data", "w2_scales", "w2_data_t", "w2_scales_t", "shared_ids", "shared_weights", "shared_w1", "shared_w2", "shared_b1", "shared_b2", "shared_w1_data", "shared_w1_scales", "shared_w1_data_t", "shared_w1_scales_t", "shared_w2_data", "shared_w2_scales", "shared_w2_data_t", "shared_w2_scales_t"],
+    attribute_types="ssffbbbbbbbis",
     new_outputs=5,
-    optional=[1, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19],
-    gradient=Gradient([0, 3, 4, 5, 6, 7], [0], [[-1, -1], [-1, -1, -1], [2, 10, 11, 14, 15], [0, 1, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 18, 19]], [0, 2, 3, 4, 1]),
+    optional=[1, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29],
+    gradient=Gradient([0, 3, 4, 5, 6, 7, 17, 18, 19, 20, 21], [0], [[-1], [-1, -1, -1, -1], [2, 10, 11, 14, 15, 24, 25, 28, 29], [0, 1, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 18, 19, 20, 21, 22, 23, 26, 27]], [0, 1, 2, 3, 4]),
 )
 
 
@@ -2730,8 +2730,8 @@ def moe_experts_ext(
     weights: Tensor,
     w1: Tensor,
     w2: Tensor,
-    b1: Tensor,
-    b2: Tensor,
+    b1: Tensor | None,
+    b2: Tensor | None,
     w1_data: Tensor | None,
     w1_scales: Tensor | None,
     w1_data_t: Tensor | None,
@@ -2740,10 +2740,20 @@ def moe_experts_ext(
     w2_scales: Tensor | None,
     w2_data_t: Tensor | None,
     w2_scales_t: Tensor | None,
-    w1_lora_a: Tensor | None,
-    w1_lora_b: Tensor | None,
-    w2_lora_a: Tensor | None,
-    w2_lora_b: Tensor | None,
+    shared_ids: Tensor | None,
+    shared_weights: Tensor | None,
+    shared_w1: Tensor | None,
+    shared_w2: Tensor | None,
+    shared_b1: Tensor | None,
+    shared_b2: Tensor | None,
+    shared_w1_data: Tensor | None,
+    shared_w1_scales: Tensor | None,
+    shared_w1_data_t: Tensor | None,
+    shared_w1_scales_t: Tensor | None,
+    shared_w2_data: Tensor | None,
+    shared_w2_scales: Tensor | None,
+    shared_w2_data_t: Tensor | None,
+    shared_w2_scales_t: Tensor | None,
     recipe: str,
     activation: str,
     limit: float,
@@ -2752,6 +2762,8 @@ def moe_experts_ext(
     x_trains: bool,
     w1_trains: bool,
     w2_trains: bool,
+    shared_w1_trains: bool,
+    shared_w2_trains: bool,
     biases_train: bool,
     max_rows: int | None = None,
     caller: str = "moe_experts_ext",
@@ -2760,12 +2772,14 @@ def moe_experts_ext(
     outputs = run_op(
         check,
         _MOE_EXPERTS_EXT,
-        [x, x_scales, expert_ids, weights, w1, w2, b1, b2, w1_data, w1_scales, w1_data_t, w1_scales_t, w2_data, w2_scales, w2_data_t, w2_scales_t, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b],
+        [x, x_scales, expert_ids, weights, w1, w2, b1, b2, w1_data, w1_scales, w1_data_t, w1_scales_t, w2_data, w2_scales, w2_data_t, w2_scales_t, shared_ids, shared_weights, shared_w1, shared_w2, shared_b1, shared_b2, shared_w1_data, shared_w1_scales, shared_w1_data_t, shared_w1_scales_t, shared_w2_data, shared_w2_scales, shared_w2_data_t, shared_w2_scales_t],
         [
             int(check.flag("weigh_input", weigh_input)),
             int(check.flag("x_trains", x_trains)),
             int(check.flag("w1_trains", w1_trains)),
             int(check.flag("w2_trains", w2_trains)),
+            int(check.flag("shared_w1_trains", shared_w1_trains)),
+            int(check.flag("shared_w2_trains", shared_w2_trains)),
             int(check.flag("biases_train", biases_train)),
             check.integer("max_rows", max_rows, optional=True),
         ],
@@ -2783,41 +2797,168 @@ def moe_experts_ext(
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
 
 
+_MOE_EXPERTS_INFER = Signature(
+    inputs=["x", "x_scales", "expert_ids", "weights", "w1", "w1_scales", "b1", "w1_lora_a", "w1_lora_b", "w2", "w2_scales", "b2", "w2_lora_a", "w2_lora_b", "shared_ids", "shared_weights", "shared_w1", "shared_w1_scales", "shared_b1", "shared_w1_lora_a", "shared_w1_lora_b", "shared_w2", "shared_w2_scales", "shared_b2", "shared_w2_lora_a", "shared_w2_lora_b"],
+    attribute_types="ssffbfis",
+    new_outputs=1,
+    optional=[1, 2, 3, 5, 6, 7, 8, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25],
+)
+
+
+@traceable
+def moe_experts_infer(
+    x: Tensor,
+    x_scales: Tensor | None,
+    expert_ids: Tensor | None,
+    weights: Tensor | None,
+    w1: Tensor,
+    w1_scales: Tensor | None,
+    b1: Tensor | None,
+    w1_lora_a: Tensor | None,
+    w1_lora_b: Tensor | None,
+    w2: Tensor,
+    w2_scales: Tensor | None,
+    b2: Tensor | None,
+    w2_lora_a: Tensor | None,
+    w2_lora_b: Tensor | None,
+    shared_ids: Tensor | None,
+    shared_weights: Tensor | None,
+    shared_w1: Tensor | None,
+    shared_w1_scales: Tensor | None,
+    shared_b1: Tensor | None,
+    shared_w1_lora_a: Tensor | None,
+    shared_w1_lora_b: Tensor | None,
+    shared_w2: Tensor | None,
+    shared_w2_scales: Tensor | None,
+    shared_b2: Tensor | None,
+    shared_w2_lora_a: Tensor | None,
+    shared_w2_lora_b: Tensor | None,
+    recipe: str,
+    activation: str,
+    limit: float,
+    alpha: float,
+    weigh_input: bool,
+    lora_scale: float,
+    max_rows: int | None = None,
+    caller: str = "moe_experts_infer",
+) -> Tensor:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        _MOE_EXPERTS_INFER,
+        [x, x_scales, expert_ids, weights, w1, w1_scales, b1, w1_lora_a, w1_lora_b, w2, w2_scales, b2, w2_lora_a, w2_lora_b, shared_ids, shared_weights, shared_w1, shared_w1_scales, shared_b1, shared_w1_lora_a, shared_w1_lora_b, shared_w2, shared_w2_scales, shared_b2, shared_w2_lora_a, shared_w2_lora_b],
+        [
+            int(check.flag("weigh_input", weigh_input)),
+            check.integer("max_rows", max_rows, optional=True),
+        ],
+        [
+            check.real("limit", limit),
+            check.real("alpha", alpha),
+            check.real("lora_scale", lora_scale),
+        ],
+        [
+            "pmo_moe_experts_infer",
+            check.text("recipe", recipe),
+            check.text("activation", activation),
+            check.text("caller", caller),
+        ],
+    )
+    return outputs[0]
+
+
+_MOE_EXPERTS_FPROP = Signature(
+    inputs=["x", "x_scales", "expert_ids", "weights", "addend", "w1", "w1_scales", "b1", "w1_lora_a", "w1_lora_b", "w2", "w2_scales", "b2", "w2_lora_a", "w2_lora_b"],
+    attribute_types="ssffbfis",
+    new_outputs=5,
+    optional=[1, 2, 3, 4, 6, 7, 8, 9, 11, 12, 13, 14],
+)
+
+
+@traceable
+def moe_experts_fprop(
+    x: Tensor,
+    x_scales: Tensor | None,
+    expert_ids: Tensor | None,
+    weights: Tensor | None,
+    addend: Tensor | None,
+    w1: Tensor,
+    w1_scales: Tensor | None,
+    b1: Tensor | None,
+    w1_lora_a: Tensor | None,
+    w1_lora_b: Tensor | None,
+    w2: Tensor,
+    w2_scales: Tensor | None,
+    b2: Tensor | None,
+    w2_lora_a: Tensor | None,
+    w2_lora_b: Tensor | None,
+    recipe: str,
+    activation: str,
+    limit: float,
+    alpha: float,
+    weigh_input: bool,
+    lora_scale: float,
+    max_rows: int | None = None,
+    caller: str = "moe_experts_fprop",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        _MOE_EXPERTS_FPROP,
+        [x, x_scales, expert_ids, weights, addend, w1, w1_scales, b1, w1_lora_a, w1_lora_b, w2, w2_scales, b2, w2_lora_a, w2_lora_b],
+        [
+            int(check.flag("weigh_input", weigh_input)),
+            check.integer("max_rows", max_rows, optional=True),
+        ],
+        [
+            check.real("limit", limit),
+            check.real("alpha", alpha),
+            check.real("lora_scale", lora_scale),
+        ],
+        [
+            "pmo_moe_experts_fprop",
+            check.text("recipe", recipe),
+            check.text("activation", activation),
+            check.text("caller", caller),
+        ],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
+
+
 _MOE_EXPERTS_DGRAD = Signature(
-    inputs=["x", "weights", "w1", "w2", "b1", "b2", "w1_data", "w1_scales", "w2_data", "w2_scales", "w1_lora_a", "w1_lora_b", "w2_lora_a", "w2_lora_b", "hidden", "pair_rows", "counts", "lora_rows", "y_grad", "y_grad_scales"],
-    attribute_types="ssffbbbbbbs",
+    inputs=["x", "weights", "w1", "w1_scales", "b1", "w1_lora_a", "w1_lora_b", "w2", "w2_scales", "b2", "w2_lora_a", "w2_lora_b", "hidden", "pair_rows", "counts", "lora_rows", "y_grad", "y_grad_scales", "addend"],
+    attribute_types="ssffbfbbbbbs",
     new_outputs=12,
-    optional=[0, 6, 7, 8, 9, 10, 11, 12, 13, 17, 19],
+    optional=[0, 1, 3, 4, 5, 6, 8, 9, 10, 11, 13, 14, 15, 17, 18],
 )
 
 
 @traceable
 def moe_experts_dgrad(
     x: Tensor | None,
-    weights: Tensor,
+    weights: Tensor | None,
     w1: Tensor,
-    w2: Tensor,
-    b1: Tensor,
-    b2: Tensor,
-    w1_data: Tensor | None,
     w1_scales: Tensor | None,
-    w2_data: Tensor | None,
-    w2_scales: Tensor | None,
+    b1: Tensor | None,
     w1_lora_a: Tensor | None,
     w1_lora_b: Tensor | None,
+    w2: Tensor,
+    w2_scales: Tensor | None,
+    b2: Tensor | None,
     w2_lora_a: Tensor | None,
     w2_lora_b: Tensor | None,
     hidden: Tensor,
-    pair_rows: Tensor,
-    counts: Tensor,
+    pair_rows: Tensor | None,
+    counts: Tensor | None,
     lora_rows: Tensor | None,
     y_grad: Tensor,
     y_grad_scales: Tensor | None,
+    addend: Tensor | None,
     recipe: str,
     activation: str,
     limit: float,
     alpha: float,
     weigh_input: bool,
+    lora_scale: float,
     x_trains: bool,
     w1_trains: bool,
     w2_trains: bool,
@@ -2829,7 +2970,7 @@ def moe_experts_dgrad(
     outputs = run_op(
         check,
         _MOE_EXPERTS_DGRAD,
-        [x, weights, w1, w2, b1, b2, w1_data, w1_scales, w2_data, w2_scales, w1_lora_a, w1_lora_b, w2_lora_a, w2_lora_b, hidden, pair_rows, counts, lora_rows, y_grad, y_grad_scales],
+        [x, weights, w1, w1_scales, b1, w1_lora_a, w1_lora_b, w2, w2_scales, b2, w2_lora_a, w2_lora_b, hidden, pair_rows, counts, lora_rows, y_grad, y_grad_scales, addend],
         [
             int(check.flag("weigh_input", weigh_input)),
             int(check.flag("x_trains", x_trains)),
@@ -2841,6 +2982,7 @@ def moe_experts_dgrad(
         [
             check.real("limit", limit),
             check.real("alpha", alpha),
+            check.real("lora_scale", lora_scale),
         ],
         [
             "pmo_moe_experts_dgrad",
@@ -2856,7 +2998,7 @@ _MOE_EXPERTS_WGRAD = Signature(
     inputs=["tokens", "token_scales", "kept", "kept_scales", "pair_rows", "counts", "out"],
     attribute_types="sibbs",
     new_outputs=0,
-    optional=[1],
+    optional=[1, 4, 5],
     updated=[6],
 )
 
@@ -2867,8 +3009,8 @@ def moe_experts_wgrad(
     token_scales: Tensor | None,
     kept: Tensor,
     kept_scales: Tensor,
-    pair_rows: Tensor,
-    counts: Tensor,
+    pair_rows: Tensor | None,
+    counts: Tensor | None,
     out: Tensor,
     recipe: str,
     num_rows: int,

@@ -749,10 +749,19 @@ OPS = {
     "moe_experts_ext": OpInfo(
         module="paddle_moe_ops._generated.functional",
         dtypes=["float32", "float16", "bfloat16"],
-        arguments=["x", "x_scales", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data", "w1_scales", "w1_data_t", "w1_scales_t", "w2_data", "w2_scales", "w2_data_t", "w2_scales_t", "w1_lora_a", "w1_lora_b", "w2_lora_a", "w2_lora_b", "recipe", "activation", "limit", "alpha", "weigh_input", "x_trains", "w1_trains", "w2_trains", "biases_train", "max_rows", "caller"],
-        outputs=["y", "hidden", "pair_rows", "counts", "lora_rows"],
+        arguments=["x", "x_scales", "expert_ids", "weights", "w1", "w2", "b1", "b2", "w1_data", "w1_scales", "w1_data_t", "w1_scales_t", "w2_data", "w2_scales", "w2_data_t", "w2_scales_t", "shared_ids", "shared_weights", "shared_w1", "shared_w2", "shared_b1", "shared_b2", "shared_w1_data", "shared_w1_scales", "shared_w1_data_t", "shared_w1_scales_t", "shared_w2_data", "shared_w2_scales", "shared_w2_data_t", "shared_w2_scales_t", "recipe", "activation", "limit", "alpha", "weigh_input", "x_trains", "w1_trains", "w2_trains", "shared_w1_trains", "shared_w2_trains", "biases_train", "max_rows", "caller"],
+        outputs=["y", "hidden", "pair_rows", "counts", "shared_hidden"],
         differentiable=["y"],
-        gradients=["x", "weights", "w1", "w2", "b1", "b2"],
+        gradients=["x", "weights", "w1", "w2", "b1", "b2", "shared_weights", "shared_w1", "shared_w2", "shared_b1", "shared_b2"],
+        needs_float8=False,
+    ),
+    "moe_experts_infer": OpInfo(
+        module="paddle_moe_ops._generated.functional",
+        dtypes=["float32", "float16", "bfloat16", "float8_e4m3fn"],
+        arguments=["x", "x_scales", "expert_ids", "weights", "w1", "w1_scales", "b1", "w1_lora_a", "w1_lora_b", "w2", "w2_scales", "b2", "w2_lora_a", "w2_lora_b", "shared_ids", "shared_weights", "shared_w1", "shared_w1_scales", "shared_b1", "shared_w1_lora_a", "shared_w1_lora_b", "shared_w2", "shared_w2_scales", "shared_b2", "shared_w2_lora_a", "shared_w2_lora_b", "recipe", "activation", "limit", "alpha", "weigh_input", "lora_scale", "max_rows", "caller"],
+        outputs=["y"],
+        differentiable=[],
+        gradients=[],
         needs_float8=False,
     ),
     "fused_act_quant": OpInfo(

@@ -25,8 +25,8 @@ def as_16_bits(tensor: Tensor) -> Tensor:
     return tensor.astype(paddle.bfloat16) if tensor.dtype == paddle.float32 else tensor
 
 
-def trains(tensor: Tensor) -> bool:
-    return paddle.is_grad_enabled() and not tensor.stop_gradient
+def trains(tensor: Tensor | None) -> bool:
+    return tensor is not None and paddle.is_grad_enabled() and not tensor.stop_gradient
 
 
 def may_train(tensor: Any) -> bool:

@@ -17,8 +17,8 @@ from ._dispatchers import Dispatcher
 
 class Received(NamedTuple):
     rows: Rows
-    ids: Tensor
-    weights: Tensor
+    ids: Tensor | None  # only shared experts' rows, which never travel, can lack these two
+    weights: Tensor | None
     max_rows: int | None  # a bound on the pairs that have an expert here
 
 
@@ -28,7 +28,7 @@ class Exchange:
     def anywhere(self, flag: bool) -> bool:
         return flag
 
-    def dispatch(self, x: Tensor, ids: Tensor, weights: Tensor) -> Callable[[], Received]:
+    def dispatch(self, x: Tensor, ids: Any, weights: Any) -> Callable[[], Received]:
         return lambda: Received(x, ids, weights, None)
 
     def combine(self, rows: Tensor) -> Callable[[], Tensor]:

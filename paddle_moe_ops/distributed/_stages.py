@@ -34,9 +34,12 @@ class Microbatch:
 
     def __init__(self, exchange: Exchange, shape: Sequence[int]) -> None:
         self.exchange, self.shape = exchange, shape
+        self.shared_ids: Tensor | None = None
         self._awaited: tuple[str, Callable[[], Any]] | None = None
 
-    def dispatch(self, x: Tensor, ids: Tensor, weights: Tensor, layer_trains: bool) -> Tensor:
+    def dispatch(
+        self, x: Tensor, ids: Tensor | None, weights: Tensor | None, layer_trains: bool
+    ) -> Tensor:
         """If any rank's inputs train, all ranks must join the backward exchange.
 
         With `layer_trains` they do so unasked, which saves them a wait for each other's answer.
@@ -46,12 +49,9 @@ class Microbatch:
         self.dtype = x.dtype
         return _Dispatch(self, ids)(x, weights, anchor(x) if joins and not own else None)
 
-    def run_experts(
-        self, link: Tensor, passes: ExpertPasses, parameters: Sequence[Tensor], late: LateGradients
-    ) -> Tensor:
-        return _Experts(self, passes, parameters, late, trains(link))(
-            link, *late.inputs(parameters)
-        )
+    def run_experts(self, link: Tensor, passes: ExpertPasses, late: LateGradients) -> Tensor:
+        stage = _Experts(self, passes, late, trains(link))
+        return stage(link, passes.shared_weights, *late.inputs(passes.parameters))
 
     def combine(self, link: Tensor) -> Tensor:
         return _Combine(self)(link)
@@ -78,12 +78,13 @@ class _Stage(Function):
 
 
 class _Dispatch(_Stage):
-    def __init__(self, microbatch: Microbatch, ids: Tensor) -> None:
+    def __init__(self, microbatch: Microbatch, ids: Tensor | None) -> None:
         super().__init__(microbatch)
         self._ids = ids
 
-    def forward(self, x: Tensor, weights: Tensor, _: Tensor | None) -> Tensor:
-        wait = self._exchange.dispatch(x.detach(), self._ids, weights.detach())
+    def forward(self, x: Tensor, weights: Tensor | None, _: Tensor | None) -> Tensor:
+        detached = None if weights is None else weights.detach()
+        wait = self._exchange.dispatch(x.detach(), self._ids, detached)
         return self._microbatch.hand_to("run_experts", wait, x)
 
     def backward(self, _: Tensor) -> Sequence[Tensor | None]:
@@ -96,29 +97,32 @@ class _Experts(_Stage):
         self,
         microbatch: Microbatch,
         passes: ExpertPasses,
-        parameters: Sequence[Tensor],
         late: LateGradients,
         inputs_train: bool,
     ) -> None:
         super().__init__(microbatch)
-        self._passes, self._parameters, self._late = passes, parameters, late
+        self._passes, self._parameters, self._late = passes, passes.parameters, late
         self._inputs_train = inputs_train
 
     def forward(self, link: Tensor, *_: Tensor | None) -> Tensor:
         rows, ids, weights, max_rows = self._microbatch.take("run_experts")
-        y, saved = self._passes.forward(rows, ids, weights, max_rows, self._microbatch.dtype)
+        y, saved = self._passes.forward(
+            rows, ids, weights, max_rows, self._microbatch.dtype, self._inputs_train
+        )
         self.save(**saved)
         return self._microbatch.hand_to("combine", self._exchange.combine(y), link)
 
     def backward(self, link_grad: Tensor) -> Sequence[Tensor | None]:
         y_grad = self._microbatch.take("run_experts' backward pass")
-        x_grad, weights_grad, wgrad = self._passes.dgrad(self.saved(), y_grad, self._inputs_train)
+        x_grad, weights_grad, gate_grad, wgrad = self._passes.dgrad(
+            self.saved(), y_grad, self._inputs_train
+        )
         if self._inputs_train:
             wait = self._exchange.dispatch_backward(x_grad, weights_grad)
             link_grad = self._microbatch.hand_to("dispatch's backward pass", wait, link_grad)
         if all(parameter.stop_gradient for parameter in self._parameters):
-            return link_grad, *[None] * len(self._parameters)
-        return link_grad, *self._late.run_or_keep(self._parameters, wgrad, {})
+            return link_grad, gate_grad, *[None] * len(self._parameters)
+        return link_grad, gate_grad, *self._late.run_or_keep(self._parameters, wgrad, {})
 
 
 class _Combine(_Stage):

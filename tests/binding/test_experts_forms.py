@@ -151,7 +151,7 @@ def test_the_passes_take_fp8_gradients_and_the_wgrad_can_wait(fp8):
     passes = ExpertPasses(parameters, ExpertSettings(fp8, activation="gpt_oss", limit=1.0))
     x, dy = on_the_wire(t["x"]), on_the_wire(t["x"].flip(0))
     y, saved = passes.forward(x, ids, t["weights"], dtype=paddle.float32)
-    x_grad, weights_grad, wgrad = passes.dgrad(saved, dy)
+    x_grad, weights_grad, _, wgrad = passes.dgrad(saved, dy)
     t["x"] = F.fused_act_dequant(*x).astype("float32")
     t["x"].stop_gradient = False
     expected = ours("gpt_oss", t, fp8=fp8)

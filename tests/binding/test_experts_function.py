@@ -108,7 +108,9 @@ def test_autograd_keeps_only_the_up_projection_and_the_routing(fp8):
 
     with paddle.autograd.saved_tensors_hooks(keep, lambda tensor: tensor):
         F.fused_moe_experts(**tensors, fp8=fp8)
-    shapes = sorted(list(t.shape) for t in kept if t is not None and t.ndim in (1, 2))
+    shapes = sorted(
+        list(t.shape) for t in kept if t is not None and t.ndim in (1, 2) and t.size > 1
+    )
     assert shapes == [[8], [37, 3], [37, 3], [37, 24], [111, 64]]
 
 

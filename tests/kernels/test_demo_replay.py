@@ -40,7 +40,7 @@ def test_the_step_uses_the_main_operators(calls):
         "fused_rms_norm_ext",
         "moe_route",
         "moe_sequence_aux_loss",
-        "moe_experts",
+        "moe_experts_ext",
     }
 
 
@@ -59,6 +59,9 @@ def test_replay_gives_the_cpu_results(runner, make_runner, calls):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_the_recorded_routing_in_16_bits(runner, calls, dtype):
     """On Hopper, these take other kernels than the recorded float32."""
-    case = next(case for case, _, _ in calls if case.op == "moe_experts")
-    rounded = {name: case.inputs[name].astype(dtype) for name in ("x", "w1", "w2")}
+    case = next(case for case, _, _ in calls if case.op == "moe_experts_ext")
+    rounded = {
+        name: case.inputs[name].astype(dtype)
+        for name in ("x", "w1", "w2", "shared_w1", "shared_w2")
+    }
     case.given(**rounded).check_grad(runner, slope_factor=None)

@@ -6,6 +6,7 @@ import pytest
 from paddle_moe_ops._testing import reference
 from paddle_moe_ops._testing.reference import experts, quant
 from paddle_moe_ops._testing.samples import Sampler
+from paddle_moe_ops._testing.samples.experts import of_one_pass
 from tests.op_test import REGISTRY, OpTest, assert_literal, assert_same_bits, f32, i32
 from tools.registry import names
 
@@ -34,23 +35,42 @@ each_path = pytest.mark.parametrize(
 )
 
 
-def layer(form, dtype="bfloat16", fp8=False, hidden=128, width=128, lora_rank=0, tokens=450):
+def layer(form, dtype="bfloat16", fp8=False, hidden=128, width=128, tokens=450, shared=False):
     activation, settings, biases = FORMS[form]
     sampler = Sampler(dtype, tokens=tokens, hidden=hidden, expert_width=width, experts=4, k=2)
-    case = OpTest(OP, {}).given(**sampler.moe_experts_ext(fp8, activation, lora_rank) | settings)
+    case = OpTest(OP, {}).given(**sampler.moe_experts_ext(fp8, activation, shared) | settings)
     ids = np.where(case.inputs["expert_ids"] == 2, -1, case.inputs["expert_ids"])
     no_bias = np.zeros(0, case.inputs["b1"].dtype)
     return case.given(expert_ids=ids, **{} if biases else {"b1": no_bias, "b2": no_bias})
 
 
-def in_steps(runner, case, y_grad, y_grad_scales=None, start=None):
+def adapters(case, rank, prefix=""):
+    weights = {name: case.inputs[prefix + name] for name in ("w1", "w2")}
+    sampler = Sampler(case.inputs["x"].dtype.name, experts=len(weights["w1"]))
+    return {prefix + name: array for name, array in sampler.adapters(weights, rank).items()}
+
+
+def run_pass(runner, op, known):
+    wanted = names(REGISTRY[op].arguments)
+    return runner.run(op, of_one_pass(known, wanted, forward=op != "moe_experts_dgrad"))
+
+
+def inference(case, **changes):
+    op = "moe_experts_infer"
+    arguments = of_one_pass(case.arguments | changes, names(REGISTRY[op].arguments))
+    return OpTest(op, {}).given(**arguments)
+
+
+def in_steps(runner, case, y_grad, y_grad_scales=None, start=None, **changes):
     """All gradients. With `start`, those of w1 and w2 are added to that value, in float32."""
-    known = case.arguments | runner.run(OP, case.arguments)
+    known = case.arguments | changes
+    known |= run_pass(runner, "moe_experts_fprop", known)
     known |= {"y_grad": y_grad, "y_grad_scales": y_grad_scales, "lora_trains": True}
-    lora = known["w1_lora_a"] is not None
-    dgrad = {n: known[n] for n in names(REGISTRY["moe_experts_dgrad"].arguments) if n in known}
-    kept = runner.run("moe_experts_dgrad", dgrad | ({} if lora else {"x": None, "lora_rows": None}))
+    lora = known.get("w1_lora_a") is not None
+    unused = {} if lora else {"x": None, "lora_rows": None}
+    kept = run_pass(runner, "moe_experts_dgrad", known | unused)
     grads = {n.removesuffix("_grad"): grad for n, grad in list(kept.items())[:8] if grad.size}
+    dense = known["expert_ids"] is None
     for name, tokens, rows in (("w1", "x", "hidden_grad"), ("w2", "y_grad", "activated")):
         dtype = known[name].dtype if start is None else np.float32
         grads[name] = runner.run(
@@ -60,8 +80,8 @@ def in_steps(runner, case, y_grad, y_grad_scales=None, start=None):
                 "token_scales": known[f"{tokens}_scales"],
                 "kept": kept[rows],
                 "kept_scales": kept[f"{rows}_scales"],
-                "pair_rows": known["pair_rows"],
-                "counts": known["counts"],
+                "pair_rows": None if dense else known["pair_rows"],
+                "counts": None if dense else known["counts"],
                 "out": np.full(known[name].shape, np.nan if start is None else start, dtype),
                 "recipe": "none" if lora else known["recipe"],
                 "num_rows": len(known["hidden"]),
@@ -93,7 +113,9 @@ def assert_gradients_match(case, grads, known):
     ],
 )
 def test_worked_examples(runner, changes, y):
-    case = OpTest.sample(OP).given(x=f32([[1]]), expert_ids=i32([[0]]), weights=f32([[0.5]]))
+    case = layer("geglu", "float32").given(
+        x=f32([[1]]), expert_ids=i32([[0]]), weights=f32([[0.5]])
+    )
     case = case.given(w1=f32([[[40, -3]]]), b1=f32([[2, 1]]), w2=f32([[[1]]]), b2=f32([[10]]))
     assert_literal(runner.run(OP, case.given(**changes).arguments), {"y": y})
 
@@ -134,9 +156,12 @@ def test_the_wgrad_step_adds_to_a_main_grad(c_runner, fp8):
     ],
 )
 def test_lora(c_runner, form, dtype, fp8, rank):
-    case = layer(form, dtype, fp8, hidden=136, width=200, lora_rank=rank)
-    y_grad = case.output_grads(case.check_output(c_runner))["y"]
-    assert_gradients_match(case, *in_steps(c_runner, case, y_grad))
+    case = layer(form, dtype, fp8, hidden=136, width=200)
+    lora = adapters(case, rank) | {"lora_scale": 0.5}
+    y_grad = case.output_grads({"y": case.inputs["x"]})["y"]
+    grads, known = in_steps(c_runner, case, y_grad, **lora)
+    assert_gradients_match(case, grads, known)
+    assert_same_bits(inference(case, **lora).check_output(c_runner), {"y": known["y"]})
 
 
 @pytest.mark.parametrize(("hidden", "width"), [(256, 128), (200, 70)])
@@ -184,7 +209,9 @@ def test_a_cap_on_multiprocessors_changes_no_bit(cuda_runner, fp8):
         ({"activation": "relu2", "limit": 7.0}, "limit must be None for 'relu2', but received 7"),
         ({"weigh_input": True}, "b1 must be None with weigh_input"),
         ({"b2": np.zeros((8, 25), np.float32)}, "b2 must have shape [E, H] = [8, 24]"),
-        ({"w1_lora_a": np.zeros((8, 24, 2), np.float32)}, "w1_lora_b must be given if and only if"),
+        ({"shared_w1": f32([])}, "shared_ids must be None without shared_w1"),
+        ({"shared_ids": None}, "shared_ids must be given with both"),
+        ({"shared_ids": np.ones((37, 1), np.int32)}, "shared_ids must hold -1 or an expert"),
     ],
 )
 def test_bad_arguments(runner, changes, message):

@@ -108,13 +108,14 @@ void UnpermuteRows(const CpuContext& ctx, const RowUnpermute<T>& sum) {
         const int32_t pair = token * terms.map.pairs.k + slot, row = terms.LiveRow<Acc<T>>(pair);
         if (row != kNoRow) add(sum.rows + row * sum.width, terms.FactorOfPair<Acc<T>>(pair, row));
       }
+      if (sum.addend) add(sum.addend + token * sum.width, Acc<T>{1});
     };
     T* out = sum.out + token * sum.width;
     const T* last = nullptr;
     int32_t count = 0;
     if (!terms.weights) for_each_term([&](const T* row, Acc<T>) { last = row, ++count; });
     if (count == 1) {
-      std::copy_n(last, sum.width, out);
+      if (last != out) std::copy_n(last, sum.width, out);
     } else {
       WriteSum(sum.width, out, for_each_term);
     }

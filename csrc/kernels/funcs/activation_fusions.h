@@ -8,14 +8,16 @@
 
 namespace pmo {
 
-// These two are for sm_90. `a` is gathered, all rows are aligned, every output is wanted, and the
-// probabilities are float32.
+// These two are for sm_90. `a` may be gathered, all rows are aligned, and the probabilities are
+// float32.
 //
-// GroupedGemm with b transposed, whose result is the activation's x, then ApplyActivation.
+// GroupedGemm with b transposed, whose result is the activation's x, then ApplyActivation. If
+// gemm.out has no memory, x is not stored.
 template <typename T>
 void GemmWithActivation(const GpuContext& ctx, const Gemm& gemm,
                         const ActivationArgs<T>& activation);
 // GroupedGemm with b not transposed, whose result is out_grad and is not stored, then the gradient.
+// Every output is wanted.
 template <typename T>
 void GemmWithActivationGrad(const GpuContext& ctx, const Gemm& gemm,
                             const ActivationArgs<T>& activation);

@@ -13,6 +13,15 @@ struct FillOnes {
   PMO_ELEMENT void operator()(int64_t i) const { values.Store(i, 1.f); }
 };
 
+// Brings a bias or an adapter into the dtype that its GEMM takes.
+struct ScaleAndCast {
+  TypedPtr values;
+  float factor;
+  TypedPtr out;
+
+  PMO_ELEMENT void operator()(int64_t i) const { out.Store(i, factor * values.Load(i)); }
+};
+
 // The index is a row.
 struct LabelCheck {
   const int32_t* labels;

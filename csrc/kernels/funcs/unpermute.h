@@ -66,7 +66,7 @@ struct TermCheck {
 };
 
 // out[s] = sum over j of factor(s, j) * rows[row(s, j)], by fused multiply-adds from +0, in
-// ascending j. Without weights, a token's only row is copied bit for bit.
+// ascending j, and then addend[s]. Without weights, a token's only term is copied bit for bit.
 //
 // The inputs are inputs of the op: on a GPU they are read while an earlier kernel still runs.
 template <typename T>
@@ -76,6 +76,7 @@ struct RowUnpermute {
   int64_t width;
   T* out;                     // [tokens, width]
   FaultSink map_faults = {};  // off for a map that the package has made
+  const T* addend = nullptr;  // [tokens, width], and may be `out`; not with zero_drops
 };
 
 // rows_grad[r] = sum over the pairs that name row r, in ascending order, of factor * out_grad[s].

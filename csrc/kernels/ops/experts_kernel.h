@@ -1,6 +1,7 @@
 // The expert layer's ops, each a signature over experts/passes.h. The outputs' dtypes stand for T.
 #pragma once
 
+#include "kernels/ops/experts/arguments.h"
 #include "kernels/ops/experts/passes.h"
 
 namespace pmo {
@@ -18,7 +19,7 @@ void MoeExpertsKernel(const Context& ctx, const Tensor& x, const Tensor& expert_
                       Tensor* counts) {
   const ExpertLayer layer{
       {w1, w1_data_t, w1_scales_t}, {w2, w2_data_t, w2_scales_t}, RecipeOfWeights(w1_data_t)};
-  ExpertsForward(ctx, layer, {x}, expert_ids, weights, {*hidden, *pair_rows, *counts}, y);
+  ExpertsForward(ctx, {layer, expert_ids, weights}, {x}, {*hidden, *pair_rows, *counts}, {}, *y);
 }
 
 template <typename T, typename Context>
@@ -36,22 +37,31 @@ void MoeExpertsBackwardKernel(const Context& ctx, const Tensor& x, const Tensor&
 }
 
 template <typename T, typename Context>
-void MoeExpertsExtKernel(const Context& ctx, const Tensor& x, const Tensor& x_scales,
-                         const Tensor& expert_ids, const Tensor& weights, const Tensor& w1,
-                         const Tensor& w2, const Tensor& b1, const Tensor& b2,
-                         const Tensor& w1_data_t, const Tensor& w1_scales_t,
-                         const Tensor& w2_data_t, const Tensor& w2_scales_t,
-                         const Tensor& w1_lora_a, const Tensor& w1_lora_b, const Tensor& w2_lora_a,
-                         const Tensor& w2_lora_b, const std::string& recipe,
-                         const std::string& activation, float limit, float alpha, bool weigh_input,
-                         Tensor* y, Tensor* hidden, Tensor* pair_rows, Tensor* counts,
-                         Tensor* lora_rows) {
-  const ExpertLayer layer{{w1, w1_data_t, w1_scales_t, b1, w1_lora_a, w1_lora_b},
-                          {w2, w2_data_t, w2_scales_t, b2, w2_lora_a, w2_lora_b},
-                          ParseExpertsRecipe(recipe),
-                          ParseActivation(activation, limit, alpha, weigh_input)};
-  ExpertsForward(ctx, layer, {x, x_scales}, expert_ids, weights,
-                 {*hidden, *pair_rows, *counts, *lora_rows}, y);
+void MoeExpertsExtKernel(
+    const Context& ctx, const Tensor& x, const Tensor& x_scales, const Tensor& expert_ids,
+    const Tensor& weights, const Tensor& w1, const Tensor& w2, const Tensor& b1, const Tensor& b2,
+    const Tensor& w1_data_t, const Tensor& w1_scales_t, const Tensor& w2_data_t,
+    const Tensor& w2_scales_t, const Tensor& shared_ids, const Tensor& shared_weights,
+    const Tensor& shared_w1, const Tensor& shared_w2, const Tensor& shared_b1,
+    const Tensor& shared_b2, const Tensor& shared_w1_data_t, const Tensor& shared_w1_scales_t,
+    const Tensor& shared_w2_data_t, const Tensor& shared_w2_scales_t, const std::string& recipe,
+    const std::string& activation, float limit, float alpha, bool weigh_input, Tensor* y,
+    Tensor* hidden, Tensor* pair_rows, Tensor* counts, Tensor* shared_hidden) {
+  const LayerSettings settings{ParseExpertsRecipe(recipe),
+                               ParseActivation(activation, limit, alpha, weigh_input), y->dtype};
+  const ChosenExperts routed{
+      settings.Layer(ctx, {w1, w1_data_t, w1_scales_t, b1}, {w2, w2_data_t, w2_scales_t, b2}),
+      AsRows(expert_ids), AsRows(weights)};
+  const ChosenExperts shared{
+      settings.OfShared().Layer(ctx, {shared_w1, shared_w1_data_t, shared_w1_scales_t, shared_b1},
+                                {shared_w2, shared_w2_data_t, shared_w2_scales_t, shared_b2}),
+      shared_ids, OrAbsent(shared_weights)};
+  const Tokens tokens{AsRows(x), x_scales};
+  const Tensor out = AsRows(*y);
+  shared.exist() ? ExpertsForward(ctx, shared, tokens, {*shared_hidden}, {}, out)
+                 : FillZero(ctx, shared_hidden);
+  ExpertsForward(ctx, routed, tokens, {*hidden, *pair_rows, *counts},
+                 shared.exist() ? out : Tensor{}, out);
 }
 
 template <typename T, typename Context>
@@ -59,17 +69,88 @@ void MoeExpertsExtBackwardKernel(
     const Context& ctx, const Tensor& x, const Tensor& x_scales, const Tensor& weights,
     const Tensor& w1, const Tensor& w2, const Tensor& b1, const Tensor& b2, const Tensor& w1_data,
     const Tensor& w1_scales, const Tensor& w2_data, const Tensor& w2_scales,
-    const Tensor& w1_lora_a, const Tensor& w1_lora_b, const Tensor& w2_lora_a,
-    const Tensor& w2_lora_b, const Tensor& hidden, const Tensor& pair_rows, const Tensor& counts,
-    const Tensor& y_grad, const std::string& recipe, const std::string& activation, float limit,
-    float alpha, bool weigh_input, Tensor* x_grad, Tensor* weights_grad, Tensor* w1_grad,
-    Tensor* w2_grad, Tensor* b1_grad, Tensor* b2_grad) {
-  const ExpertLayer layer{{w1, w1_data, w1_scales, b1, w1_lora_a, w1_lora_b},
-                          {w2, w2_data, w2_scales, b2, w2_lora_a, w2_lora_b},
-                          ParseExpertsRecipe(recipe),
-                          ParseActivation(activation, limit, alpha, weigh_input)};
-  ExpertsBackward(ctx, layer, {x, x_scales}, weights, {hidden, pair_rows, counts}, {y_grad},
-                  {*x_grad, *weights_grad, *w1_grad, *w2_grad, *b1_grad, *b2_grad});
+    const Tensor& shared_ids, const Tensor& shared_weights, const Tensor& shared_w1,
+    const Tensor& shared_w2, const Tensor& shared_b1, const Tensor& shared_b2,
+    const Tensor& shared_w1_data, const Tensor& shared_w1_scales, const Tensor& shared_w2_data,
+    const Tensor& shared_w2_scales, const Tensor& hidden, const Tensor& pair_rows,
+    const Tensor& counts, const Tensor& shared_hidden, const Tensor& y_grad,
+    const std::string& recipe, const std::string& activation, float limit, float alpha,
+    bool weigh_input, Tensor* x_grad, Tensor* weights_grad, Tensor* w1_grad, Tensor* w2_grad,
+    Tensor* b1_grad, Tensor* b2_grad, Tensor* shared_weights_grad, Tensor* shared_w1_grad,
+    Tensor* shared_w2_grad, Tensor* shared_b1_grad, Tensor* shared_b2_grad) {
+  const LayerSettings settings{ParseExpertsRecipe(recipe),
+                               ParseActivation(activation, limit, alpha, weigh_input),
+                               y_grad.dtype};
+  const ExpertLayer routed =
+      settings.Layer(ctx, {w1, w1_data, w1_scales, b1}, {w2, w2_data, w2_scales, b2});
+  const ChosenExperts shared{
+      settings.OfShared().Layer(ctx, {shared_w1, shared_w1_data, shared_w1_scales, shared_b1},
+                                {shared_w2, shared_w2_data, shared_w2_scales, shared_b2}),
+      shared_ids, OrAbsent(shared_weights)};
+  const Tokens tokens{AsRows(x), x_scales}, out_grad{AsRows(y_grad)};
+  ExpertGradients grads{AsRows(*x_grad), *weights_grad, *w1_grad, *w2_grad, *b1_grad, *b2_grad};
+  if (shared.exist()) {
+    // With only one expert, planning again costs less than two more outputs would.
+    ExpertsBackward(ctx, shared.layer, tokens, shared.weights,
+                    PlanExpertRows(ctx, shared, {shared_hidden}), out_grad,
+                    {grads.x, *shared_weights_grad, *shared_w1_grad, *shared_w2_grad,
+                     *shared_b1_grad, *shared_b2_grad},
+                    /*spare=*/grads.w1);
+    ctx.Fence();
+    grads.x_addend = grads.x;
+  }
+  ExpertsBackward(ctx, routed, tokens, weights, {hidden, pair_rows, counts}, out_grad, grads);
+}
+
+template <typename T, typename Context>
+void MoeExpertsInferKernel(
+    const Context& ctx, const Tensor& x, const Tensor& x_scales, const Tensor& expert_ids,
+    const Tensor& weights, const Tensor& w1, const Tensor& w1_scales, const Tensor& b1,
+    const Tensor& w1_lora_a, const Tensor& w1_lora_b, const Tensor& w2, const Tensor& w2_scales,
+    const Tensor& b2, const Tensor& w2_lora_a, const Tensor& w2_lora_b, const Tensor& shared_ids,
+    const Tensor& shared_weights, const Tensor& shared_w1, const Tensor& shared_w1_scales,
+    const Tensor& shared_b1, const Tensor& shared_w1_lora_a, const Tensor& shared_w1_lora_b,
+    const Tensor& shared_w2, const Tensor& shared_w2_scales, const Tensor& shared_b2,
+    const Tensor& shared_w2_lora_a, const Tensor& shared_w2_lora_b, const std::string& recipe,
+    const std::string& activation, float limit, float alpha, bool weigh_input, float lora_scale,
+    std::optional<int64_t> max_rows, Tensor* y) {
+  constexpr GemmPass kPass = GemmPass::kForward;
+  const LayerSettings settings{ParseExpertsRecipe(recipe),
+                               ParseActivation(activation, limit, alpha, weigh_input), y->dtype,
+                               lora_scale};
+  const ChosenExperts routed{
+      settings.Layer(ctx, WeightOfPass(kPass, w1, w1_scales, b1, w1_lora_a, w1_lora_b),
+                     WeightOfPass(kPass, w2, w2_scales, b2, w2_lora_a, w2_lora_b)),
+      AsRows(expert_ids), AsRows(weights)};
+  const ChosenExperts shared{
+      settings.OfShared().Layer(ctx,
+                                WeightOfPass(kPass, shared_w1, shared_w1_scales, shared_b1,
+                                             shared_w1_lora_a, shared_w1_lora_b),
+                                WeightOfPass(kPass, shared_w2, shared_w2_scales, shared_b2,
+                                             shared_w2_lora_a, shared_w2_lora_b)),
+      shared_ids, shared_weights};
+  ExpertsInference(ctx, routed, shared, {AsRows(x), x_scales}, max_rows, AsRows(*y));
+}
+
+template <typename T, typename Context>
+void MoeExpertsFpropKernel(const Context& ctx, const Tensor& x, const Tensor& x_scales,
+                           const Tensor& expert_ids, const Tensor& weights, const Tensor& addend,
+                           const Tensor& w1, const Tensor& w1_scales, const Tensor& b1,
+                           const Tensor& w1_lora_a, const Tensor& w1_lora_b, const Tensor& w2,
+                           const Tensor& w2_scales, const Tensor& b2, const Tensor& w2_lora_a,
+                           const Tensor& w2_lora_b, const std::string& recipe,
+                           const std::string& activation, float limit, float alpha,
+                           bool weigh_input, float lora_scale, std::optional<int64_t>, Tensor* y,
+                           Tensor* hidden, Tensor* pair_rows, Tensor* counts, Tensor* lora_rows) {
+  constexpr GemmPass kPass = GemmPass::kForward;
+  const LayerSettings settings{ParseExpertsRecipe(recipe),
+                               ParseActivation(activation, limit, alpha, weigh_input), y->dtype,
+                               lora_scale};
+  const ExpertLayer layer =
+      settings.Layer(ctx, WeightOfPass(kPass, w1, w1_scales, b1, w1_lora_a, w1_lora_b),
+                     WeightOfPass(kPass, w2, w2_scales, b2, w2_lora_a, w2_lora_b));
+  ExpertsForward(ctx, {layer, expert_ids, weights}, {x, x_scales},
+                 {*hidden, *pair_rows, *counts, *lora_rows}, addend, *y);
 }
 
 // An operand that waits for its wgrad. FP8 data waits transposed.
@@ -79,35 +160,39 @@ inline Operand KeptOperand(const Tensor& data, const Tensor& scales) {
 
 template <typename T, typename Context>
 void MoeExpertsDgradKernel(
-    const Context& ctx, const Tensor& x, const Tensor& weights, const Tensor& w1, const Tensor& w2,
-    const Tensor& b1, const Tensor& b2, const Tensor& w1_data, const Tensor& w1_scales,
-    const Tensor& w2_data, const Tensor& w2_scales, const Tensor& w1_lora_a,
-    const Tensor& w1_lora_b, const Tensor& w2_lora_a, const Tensor& w2_lora_b, const Tensor& hidden,
-    const Tensor& pair_rows, const Tensor& counts, const Tensor& lora_rows, const Tensor& y_grad,
-    const Tensor& y_grad_scales, const std::string& recipe, const std::string& activation,
-    float limit, float alpha, bool weigh_input, bool, bool, bool, bool, bool, Tensor* x_grad,
+    const Context& ctx, const Tensor& x, const Tensor& weights, const Tensor& w1,
+    const Tensor& w1_scales, const Tensor& b1, const Tensor& w1_lora_a, const Tensor& w1_lora_b,
+    const Tensor& w2, const Tensor& w2_scales, const Tensor& b2, const Tensor& w2_lora_a,
+    const Tensor& w2_lora_b, const Tensor& hidden, const Tensor& pair_rows, const Tensor& counts,
+    const Tensor& lora_rows, const Tensor& y_grad, const Tensor& y_grad_scales,
+    const Tensor& addend, const std::string& recipe, const std::string& activation, float limit,
+    float alpha, bool weigh_input, float lora_scale, bool, bool, bool, bool, bool, Tensor* x_grad,
     Tensor* weights_grad, Tensor* b1_grad, Tensor* b2_grad, Tensor* w1_lora_a_grad,
     Tensor* w1_lora_b_grad, Tensor* w2_lora_a_grad, Tensor* w2_lora_b_grad, Tensor* hidden_grad,
     Tensor* hidden_grad_scales, Tensor* activated, Tensor* activated_scales) {
-  const ExpertLayer layer{{w1, w1_data, w1_scales, b1, w1_lora_a, w1_lora_b},
-                          {w2, w2_data, w2_scales, b2, w2_lora_a, w2_lora_b},
-                          ParseExpertsRecipe(recipe),
-                          ParseActivation(activation, limit, alpha, weigh_input)};
-  const ActivationGrads kept{KeptOperand(*hidden_grad, *hidden_grad_scales),
-                             KeptOperand(*activated, *activated_scales)};
+  constexpr GemmPass kPass = GemmPass::kDgrad;
+  const LayerSettings settings{ParseExpertsRecipe(recipe),
+                               ParseActivation(activation, limit, alpha, weigh_input),
+                               x_grad->dtype, lora_scale};
+  const ExpertLayer layer =
+      settings.Layer(ctx, WeightOfPass(kPass, w1, w1_scales, b1, w1_lora_a, w1_lora_b),
+                     WeightOfPass(kPass, w2, w2_scales, b2, w2_lora_a, w2_lora_b));
+  ExpertGradients grads{*x_grad, *weights_grad};
+  grads.b1 = *b1_grad;
+  grads.b2 = *b2_grad;
+  grads.w1_lora_a = *w1_lora_a_grad;
+  grads.w1_lora_b = *w1_lora_b_grad;
+  grads.w2_lora_a = *w2_lora_a_grad;
+  grads.w2_lora_b = *w2_lora_b_grad;
+  grads.kept = {KeptOperand(*hidden_grad, *hidden_grad_scales),
+                KeptOperand(*activated, *activated_scales)};
+  grads.x_addend = addend;
   ExpertsBackward(ctx, layer, {x}, weights, {hidden, pair_rows, counts, lora_rows},
-                  {y_grad, y_grad_scales},
-                  {*x_grad,
-                   *weights_grad,
-                   {},
-                   {},
-                   *b1_grad,
-                   *b2_grad,
-                   *w1_lora_a_grad,
-                   *w1_lora_b_grad,
-                   *w2_lora_a_grad,
-                   *w2_lora_b_grad,
-                   kept});
+                  {y_grad, y_grad_scales}, grads);
+  for (const Tensor* grad : {w1_lora_b_grad, w2_lora_b_grad}) {
+    if (lora_scale != 1 && IsWanted(*grad))
+      ForEach(ctx, grad->numel(), ScaleAndCast{TypedPtrOf(*grad), lora_scale, TypedPtrOf(*grad)});
+  }
 }
 
 template <typename T, typename Context>

@@ -61,7 +61,7 @@ def has_one_answer(op: str) -> bool:
 
 
 def _is_fp8_layer(op: str, arguments: Mapping[str, Any]) -> bool:
-    return hasattr(experts, op) and arguments.get("w1_codes", arguments.get("w1_data")) is not None
+    return hasattr(experts, op) and arguments.get("w1_scales") is not None
 
 
 def is_smooth(op: str, arguments: Mapping[str, Any]) -> bool:
@@ -98,7 +98,9 @@ def assert_close(
             array.astype(np.float64)[np.isfinite(expected)] for array in (actual, expected)
         )
         miss, norm = np.linalg.norm(got - wanted), np.linalg.norm(wanted)
-        if miss > experts.fp8_norm_error(int((arguments["expert_ids"] >= 0).sum())) * norm:
+        ids = arguments["expert_ids"]
+        pairs = len(arguments["x"]) if ids is None else int((ids >= 0).sum())
+        if miss > experts.fp8_norm_error(pairs) * norm:
             raise AssertionError(f"{what} is off by {miss / norm:.1%} of its norm")
 
 

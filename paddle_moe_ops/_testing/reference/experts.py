@@ -36,9 +36,12 @@ class _Layer:
             "limit": 0,
             "alpha": 1,
             "weigh_input": False,
+            "lora_scale": 1,
         }
         self._given: dict[str, Any] = defaults | {
-            name.replace("_codes", "_data"): value for name, value in arguments.items()
+            name.replace("_codes", "_data"): value
+            for name, value in arguments.items()
+            if value is not None
         }
         self._fp8 = self._given.get("w1_data") is not None
         self.weighs_input: bool = self._given["weigh_input"]
@@ -48,8 +51,8 @@ class _Layer:
         return np.asarray(values) if scales is None else quant.dequantise(values, scales)
 
     def adapters(self, name: str, expert: int) -> list[Array]:
-        parts = (self._given.get(f"{name}_lora_{part}") for part in "ab")
-        return [part[expert] for part in parts if part is not None]
+        a, b = (self._given.get(f"{name}_lora_{part}") for part in "ab")
+        return [] if a is None or b is None else [a[expert], b[expert] * self._given["lora_scale"]]
 
     def bias(self, name: str, expert: int) -> Array:
         biases = self._given.get(name, [])
@@ -103,7 +106,8 @@ def _pairs_of_each(expert_ids: Array) -> Iterator[tuple[int, Array, Array]]:
         yield expert, tokens, slots
 
 
-def moe_experts_ext(**arguments: Any) -> list[Array]:
+def _one_set(**arguments: Any) -> list[Array]:
+    """The outputs for routed or shared experts alone."""
     layer, expert_ids, w1 = _Layer(arguments), arguments["expert_ids"], arguments["w1"]
     x, max_rows = layer.tokens("x"), arguments.get("max_rows")
     rows = expert_ids.size if max_rows is None else min(expert_ids.size, max_rows)
@@ -159,7 +163,9 @@ def gradients(**arguments: Any) -> dict[str, Array]:
             grads[name][expert] = whole = layer.wgrad(rows, rows_grad)
             if adapters := layer.adapters(name, expert):
                 grads[f"{name}_lora_a"][expert] = whole @ adapters[1].T
-                grads[f"{name}_lora_b"][expert] = adapters[0].T @ whole
+                grads[f"{name}_lora_b"][expert] = (
+                    adapters[0].T @ whole * arguments.get("lora_scale", 1)
+                )
         summed = hidden_grad if layer.adapters("w1", expert) else layer.operand(hidden_grad)
         for name, rows_grad in (("b1", summed), ("b2", probs * out_grad)):
             if len(grads.get(name, [])):
@@ -167,12 +173,80 @@ def gradients(**arguments: Any) -> dict[str, Array]:
     return grads
 
 
+def _rows(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1])
+
+
+def _is_given(values: Array | None) -> bool:
+    return values is not None and values.shape != (0,)
+
+
+def _of_set(arguments: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """The arguments of the routed or the shared experts, with dense rows routed to expert 0."""
+    own = {name: value for name, value in arguments.items() if not name.startswith("shared_")}
+    if prefix:
+        own = {n: own[n] for n in ("x", "y_grad", "activation", "limit", "alpha") if n in own}
+        own |= {n.removeprefix(prefix): v for n, v in arguments.items() if n.startswith(prefix)}
+        own |= {"expert_ids": own["ids"], "lora_scale": arguments.get("lora_scale", 1)}
+        # The gradient looks up the rounded up-projection only to tell the sides of a clamp.
+        if "hidden" in own:
+            kept = np.ones((len(own["hidden"]), 1), bool) if own["ids"] is None else own["ids"] >= 0
+            own["pair_rows"] = np.cumsum(kept, axis=0) - 1
+    own |= {name: _rows(own[name]) for name in ("x", "y_grad") if name in own}
+    ids, weights = own["expert_ids"], own["weights"]
+    ids = np.zeros((len(own["x"]), 1), int) if ids is None else _rows(ids)
+    return own | {
+        "expert_ids": ids,
+        "weights": _rows(weights) if _is_given(weights) else np.ones(ids.shape),
+    }
+
+
+def from_one_pass(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Gives the forward pass's weights the names and layouts that `moe_experts_ext` has."""
+    changed = dict(arguments)
+    for name in ("w1", "w2", "shared_w1", "shared_w2"):
+        if arguments.get(f"{name}_scales") is not None:
+            data = arguments[name].swapaxes(1, 2)
+            changed |= {name: data, f"{name}_data": data}
+            changed[f"{name}_scales"] = arguments[f"{name}_scales"].swapaxes(1, 2)
+    return changed
+
+
+def moe_experts_ext(**arguments: Any) -> list[Array]:
+    y, hidden, pair_rows, counts, _ = _one_set(**_of_set(arguments, ""))
+    shared_hidden = np.zeros(1)
+    if _is_given(arguments["shared_w1"]):
+        shared_y, shared_hidden, *_ = _one_set(**_of_set(arguments, "shared_"))
+        y = y + shared_y
+    return [y.reshape(arguments["x"].shape), hidden, pair_rows, counts, shared_hidden]
+
+
 def moe_experts_ext_backward(**arguments: Any) -> list[Array]:
-    return list(gradients(**arguments).values())[:6]
+    names = ("weights", "w1", "w2", "b1", "b2")
+    routed = gradients(**_of_set(arguments, ""))
+    grads = {name: routed.get(name, np.zeros(0)) for name in ("x", *names)}
+    grads |= {f"shared_{name}": np.zeros(0) for name in names}
+    if _is_given(arguments["shared_w1"]):
+        shared = gradients(**_of_set(arguments, "shared_"))
+        grads["x"] = grads["x"] + shared["x"]
+        grads |= {f"shared_{n}": shared[n] for n in names if _is_given(arguments[f"shared_{n}"])}
+    return [g.reshape(arguments[n].shape) if n in ("x", "weights") else g for n, g in grads.items()]
+
+
+def moe_experts_infer(**arguments: Any) -> list[Array]:
+    return moe_experts_ext(**from_one_pass(arguments))[:1]
+
+
+def moe_experts_fprop(**arguments: Any) -> list[Array]:
+    y, hidden, pair_rows, counts, lora_rows = _one_set(**_of_set(from_one_pass(arguments), ""))
+    if arguments["expert_ids"] is None:
+        pair_rows = counts = np.zeros(0, int)
+    addend = 0 if arguments["addend"] is None else arguments["addend"]
+    return [y + addend, hidden, pair_rows, counts, lora_rows]
 
 
 def moe_experts(**arguments: Any) -> list[Array]:
-    return moe_experts_ext(**arguments)[:4]
+    return _one_set(**arguments)[:4]
 
 
 def moe_experts_backward(**arguments: Any) -> list[Array]:

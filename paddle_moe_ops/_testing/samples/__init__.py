@@ -22,7 +22,7 @@ class Sampler(
 
 
 # Further samples of the ops whose optional inputs select other kernels, and the op of each.
-FP8_VARIANTS = {f"{op}_fp8": op for op in ("moe_experts", "moe_experts_ext")}
+FP8_VARIANTS = {f"{op}_fp8": op for op in ("moe_experts", "moe_experts_ext", "moe_experts_infer")}
 
 
 def op_of(sample: str) -> str:

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker
-from paddle_moe_ops._runtime.tracing import never_traced
 from paddle_moe_ops._runtime.training import as_dtype
 from paddle_moe_ops.distributed._collectives import Group
 from paddle_moe_ops.distributed._late_gradients import LateGradients
 from paddle_moe_ops.distributed._shards import ShardedLayer
-from paddle_moe_ops.distributed._stages import Microbatch
 
 from . import _weight_cache
-from . import functional as F
 from ._parameters import INITIAL_DEVIATION, KeepsMainGrads
-from .functional._expert_passes import ExpertParameters, ExpertPasses, ExpertSettings
+from .functional._expert_arguments import ExpertParameters, ExpertSettings
 
 _ACTIVATIONS = ("swiglu", "gpt_oss", "geglu", "relu2")
 
@@ -130,52 +127,22 @@ class Experts(KeepsMainGrads, ShardedLayer):
             delattr(self, name)
         self.lora_rank, self.lora_alpha = 0, 0.0
 
-    def forward(self, x: Tensor, routing: tuple[Tensor, Tensor] | Microbatch) -> Tensor:
-        """Rows with their ids and weights, as one op; or a microbatch's link, as its next stage.
+    def forward(self, x: Tensor, run: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        """Calls run(x, *arguments), which may use this layer's parameters.
 
-        Both come through here, since sharding waits for its parameters in a forward hook.
+        Sharding has them ready only between the forward hooks. One op takes the routed experts'
+        and the shared ones', so it runs inside both layers.
         """
-        if isinstance(routing, Microbatch):
-            return self._run_stage(x, routing)
-        return self._run_with_cache(x, *routing) if self._fp8 else self._run(x, *routing)
+        return run(x, *arguments)
 
-    def _run_stage(self, link: Tensor, microbatch: Microbatch) -> Tensor:
-        parameters = ExpertParameters(self.w1, self.w2, self.b1, self.b2, self._adapters())
-        settings = ExpertSettings(quantised=self._quantised(), **self._settings())
-        passes = ExpertPasses(parameters, settings)
-        return microbatch.run_experts(link, passes, parameters.tensors(), self.late_gradients)
-
-    def _run(
-        self,
-        x: Tensor,
-        expert_ids: Tensor,
-        weights: Tensor,
-        quantised: Sequence[Sequence[Tensor]] | None = None,
-    ) -> Tensor:
-        return F.fused_moe_experts(
-            x,
-            expert_ids,
-            weights,
-            self.w1,
-            self.w2,
-            b1=self.b1,
-            b2=self.b2,
-            lora=self._adapters(),
-            quantised=quantised,
-            **self._settings(),
+    def op_parameters(self) -> ExpertParameters:
+        return ExpertParameters(
+            self.w1, self.w2, self.b1, self.b2, self._adapters(), self._quantised()
         )
 
-    def _settings(self) -> dict[str, Any]:
-        activation, limit, alpha, weigh_input = self._maths
-        return {
-            "activation": activation,
-            "limit": limit,
-            "alpha": alpha,
-            "weigh_input": weigh_input,
-            "lora_scale": self.lora_alpha / self.lora_rank if self.lora_rank else 1.0,
-            "fp8": self._fp8,
-            "fuse_wgrad_accumulation": self._fuse_wgrad_accumulation,
-        }
+    def op_settings(self) -> ExpertSettings:
+        lora_scale = self.lora_alpha / self.lora_rank if self.lora_rank else 1.0
+        return ExpertSettings(self._fp8, self._fuse_wgrad_accumulation, *self._maths, lora_scale)
 
     def _adapters(self) -> Sequence[Tensor] | None:
         if not self.lora_rank:
@@ -186,10 +153,6 @@ class Experts(KeepsMainGrads, ShardedLayer):
                 "the adapters' gradients. Wrap the model again."
             )
         return self.lora_a1, self.lora_b1, self.lora_a2, self.lora_b2
-
-    @never_traced
-    def _run_with_cache(self, x: Tensor, expert_ids: Tensor, weights: Tensor) -> Tensor:
-        return self._run(x, expert_ids, weights, self._quantised())
 
     def _quantised(self) -> Sequence[Sequence[Tensor]] | None:
         if not self._fp8 or not paddle.in_dynamic_mode():  # a graph has no place for the cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any, Optional, Union
 
@@ -22,11 +23,13 @@ from paddle_moe_ops.distributed._topology import token_groups
 from . import _lora
 from . import _routing_controls as controls
 from ._experts import Experts, checked_maths
-from ._parameters import as_rows, check_rows, checked_dtype, positive, reshaped
+from ._parameters import as_rows, check_rows, checked_dtype, positive
 from ._router import Routing, SharedGate, TopKRouter
 from .checkpoints import _read, _write
 from .checkpoints._config import Config
 from .checkpoints._settings import family_of, layer_settings
+from .functional._expert_passes import ExpertPasses, SharedExperts
+from .functional._experts import run_experts
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -59,9 +62,10 @@ _DEEPSEEK_V3: dict[str, Any] = {
 }
 
 # What passes between the stages. They are plain tuples, since Paddle's ScheduleNode rebuilds them.
-# x, ids, weights and the auxiliary loss; then the shared expert's ids and weights, unless 0 and 1
-Routed = tuple[Tensor, ...]
-InFlight = tuple[Tensor, Optional[Tensor], Tensor, Microbatch]  # link, shared output, that loss
+# x, ids, weights and the auxiliary loss; then the shared expert's ids and weights, if it has either
+Routed = tuple[Any, ...]
+# A link; the shared experts' output, or their weights if they are still to run; that loss
+InFlight = tuple[Tensor, Optional[Tensor], Tensor, Microbatch]
 
 
 class MoELayer(paddle.nn.Layer):
@@ -221,24 +225,34 @@ class MoELayer(paddle.nn.Layer):
         """
         return trainable_call(self._forward, x, mask, expert_ids, return_routing)
 
+    @never_traced
     def _forward(
         self, x: Tensor, mask: Tensor | None, expert_ids: Tensor | None, return_routing: bool
     ) -> Any:
         routed, routing = self._route(x, mask, expert_ids, return_routing)
-        if self.experts.expert_shard or self.experts.late_gradients.expected():
+        experts, aux_loss = self.experts, routed[3]
+        may_wait = paddle.is_grad_enabled() or not paddle.in_dynamic_mode()
+        if experts.expert_shard or (may_wait and experts.late_gradients.expected()):
             y, aux_loss = self.combine(self.run_experts(self.dispatch(routed)))
         else:
-            y, aux_loss = self._run_here(routed), routed[3]
+            with _without_autocast():
+                y = self._inside_experts(routed[0], self._run_here, *routed[1:3], *routed[4:])
         return (y, aux_loss, routing) if return_routing else (y, aux_loss)
 
-    def _run_here(self, routed: Routed) -> Tensor:
-        x, ids, weights = routed[:3]
-        with paddle.amp.auto_cast(enable=False):
-            rows = as_rows(x)
-            y, shared = self.experts(rows, (ids, weights)), None
-            if self.shared_experts is not None:
-                shared = self.shared_experts(rows, _shared_routing(routed))
-            return reshaped(_total(y, shared), x)
+    def _inside_experts(self, x: Tensor, *run_and_arguments: Any) -> Tensor:
+        shared = self.shared_experts
+        nested = run_and_arguments if shared is None else (shared, *run_and_arguments)
+        y: Tensor = self.experts(x, *nested)
+        return y
+
+    def _shared(self, *routing: Tensor | None) -> SharedExperts | None:
+        shared = self.shared_experts
+        return None if shared is None else SharedExperts(shared.op_parameters(), *routing)
+
+    def _run_here(self, x: Tensor, ids: Tensor, weights: Tensor, *shared: Tensor | None) -> Tensor:
+        experts = self.experts
+        parameters, settings = experts.op_parameters(), experts.op_settings()
+        return run_experts(x, None, ids, weights, parameters, settings, self._shared(*shared), None)
 
     def route(
         self, x: Tensor, mask: Tensor | None = None, expert_ids: Tensor | None = None
@@ -255,44 +269,60 @@ class MoELayer(paddle.nn.Layer):
     ) -> tuple[Routed, Routing | None]:
         check_rows(_NAME, x, self.hidden_size)
         dtype = self._compute_dtype(x)
-        with paddle.amp.auto_cast(enable=False):
+        with _without_autocast():
             real = None if mask is None else controls.real_tokens(Checker(_NAME), mask, x)
             if mask is None and expert_ids is None and not return_routing:
                 results = self.router(x)
             else:
                 results = self.router(x, mask, expert_ids, return_routing)
             ids, weights, aux_loss = results[:3]
-            routed: Routed = (as_dtype(x, dtype), as_rows(ids), as_rows(weights), aux_loss)
+            routed: Routed = (as_dtype(x, dtype), ids, weights, aux_loss)
             if self.shared_gate is not None or (self.shared_width and real is not None):
-                first, gate = _shared_routing(routed)
-                if self.shared_gate is not None:
-                    gate = self.shared_gate(as_rows(x), real)
-                routed = (*routed, controls.kept(first, real, -1), gate)
+                routed = (*routed, *self._route_shared(x, real))
             return routed, Routing(ids, weights, results[3]) if return_routing else None
+
+    def _route_shared(self, x: Tensor, real: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+        """With ids, the shared experts' rows are gathered and summed as the routed ones' are."""
+        gate = None if self.shared_gate is None else self.shared_gate(as_rows(x), real)
+        if real is not None:
+            return real.astype("int32") - 1, gate
+        # Only that sum can weigh a bias.
+        return paddle.zeros_like(gate, "int32") if self.expert_bias else None, gate
 
     @never_traced
     def dispatch(self, routed: Routed) -> InFlight:
-        """Starts the tokens on their way, and meanwhile runs the shared experts."""
+        """Starts the tokens on their way. With a group, the shared experts run meanwhile."""
         require_dynamic_mode(_NAME, "a group, delay_wgrad_compute and the stages")
-        x, ids, weights, aux_loss = _checked_stage("dispatch", routed, "route", Tensor)[:4]
-        with paddle.amp.auto_cast(enable=False):
-            rows, shared = as_rows(x), None
+        x, ids, weights, aux_loss, *rest = _checked_stage("dispatch", routed, "route", Tensor)
+        shared_ids, shared = rest or (None, None)
+        with _without_autocast():
+            rows, travels = as_rows(x), bool(self.experts.expert_shard)
             microbatch = Microbatch(self._exchange(rows), x.shape)
+            microbatch.shared_ids = shared_ids
             own = (*self.router.parameters(), *self.experts.parameters())
-            all_join = bool(self.experts.expert_shard) and not all(p.stop_gradient for p in own)
-            link = microbatch.dispatch(rows, ids, weights, all_join)
-            if self.shared_experts is not None:
+            all_join = travels and not all(p.stop_gradient for p in own)
+            link = microbatch.dispatch(rows, as_rows(ids), as_rows(weights), all_join)
+            if travels and (experts := self.shared_experts) is not None:
                 local = Microbatch(Exchange(), rows.shape)
-                shared_link = local.dispatch(rows, *_shared_routing(routed), False)
-                shared = local.combine(self.shared_experts(shared_link, local))
+                shared_link = local.dispatch(rows, shared_ids, shared, False)
+                shared = local.combine(experts(shared_link, _run_stage, experts, local))
         return link, shared, aux_loss, microbatch
 
     @never_traced
     def run_experts(self, dispatched: InFlight) -> InFlight:
         """Waits for the tokens, runs this rank's experts, and starts the results on their way."""
-        link, *rest, microbatch = _checked_stage("run_experts", dispatched, "dispatch", Microbatch)
-        with paddle.amp.auto_cast(enable=False):
-            return self.experts(link, microbatch), rest[0], rest[1], microbatch
+        link, shared, aux_loss, microbatch = _checked_stage(
+            "run_experts", dispatched, "dispatch", Microbatch
+        )
+        experts = self.experts
+        with _without_autocast():
+            if experts.expert_shard:
+                return experts(link, _run_stage, experts, microbatch), shared, aux_loss, microbatch
+            link = self._inside_experts(link, self._run_stage_here, microbatch, shared)
+            return link, None, aux_loss, microbatch
+
+    def _run_stage_here(self, link: Tensor, microbatch: Microbatch, gate: Tensor | None) -> Tensor:
+        return _run_stage(link, self.experts, microbatch, self._shared(microbatch.shared_ids, gate))
 
     @never_traced
     def combine(self, computed: InFlight) -> tuple[Tensor, Tensor]:
@@ -300,14 +330,22 @@ class MoELayer(paddle.nn.Layer):
         link, shared, aux_loss, microbatch = _checked_stage(
             "combine", computed, "run_experts", Microbatch
         )
-        with paddle.amp.auto_cast(enable=False):
-            y = _total(microbatch.combine(link), shared)
+        with _without_autocast():
+            y = microbatch.combine(link)
+            if shared is not None:
+                # On CPU, `+` has no 16-bit kernel. The order has the shared experts' backward pass
+                # run while the output's gradient travels.
+                y = paddle.add_n([shared, y])
             return y if y.shape == microbatch.shape else y.reshape(microbatch.shape), aux_loss
 
     def backward_dw(self) -> None:
         """Computes the oldest weight gradients that `delay_wgrad_compute` has put off."""
-        for experts in filter(None, (self.experts, self.shared_experts)):
-            experts.late_gradients.run_oldest(experts.parameters())
+        routed, shared = self.experts, self.shared_experts
+        if shared is None or routed.expert_shard:
+            for experts in filter(None, (routed, shared)):
+                experts.late_gradients.run_oldest(experts.parameters())
+        else:  # they ran as one stage
+            routed.late_gradients.run_oldest(routed.parameters() + shared.parameters())
 
     def update_bias(self, group: Group | None = None) -> tuple[Tensor, Tensor]:
         """The router's `update_bias`. With no data parallelism, the layer's own group counts."""
@@ -386,17 +424,19 @@ def _shared_width(check: Checker, layer: MoELayer, given: int | None) -> int:
     return width
 
 
-def _shared_routing(routed: Routed) -> tuple[Tensor, Tensor]:
-    if len(routed) > 4:
-        return routed[4], routed[5]
-    ones = paddle.ones_like(routed[1][:, :1], "float32")
-    return paddle.zeros_like(ones, "int32"), ones
+def _without_autocast() -> contextlib.AbstractContextManager[Any]:
+    """Paddle's own takes as long as a small op even where it has nothing to turn off."""
+    if paddle.in_dynamic_mode() and autocast_dtype() is None:
+        return contextlib.nullcontext()
+    context: contextlib.AbstractContextManager[Any] = paddle.amp.auto_cast(enable=False)
+    return context
 
 
-def _total(y: Tensor, shared: Tensor | None) -> Tensor:
-    # On CPU, `+` has no 16-bit kernel. The order has the shared experts' backward pass run while
-    # the output's gradient travels.
-    return y if shared is None else paddle.add_n([shared, y])
+def _run_stage(
+    link: Tensor, experts: Experts, microbatch: Microbatch, shared: SharedExperts | None = None
+) -> Tensor:
+    passes = ExpertPasses(experts.op_parameters(), experts.op_settings(), shared)
+    return microbatch.run_experts(link, passes, experts.late_gradients)
 
 
 def _checked_stage(stage: str, given: Any, earlier: str, last: type) -> Any:

@@ -1,4 +1,4 @@
-// out[s] = sum over j of factor(s, j) * rows[row(s, j)]
+// out[s] = sum over j of factor(s, j) * rows[row(s, j)], plus addend[s]
 //
 // One warp gathers one piece of one token, so there are no atomics: the sum runs in slot order and
 // rounds once. Memory bound: each thread has kTerms * kPacks loads in flight before its first add.
@@ -12,14 +12,18 @@ namespace {
 
 using namespace gpu;
 
+// Stands for the token's addend, which is summed as one more row.
+constexpr int32_t kAddendRow = -2;
+
 // One thread's columns of a sum: kPacks packs, a warp apart.
-template <typename T, int N, int kTerms, int kPacks>
+template <typename T, int N, int kTerms, int kPacks, bool kAdds = false>
 class Columns {
  public:
   using P = Pack<T, N>;
 
-  PMO_DEVICE Columns(const RowUnpermute<T>& sum, int64_t piece)
+  PMO_DEVICE Columns(const RowUnpermute<T>& sum, int32_t token, int64_t piece)
       : sum_(sum),
+        token_(token),
         first_(piece * kPacks * kWarpSize + Lane()),
         packs_left_(Min<int64_t>(sum.width / N - first_, kPacks * kWarpSize)) {}
 
@@ -44,33 +48,36 @@ class Columns {
     }
   }
 
-  PMO_DEVICE void StoreSum(int32_t token) const {
+  PMO_DEVICE void StoreSum() const {
 #pragma unroll
-    for (int p = 0; p < kPacks; ++p) Store(token, p, P::Of([&](int i) { return totals_[p][i]; }));
+    for (int p = 0; p < kPacks; ++p) Store(p, P::Of([&](int i) { return totals_[p][i]; }));
   }
 
-  PMO_DEVICE void Copy(int32_t row, int32_t token) const {
+  PMO_DEVICE void Copy(int32_t row) const {
     P data[kPacks] = {};
     Load(row, data);
 #pragma unroll
-    for (int p = 0; p < kPacks; ++p) Store(token, p, data[p]);
+    for (int p = 0; p < kPacks; ++p) Store(p, data[p]);
   }
 
  private:
   PMO_DEVICE bool Holds(int p) const { return p * kWarpSize < packs_left_; }
 
   PMO_DEVICE void Load(int32_t row, P (&data)[kPacks]) const {
-    const auto* packs = P::At(sum_.rows + row * sum_.width, first_);
+    const bool adds = kAdds && row == kAddendRow;
+    const auto* packs =
+        P::At((adds ? sum_.addend : sum_.rows) + (adds ? token_ : row) * sum_.width, first_);
 #pragma unroll
     for (int p = 0; p < kPacks; ++p)
       data[p] = {LoadIf(row != kNoRow && Holds(p), packs + p * kWarpSize)};
   }
 
-  PMO_DEVICE void Store(int32_t token, int p, const P& pack) const {
-    if (Holds(p)) pack.Store(sum_.out + token * sum_.width, first_ + p * kWarpSize);
+  PMO_DEVICE void Store(int p, const P& pack) const {
+    if (Holds(p)) pack.Store(sum_.out + token_ * sum_.width, first_ + p * kWarpSize);
   }
 
   const RowUnpermute<T>& sum_;
+  int32_t token_;
   int64_t first_;
   int32_t packs_left_;
   typename P::Values totals_[kPacks] = {};
@@ -95,7 +102,7 @@ __global__ void __launch_bounds__(kWarpSize, 1)
   if (blockIdx.x == gridDim.x - 1) PdlWait();
   const RowMap& map = sum.terms.map;
   const auto [token, piece] = pieces.Divide(blockIdx.x);
-  Columns<T, N, kTerms, kPacks> columns(sum, piece);
+  Columns<T, N, kTerms, kPacks> columns(sum, token, piece);
   bool saw_bad_value = false;
 #pragma unroll 1
   for (uint32_t first = 0; first < map.pairs.k; first += kTerms) {
@@ -109,12 +116,12 @@ __global__ void __launch_bounds__(kWarpSize, 1)
     }
     columns.Add(0, row, [&] { return factor; });
   }
-  columns.StoreSum(token);
+  columns.StoreSum();
   ReportToken(sum, token, saw_bad_value);
 }
 
 // For any other map. The bounds keep enough warps resident to hide the search for live slots.
-template <typename T, int N, int kTerms, int kPacks>
+template <typename T, int N, int kTerms, int kPacks, bool kAdds>
 __global__ void __launch_bounds__(kWarpSize, Min(kPacks > 2 ? 20 : 24, kMaxResidentBlocks))
     UnpermuteKernel(const RowUnpermute<T> sum, const Divisor pieces) {
   __shared__ int2 list[kWarpSize];
@@ -122,28 +129,31 @@ __global__ void __launch_bounds__(kWarpSize, Min(kPacks > 2 ? 20 : 24, kMaxResid
   if (blockIdx.x == gridDim.x - 1) PdlWait();
   const RowTerms& terms = sum.terms;
   const int32_t token = pieces.Divide(blockIdx.x).quotient;
-  Columns<T, N, kTerms, kPacks> columns(sum, pieces.Divide(blockIdx.x).remainder);
+  Columns<T, N, kTerms, kPacks, kAdds> columns(sum, token, pieces.Divide(blockIdx.x).remainder);
   bool saw_bad_value = false;
 #pragma unroll 1
   for (int32_t done = 0, total = 1; done < total; done += kWarpSize) {
     LiveSlot mine;
     total = FindLiveSlots(terms.map, token, done, list, &mine);
     saw_bad_value |= mine.saw_bad_value;
+    if (kAdds && done + Lane() == total) mine.row = kAddendRow;
+    total += kAdds;
     if (total == 1 && !terms.weights) {
-      columns.Copy(Shfl(mine.row, 0), token);
+      columns.Copy(Shfl(mine.row, 0));
       return ReportToken(sum, token, saw_bad_value);
     }
     Acc<T> factor = 0;
 #pragma unroll 1
     for (int32_t first = 0; first < Min(total - done, kWarpSize); first += kTerms) {
       columns.Add(first, mine.row, [&] {
+        if (kAdds && mine.row == kAddendRow) return Acc<T>{1};
         if (first == 0)
           factor = terms.template Factor<Acc<T>>(terms.WeightIndex(token, mine.slot, mine.row));
         return factor;
       });
     }
   }
-  columns.StoreSum(token);
+  columns.StoreSum();
   ReportToken(sum, token, saw_bad_value);
 }
 
@@ -153,7 +163,8 @@ void LaunchUnpermute(const GpuContext& ctx, const RowUnpermute<T>& sum) {
   const int64_t pieces = CeilDiv(sum.width / N, kPacks * kWarpSize);
   auto* kernel = CombineKernel<T, N, kTerms, kPacks>;
   if constexpr (!std::is_same_v<T, double>) {  // only the gate dispatch ops take float64
-    if (!sum.terms.zero_drops) kernel = UnpermuteKernel<T, N, kTerms, kPacks>;
+    if (!sum.terms.zero_drops) kernel = UnpermuteKernel<T, N, kTerms, kPacks, false>;
+    if (sum.addend) kernel = UnpermuteKernel<T, N, kTerms, kPacks, true>;
   }
   Launch(ctx, kernel, {pairs.tokens * pieces, kWarpSize}, sum,
          PiecesPerToken(pairs.tokens, pieces));

@@ -38,6 +38,8 @@ class Fp8Gemms {
 
   Operand Permute(const Tokens& tokens, const Tensor& buffer, OperandUses uses) {
     const int64_t width = tokens.data.dim(1);
+    if (rows_.dense() && !uses.in_wgrad)
+      return QuantiseOperand(ctx_, tokens.source(), rows_.count());
     Operand memory;
     if (uses.in_gemm) memory.data = ViewOf(buffer.memory, {rows_.count(), width}, kFormat);
     memory.data_t = permuted_data_t_;
@@ -60,8 +62,8 @@ class Fp8Gemms {
     return operand;
   }
 
-  Operand Activate(const Operand& x, const Tensor&, const Tensor& probs,
-                   const Tensor& hidden) const {
+  Operand Activate(const Operand& x, const Tensor&, const Tensor& probs, Tensor hidden) const {
+    if (!hidden.memory) hidden = rows_.Scratch(hidden.shape, hidden.dtype);
     WeightGemm(x, layer_.up, GemmPass::kForward, {}, hidden);
     ctx_.Fence();
     return QuantiseOperand(ctx_, QuantSource::Activated(layer_.activation, hidden, {}, probs),
@@ -117,8 +119,7 @@ class Fp8Gemms {
       operand.scales = BlockScales(ctx_, rows_.count(), width);
     }
     if (uses.in_wgrad) {
-      operand.data_t =
-          given.data_t.memory ? given.data_t : ScratchTensor(ctx_, {width, padded}, kFormat);
+      operand.data_t = given.data_t.memory ? given.data_t : rows_.Scratch({width, padded}, kFormat);
       operand.scales_t = given.scales_t.memory ? given.scales_t : BlockScales(ctx_, width, padded);
     }
     return operand;

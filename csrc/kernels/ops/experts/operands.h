@@ -10,7 +10,7 @@ namespace pmo {
 
 // One projection of all experts. Any part but `values` may be absent or empty.
 struct ExpertWeight {
-  Tensor values;  // [E, K, N]
+  Tensor values;  // [E, K, N]. Beside FP8 data, only its shape counts, and it may have no memory.
   // Those of the pass at hand: the transposes for the forward one.
   Tensor fp8_data = {}, scales = {};
   Tensor bias = {};                 // [E, N]
@@ -25,8 +25,18 @@ struct ExpertLayer {
   Fp8Recipe recipe;
   ActivationSpec activation = {};
 
+  int64_t experts() const { return up.values.dim(0); }
   int64_t hidden_size() const { return down.values.dim(2); }
   int64_t width() const { return down.values.dim(1); }
+};
+
+// Some experts, and which of them each token visits.
+struct ChosenExperts {
+  ExpertLayer layer;
+  Tensor ids;      // [T, K]. If absent, the rows are dense: every token visits the only expert.
+  Tensor weights;  // [T, K], or [T, 1] for dense rows. If absent, all are 1.
+
+  bool exist() const { return layer.up.values.present; }
 };
 
 // [T, H]: plain values, or FP8 data with row-major scales.

@@ -7,7 +7,12 @@
 // gathers x and applies the activation again.
 //
 // LoRA adds a * b to a weight. Its first, thin GEMM runs alone, and its second joins the weight's.
+//
+// Shared experts run first, and write y or x's gradient. That is then one more term in the routed
+// experts' per-token sum.
 #pragma once
+
+#include <optional>
 
 #include "core/borrowed_memory.h"
 #include "kernels/funcs/group_sum.h"
@@ -20,8 +25,8 @@ namespace pmo {
 // What the forward pass keeps for the backward one.
 struct SavedRows {
   Tensor hidden;          // [R, 2I] or [R, I]: the up-projection; 0 past the last group
-  Tensor pair_rows;       // [T, K]; -1 for a pair with no expert
-  Tensor counts;          // [E]
+  Tensor pair_rows = {};  // [T, K]; -1 for a pair with no expert
+  Tensor counts = {};     // [E]
   Tensor lora_rows = {};  // [R, r]: x times the up-projection's lora_a
 };
 
@@ -32,6 +37,7 @@ struct ExpertGradients {
   Tensor w1_lora_a = {}, w1_lora_b = {}, w2_lora_a = {}, w2_lora_b = {};
   // Instead of w1 and w2: the operands that ExpertsWgrad needs to compute them later.
   ActivationGrads kept = {};
+  Tensor x_addend = {};  // joins x's gradient, and may be that itself. Not for dense rows.
 };
 
 inline bool IsWanted(const Tensor& gradient) { return gradient.numel() > 0; }
@@ -55,32 +61,63 @@ void VisitGemms(const Context& ctx, const RoutedRows<Context>& rows, const Exper
   visit(PlainGemms(ctx, rows, layer));
 }
 
+// Gives each pair a row, in scratch memory unless `saved` has its own. Dense rows need no plan.
 template <typename Context>
-void ExpertsForward(const Context& ctx, const ExpertLayer& layer, const Tokens& x,
-                    const Tensor& expert_ids, const Tensor& weights, SavedRows saved, Tensor* y) {
-  const Route route = Route::Of(expert_ids, saved.counts.dim(0));
+SavedRows PlanExpertRows(const Context& ctx, const ChosenExperts& experts, SavedRows saved) {
+  if (!experts.ids.present) return {saved.hidden, {}, {}, saved.lora_rows};
+  if (!saved.pair_rows.present) {
+    saved.pair_rows = ScratchTensor(ctx, experts.ids.shape, DType::kInt32);
+    saved.counts = ScratchTensor(ctx, {experts.layer.experts()}, DType::kInt64);
+  }
+  const Route route = Route::Of(experts.ids, experts.layer.experts());
   RowPlan plan{route.pairs, route.experts, route.ids};
   plan.layout = RowLayout::Packed(route.experts, saved.hidden.dim(0));
-  plan.faults = ctx.Faults(expert_ids.name);
+  plan.faults = ctx.Faults(experts.ids.name);
   plan.overflow = Fault::kMaxRows;
   plan.rows = saved.pair_rows.data<int32_t>();
   plan.counts = saved.counts.data<int64_t>();
   PlanRows(ctx, plan);
-  if (saved.hidden.dim(0) == 0) return FillZero(ctx, y);
+  return saved;
+}
 
+// y = the experts' sum + addend. That may be y or absent, as it must be for dense rows.
+template <typename Context>
+void ExpertsForward(const Context& ctx, const ChosenExperts& experts, const Tokens& x,
+                    const SavedRows& to_save, const Tensor& addend, Tensor y) {
+  const ExpertLayer& layer = experts.layer;
+  const SavedRows saved = PlanExpertRows(ctx, experts, to_save);
+  if (y.numel() == 0) return;
   const RoutedRows rows(ctx, saved.pair_rows, saved.counts, saved.hidden.dim(0));
   // b2 is weighted too, so with it the weights wait for the per-token sum.
   const bool weighs_last = layer.down.has_bias();
-  const Tensor probs = rows.PermuteValues(weighs_last ? Tensor{} : weights);
-  const Tensor expert_out = rows.Scratch(layer.hidden_size(), y->dtype);
-  VisitGemms(ctx, rows, layer, {&x.data, &saved.hidden}, [&](auto gemms) {
-    const Operand x_rows = gemms.Permute(x, expert_out, {true, false});
-    LoraGemm(ctx, rows, x_rows, layer.up, GemmPass::kForward, saved.lora_rows);
-    const Operand activated = gemms.Activate(x_rows, saved.lora_rows, probs, saved.hidden);
-    const Tensor thin = LoraGemm(ctx, rows, activated, layer.down, GemmPass::kForward);
-    gemms.WeightGemm(activated, layer.down, GemmPass::kForward, thin, expert_out);
-  });
-  rows.Unpermute(expert_out, *y, weighs_last ? weights : Tensor{});
+  const Tensor expert_out = rows.dense() ? y : rows.Scratch(layer.hidden_size(), y.dtype);
+  if (rows.count() > 0) {
+    const Tensor probs = rows.PermuteValues(weighs_last ? Tensor{} : experts.weights);
+    VisitGemms(ctx, rows, layer, {&x.data, &saved.hidden}, [&](auto gemms) {
+      const Operand x_rows = gemms.Permute(x, expert_out, {true, false});
+      const Tensor up_thin =
+          LoraGemm(ctx, rows, x_rows, layer.up, GemmPass::kForward, saved.lora_rows);
+      const Operand activated = gemms.Activate(x_rows, up_thin, probs, saved.hidden);
+      const Tensor thin = LoraGemm(ctx, rows, activated, layer.down, GemmPass::kForward);
+      gemms.WeightGemm(activated, layer.down, GemmPass::kForward, thin, expert_out);
+    });
+  }
+  if (!rows.dense())
+    rows.Unpermute(expert_out, y, weighs_last ? experts.weights : Tensor{}, addend);
+}
+
+// The forward pass of routed and any shared experts, when no backward pass will follow.
+template <typename Context>
+void ExpertsInference(const Context& ctx, const ChosenExperts& routed, const ChosenExperts& shared,
+                      const Tokens& x, std::optional<int64_t> max_rows, const Tensor& y) {
+  const auto unsaved = [&](const ChosenExperts& experts, int64_t most) -> SavedRows {
+    const int64_t rows = experts.ids.present ? Min(experts.ids.numel(), most) : y.dim(0);
+    const DType dtype = experts.layer.recipe == Fp8Recipe::kNone ? y.dtype : DType::kBFloat16;
+    return {ViewOf(nullptr, {rows, experts.layer.up.values.dim(2)}, dtype)};
+  };
+  if (shared.exist()) ExpertsForward(ctx, shared, x, unsaved(shared, INT64_MAX), {}, y);
+  ExpertsForward(ctx, routed, x, unsaved(routed, max_rows.value_or(INT64_MAX)),
+                 shared.exist() ? y : Tensor{}, y);
 }
 
 // b2's own gradient, and its share of the weights'.
@@ -89,11 +126,15 @@ void BackpropagateB2(const Context& ctx, const RoutedRows<Context>& rows, const 
                      const Tensor& probs, const Tokens& y_grad, const ExpertGradients& grads) {
   QuantSource source = y_grad.source();
   if (y_grad.is_fp8()) source.kind = SourceKind::kFp8;
-  float* shares = ctx.template Scratch<float>(source.blocks() * rows.count());
-  SumGroups(ctx, {source, rows.groups(), TypedPtrOf(grads.b2), rows.TokensOfRows(),
-                  probs.data<float>(), TypedPtrOf(b2), shares});
-  ForEach(ctx, grads.weights.numel(),
-          AddShares{rows.map(), shares, source.blocks(), TypedPtrOf(grads.weights).As<float>()});
+  GroupSum sum{source, rows.groups(), TypedPtrOf(grads.b2), rows.TokensOfRows(),
+               probs.data<float>()};
+  if (!IsWanted(grads.weights)) return sum.out ? SumGroups(ctx, sum) : void();
+  sum.bias = TypedPtrOf(b2);
+  sum.shares = ctx.template Scratch<float>(source.blocks() * rows.count());
+  SumGroups(ctx, sum);
+  ForEach(
+      ctx, grads.weights.numel(),
+      AddShares{rows.map(), sum.shares, source.blocks(), TypedPtrOf(grads.weights).As<float>()});
 }
 
 template <typename Context, typename Gemms>
@@ -104,17 +145,23 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
   const bool w1_now = IsWanted(grads.w1), w2_now = IsWanted(grads.w2);
   // w1's gradient is written last, so until then it can hold what its own GEMM does not read.
   BorrowedMemory early(ctx, grads.w1);
+  const auto early_scratch = [&](int64_t width, DType dtype) {
+    const Tensor taken = early.TryTake({rows.count(), width}, dtype);
+    return taken.present ? taken : rows.Scratch(width, dtype);
+  };
   // Holds the rows of x's gradient, and any rows that Permute has to store.
-  const Shape wide = {rows.count(), layer.hidden_size()};
   const DType dtype = y_grad.result_dtype();
-  const Tensor buffer =
-      Gemms::kWgradUsesBuffer ? ScratchTensor(ctx, wide, dtype) : early.Take(wide, dtype);
+  const Tensor buffer = rows.dense() && IsWanted(grads.x) ? grads.x
+                        : Gemms::kWgradUsesBuffer ? rows.Scratch(layer.hidden_size(), dtype)
+                                                  : early_scratch(layer.hidden_size(), dtype);
   ActivationGrads memory = grads.kept;
   if (!IsWanted(memory.activated.data))
-    memory.activated.data = early.Take({rows.count(), layer.width()}, saved.hidden.dtype);
+    memory.activated.data = early_scratch(layer.width(), saved.hidden.dtype);
   if (Gemms::kStoresHiddenGrad && !IsWanted(memory.hidden_grad.data))
     memory.hidden_grad.data = rows.Scratch(saved.hidden.dim(1), saved.hidden.dtype);
-  const Tensor probs_grad = ScratchTensor(ctx, {rows.count()}, DType::kFloat32);
+  const Tensor probs_grad = rows.dense() && IsWanted(grads.weights)
+                                ? ViewOf(grads.weights.memory, {rows.count()}, DType::kFloat32)
+                                : ScratchTensor(ctx, {rows.count()}, DType::kFloat32);
 
   const Operand out_grad = gemms.Permute(y_grad, buffer, {true, w2_now});
   const Tensor down_thin = LoraGemm(ctx, rows, out_grad, down, GemmPass::kDgrad);
@@ -122,7 +169,7 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
       out_grad, down_thin, probs, saved.hidden, probs_grad, memory,
       {IsWanted(grads.x) || IsWanted(grads.b1), w1_now || IsWanted(grads.kept.hidden_grad)},
       {false, w2_now || IsWanted(grads.kept.activated)});
-  rows.UnpermuteValues(probs_grad, grads.weights);
+  if (!rows.dense() && IsWanted(grads.weights)) rows.UnpermuteValues(probs_grad, grads.weights);
   if (w2_now) gemms.Wgrad(activated, out_grad, grads.w2, false);
   if (IsWanted(grads.b1))
     SumGroups(ctx, {hidden_grad.source(), rows.groups(), TypedPtrOf(grads.b1)});
@@ -135,27 +182,30 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
   }
   if (IsWanted(grads.x)) {
     gemms.WeightGemm(hidden_grad, up, GemmPass::kDgrad, up_thin, buffer);
-    rows.Unpermute(buffer, grads.x);
+    if (!rows.dense()) rows.Unpermute(buffer, grads.x, {}, grads.x_addend);
   }
   if (!w1_now && !IsWanted(grads.w1_lora_a)) return;
-  const Operand x_rows = gemms.Permute(x, buffer, {false, true});
+  const Operand x_rows = gemms.Permute(x, rows.dense() ? Tensor{} : buffer, {false, true});
   if (IsWanted(grads.w1_lora_a))
     LoraWgrad(ctx, rows, x_rows, {up_thin}, ThinSide::kColumns, grads.w1_lora_a);
   if (w1_now) gemms.Wgrad(x_rows, hidden_grad, grads.w1, false);
 }
 
+// `spare` is an output that only a later step writes, and is scratch until then.
 template <typename Context>
 void ExpertsBackward(const Context& ctx, const ExpertLayer& layer, const Tokens& x,
                      const Tensor& weights, const SavedRows& saved, const Tokens& y_grad,
-                     ExpertGradients grads) {
-  if (saved.hidden.dim(0) == 0 || weights.dim(0) == 0) {
-    for (Tensor* grad : {&grads.x, &grads.weights, &grads.w1, &grads.w2, &grads.b1, &grads.b2,
+                     ExpertGradients grads, const Tensor& spare = {}) {
+  const RoutedRows rows(ctx, saved.pair_rows, saved.counts, saved.hidden.dim(0), spare);
+  if (rows.count() == 0 || y_grad.data.dim(0) == 0) {
+    for (Tensor* grad : {&grads.weights, &grads.w1, &grads.w2, &grads.b1, &grads.b2,
                          &grads.w1_lora_a, &grads.w1_lora_b, &grads.w2_lora_a, &grads.w2_lora_b}) {
       if (IsWanted(*grad)) FillZero(ctx, grad);
     }
+    if (IsWanted(grads.x))
+      rows.Unpermute(rows.Scratch(grads.x.dim(1), grads.x.dtype), grads.x, {}, grads.x_addend);
     return;
   }
-  const RoutedRows rows(ctx, saved.pair_rows, saved.counts, saved.hidden.dim(0));
   const Tensor probs = rows.PermuteValues(weights);
   VisitGemms(ctx, rows, layer, {&x.data, &saved.hidden, &saved.lora_rows, &y_grad.data},
              [&](auto gemms) {
@@ -172,8 +222,9 @@ void ExpertsWgrad(const Context& ctx, const RoutedRows<Context>& rows, Fp8Recipe
   if (rows.count() == 0) return accumulate ? void() : FillZero(ctx, &out);
   const ExpertLayer no_weights{{}, {}, recipe};
   const auto run = [&](auto gemms) {
-    const Tensor buffer =
-        gemms.kWgradUsesBuffer ? rows.Scratch(tokens.data.dim(1), tokens.data.dtype) : Tensor{};
+    const Tensor buffer = gemms.kWgradUsesBuffer && !rows.dense()
+                              ? rows.Scratch(tokens.data.dim(1), tokens.data.dtype)
+                              : Tensor{};
     const Operand permuted = gemms.Permute(tokens, buffer, {false, true});
     gemms.Wgrad(tokens_first ? permuted : kept, tokens_first ? kept : permuted, out, accumulate);
   };

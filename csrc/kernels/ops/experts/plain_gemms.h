@@ -22,13 +22,16 @@ class PlainGemms {
 
   // The tokens' rows. They may take the buffer's memory, and last until the next call.
   Operand Permute(const Tokens& tokens, const Tensor& buffer, OperandUses) const {
+    if (rows_.dense()) return {tokens.data};
     rows_.Permute(tokens.data, buffer);
     return {buffer};
   }
 
-  // Writes the up-projection to `hidden`, and returns its weighted activation.
+  // Writes the up-projection to `hidden`, and returns its weighted activation. If `hidden` has no
+  // memory, no backward pass will read it.
   Operand Activate(const Operand& x, const Tensor& lora_rows, const Tensor& probs,
-                   const Tensor& hidden) const {
+                   Tensor hidden) const {
+    if (!hidden.memory) hidden = rows_.Scratch(hidden.shape, hidden.dtype);
     const Tensor out = rows_.Scratch(layer_.width(), hidden.dtype);
     WeightGemm(x, layer_.up, GemmPass::kForward, lora_rows, hidden);
     VisitDType<float, Float16, BFloat16>(hidden.dtype, [&](auto element) {

@@ -10,13 +10,14 @@ import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._generated import functional as _ops
-from paddle_moe_ops._runtime import buffers
 from paddle_moe_ops._runtime.checks import Checker, is_tensor
-from paddle_moe_ops._runtime.training import DTYPES_16_BIT, as_16_bits, as_dtype, is_master
+from paddle_moe_ops._runtime.training import DTYPES_16_BIT, as_16_bits, is_master
 
 CALLER = "fused_moe_experts"
 LORA_NAMES = ("w1_lora_a", "w1_lora_b", "w2_lora_a", "w2_lora_b")
 _FP8_PARTS = ("data", "scales", "data_t", "scales_t")
+_NO_PARTS = (None,) * 4
+_NO_SHARED_EXPERTS = (None,) * 12
 
 
 class ExpertParameters(NamedTuple):
@@ -27,6 +28,7 @@ class ExpertParameters(NamedTuple):
     b1: Tensor | None = None
     b2: Tensor | None = None
     lora: Sequence[Tensor] | None = None
+    quantised: Sequence[Sequence[Tensor]] | None = None
 
     def named(self) -> dict[str, Tensor]:
         """Those that are given, under the ops' names for them."""
@@ -38,17 +40,28 @@ class ExpertParameters(NamedTuple):
         return list(self.named().values())
 
 
+class SharedExperts(NamedTuple):
+    """One expert that every token visits, and whose output joins the routed experts' sum."""
+
+    parameters: ExpertParameters
+    ids: Tensor | None = None  # [T, 1] int32: 0, or -1 for a token that stays away
+    weights: Tensor | None = None  # [T, 1] float32
+
+
 class ExpertSettings(NamedTuple):
     """As `fused_moe_experts` takes them."""
 
     fp8: str | None = None
-    quantised: Sequence[Sequence[Tensor]] | None = None
     fuse_wgrad_accumulation: bool = False
     activation: str = "swiglu"
     limit: float | None = None
     alpha: float = 1.702
     weigh_input: bool = False
     lora_scale: float = 1.0
+
+    def attributes(self) -> tuple[str, str, float, float, bool]:
+        """Those that every op of the layer begins with."""
+        return self.fp8 or "none", self.activation, self.limit or 0.0, self.alpha, self.weigh_input
 
 
 def check_tensors(tensors: dict[str, Any]) -> None:
@@ -84,77 +97,77 @@ def routing(expert_ids: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return expert_ids, weights.astype(paddle.float32) if weights.dtype in DTYPES_16_BIT else weights
 
 
+def check_settings(settings: ExpertSettings) -> None:
+    check, limit = Checker(CALLER), settings.limit
+    if settings.fp8 not in (None, "block"):
+        check.refuse("fp8", "be None or 'block'", settings.fp8, ValueError)
+    if settings.fp8:
+        check.require_float8()
+    check.flag("fuse_wgrad_accumulation", settings.fuse_wgrad_accumulation)
+    if limit is not None and not 0 < check.real("limit", limit) < math.inf:
+        check.refuse("limit", "be None, or finite and above 0", limit, ValueError)
+
+
+def check_quantised(parameters: ExpertParameters, fp8: str | None) -> None:
+    check, quantised = Checker(CALLER), parameters.quantised
+    if not fp8:
+        check.refuse("quantised", "be None unless fp8 is set", quantised, ValueError)
+    rule = "be what fp8_weight_quant returns for w1 and for w2"
+    if (
+        not isinstance(quantised, (list, tuple))
+        or [isinstance(parts, (list, tuple)) and len(parts) for parts in quantised]
+        != [len(_FP8_PARTS)] * 2
+    ):
+        check.refuse("quantised", rule, quantised)
+    # Some ops get only the FP8 data, and could not tell that it is another weight's.
+    for weight, (data, *_) in zip(parameters[:2], quantised):
+        if list(check.tensor("quantised", data).shape) != list(weight.shape):
+            check.refuse("quantised", rule, data, ValueError)
+
+
 def _quantised(name: str, weight: Tensor) -> Sequence[Tensor]:
     _check_parameter(name, weight)
     return _ops.fp8_weight_quant(as_16_bits(weight.detach()))
 
 
-def fp8_weights(w1: Tensor, w2: Tensor, fp8: str | None, quantised: Any) -> dict[str, Any]:
-    """All None without `fp8`."""
-    check = Checker(CALLER)
-    if fp8 not in (None, "block"):
-        check.refuse("fp8", "be None or 'block'", fp8, ValueError)
+def for_gemms(parameters: ExpertParameters, fp8: str | None, x: Tensor) -> ExpertParameters:
+    """With their FP8 data, or else with master weights rounded to x's dtype."""
+    w1, w2 = parameters.w1, parameters.w2
     if fp8:
-        check.require_float8()
+        if parameters.quantised is not None:
+            return parameters
+        return parameters._replace(quantised=[_quantised("w1", w1), _quantised("w2", w2)])
+    if w1.dtype == w2.dtype == x.dtype:
+        return parameters
+    w1, w2 = (w.astype(x.dtype) if is_master(w, x) else w for w in (w1, w2))
+    return parameters._replace(w1=w1, w2=w2)
+
+
+def of_pass(parameters: ExpertParameters, forward: bool) -> tuple[Any, ...]:
+    """What `for_gemms` gave, as the ops of a single pass take it."""
+    w1, w2, b1, b2, lora, quantised = parameters
+    adapters = lora or _NO_PARTS
     if quantised is None:
-        quantised = [
-            _quantised(name, weight) if fp8 else [None] * len(_FP8_PARTS)
-            for name, weight in (("w1", w1), ("w2", w2))
-        ]
-    elif not fp8:
-        check.refuse("quantised", "be None unless fp8 is set", quantised, ValueError)
-    elif (
-        not isinstance(quantised, (list, tuple))
-        or [isinstance(parts, (list, tuple)) and len(parts) for parts in quantised]
-        != [len(_FP8_PARTS)] * 2
-    ):
-        check.refuse("quantised", "be what fp8_weight_quant returns for w1 and for w2", quantised)
-    return {
-        f"{name}_{part}": tensor
-        for name, tensors in zip(("w1", "w2"), quantised)
-        for part, tensor in zip(_FP8_PARTS, tensors)
-    }
+        return w1, None, b1, *adapters[:2], w2, None, b2, *adapters[2:]
+    up, down = (parts[2:] if forward else parts[:2] for parts in quantised)
+    return *up, b1, *adapters[:2], *down, b2, *adapters[2:]
 
 
-def rounded(weight: Tensor, x: Tensor) -> Tensor:
-    return weight.astype(x.dtype) if is_master(weight, x) else weight
+def shared_of_forward(shared: SharedExperts | None, fp8: str | None, x: Tensor) -> tuple[Any, ...]:
+    if shared is None:
+        return _NO_SHARED_EXPERTS
+    return shared.ids, shared.weights, *of_pass(for_gemms(shared.parameters, fp8, x), True)
 
 
-def scaled(tensor: Tensor, factor: float) -> Tensor:
-    """In float32, which the CPU has kernels for."""
-    return tensor if factor == 1 else as_dtype(tensor, paddle.float32).scale(factor)
+def stand_in() -> Tensor | None:
+    """For None, to which a static graph cannot give a gradient."""
+    return None if paddle.in_dynamic_mode() else paddle.empty([0], "float32")
 
 
-def op_tensors(parameters: ExpertParameters, settings: ExpertSettings, x: Tensor) -> dict[str, Any]:
-    """The parameters in the dtypes that `moe_experts_ext` needs beside this x."""
-    weights = {"w1": parameters.w1, "w2": parameters.w2}
-    tensors: dict[str, Any] = (
-        weights if settings.fp8 else {n: rounded(w, x) for n, w in weights.items()}
-    )
-    bias_dtype = paddle.float32 if settings.fp8 else x.dtype
-    for name, bias in (("b1", parameters.b1), ("b2", parameters.b2)):
-        if bias is None:
-            bias = buffers.empty([0], bias_dtype, x)
-        castable = bias.dtype in (DTYPES_16_BIT if settings.fp8 else [paddle.float32])
-        tensors[name] = as_dtype(bias, bias_dtype) if castable else bias
-    tensors.update(dict.fromkeys(LORA_NAMES))
-    for name, adapter in zip(LORA_NAMES, parameters.lora or ()):
-        factor = (
-            Checker(CALLER).real("lora_scale", settings.lora_scale) if name.endswith("_b") else 1
-        )
-        tensors[name] = as_dtype(scaled(adapter, factor), x.dtype)
-    return tensors
-
-
-def op_attributes(settings: ExpertSettings) -> dict[str, Any]:
-    check, limit = Checker(CALLER), settings.limit
-    if limit is not None and not 0 < check.real("limit", limit) < math.inf:
-        check.refuse("limit", "be None, or finite and above 0", limit, ValueError)
-    return {
-        "recipe": settings.fp8 or "none",
-        "activation": settings.activation,
-        "limit": limit or 0.0,
-        "alpha": settings.alpha,
-        "weigh_input": settings.weigh_input,
-        "caller": CALLER,
-    }
+def of_both_passes(parameters: ExpertParameters | None, none: Tensor | None) -> tuple[Any, ...]:
+    """What `for_gemms` gave, as `moe_experts_ext` takes it. `none` is a stand-in."""
+    if parameters is None:
+        return none, none, none, none, *_NO_PARTS, *_NO_PARTS
+    w1, w2, b1, b2, _, quantised = parameters
+    up, down = quantised or (_NO_PARTS, _NO_PARTS)
+    return w1, w2, none if b1 is None else b1, none if b2 is None else b2, *up, *down

@@ -1,10 +1,11 @@
-"""The routed experts of a layer, as one op."""
+"""The experts of a layer, as one op."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._generated import functional as _ops
@@ -14,8 +15,8 @@ from paddle_moe_ops._runtime.checks import Checker, is_float8
 from paddle_moe_ops._runtime.tracing import never_traced, require_dynamic_mode
 
 from . import _expert_arguments as arguments
-from ._expert_arguments import CALLER, ExpertParameters, ExpertSettings
-from ._expert_passes import ExpertPasses
+from ._expert_arguments import CALLER, ExpertParameters, ExpertSettings, SharedExperts
+from ._expert_passes import ExpertPasses, infer
 
 
 class _InSteps(Function):
@@ -41,60 +42,82 @@ class _InSteps(Function):
         return y
 
     def backward(self, y_grad: Tensor) -> tuple[Tensor | None, ...]:
-        x_grad, weights_grad, wgrad = self._passes.dgrad(self.saved(), y_grad, self._x_trains)
-        return x_grad, weights_grad, *wgrad()
+        *grads, wgrad = self._passes.dgrad(self.saved(), y_grad, self._x_trains)
+        return *grads, *wgrad()
 
 
-@never_traced
-def _in_steps(
-    parameters: ExpertParameters, settings: ExpertSettings, x: Tensor, weights: Tensor, *others: Any
-) -> Tensor:
-    require_dynamic_mode(CALLER, "calls with fuse_wgrad_accumulation or lora")
-    y: Tensor = _InSteps(ExpertPasses(parameters, settings), *others)(
-        x, weights, *parameters.tensors()
-    )
+def _in_steps(passes: ExpertPasses, x: Tensor, weights: Tensor, *others: Any) -> Tensor:
+    y: Tensor = _InSteps(passes, *others)(x, weights, passes.shared_weights, *passes.parameters)
     return y
 
 
 def _as_one_op(
+    x: Tensor,
+    x_scales: Tensor | None,
+    ids: Tensor,
+    weights: Tensor,
     parameters: ExpertParameters,
     settings: ExpertSettings,
-    x: Tensor,
-    weights: Tensor,
-    x_scales: Tensor | None,
-    expert_ids: Tensor,
+    shared: SharedExperts | None,
     max_rows: int | None,
 ) -> Tensor:
-    w1, w2, b1, b2, _ = parameters
-    fp8 = arguments.fp8_weights(w1, w2, settings.fp8, settings.quantised)
-    trains = [
-        x_scales is None and training.may_train(x),
-        training.may_train(w1),
-        training.may_train(w2),
-    ]
-    plain = (
-        settings.activation == "swiglu" and settings.limit is None and settings.weigh_input is False
+    none, may_train = arguments.stand_in(), training.may_train
+    own, shared_ids, shared_weights = shared or (None, None, None)
+    routed = arguments.of_both_passes(arguments.for_gemms(parameters, settings.fp8, x), none)
+    dense = arguments.of_both_passes(own and arguments.for_gemms(own, settings.fp8, x), none)
+    flat: tuple[Any, ...] = (
+        *(x, x_scales, ids, weights, *routed),
+        *(shared_ids, none if shared_weights is None else shared_weights, *dense),
+        *settings.attributes(),
+        x_scales is None and may_train(x),
+        *map(may_train, routed[:2] + dense[:2]),
+        any(map(may_train, routed[2:4] + dense[2:4])),
+        max_rows,
+        CALLER,
     )
-    if plain and b1 is None and b2 is None and x_scales is None:
-        # The op with fewer arguments is quicker to call.
-        if not settings.fp8:
-            w1, w2 = arguments.rounded(w1, x), arguments.rounded(w2, x)
-        flat: list[Any] = [*fp8.values(), *trains, max_rows, CALLER]
-        return _ops.moe_experts(x, expert_ids, weights, w1, w2, *flat)[0]
-    return _ops.moe_experts_ext(
-        x,
-        x_scales,
-        expert_ids,
-        weights,
-        **arguments.op_tensors(parameters, settings, x),
-        **fp8,
-        **arguments.op_attributes(settings),
-        x_trains=trains[0],
-        w1_trains=trains[1],
-        w2_trains=trains[2],
-        biases_train=training.may_train(b1) or training.may_train(b2),
-        max_rows=max_rows,
-    )[0]
+    return _ops.moe_experts_ext(*flat)[0]
+
+
+def _trains(
+    x: Tensor, weights: Tensor, own: ExpertParameters, shared: SharedExperts | None
+) -> bool:
+    if not paddle.is_grad_enabled():
+        return False
+    if not (x.stop_gradient and weights.stop_gradient):
+        return True
+    others = [shared.weights, *shared.parameters.tensors()] if shared else []
+    return any(map(training.trains, [*own.tensors(), *others]))
+
+
+@never_traced
+def run_experts(
+    x: Tensor,
+    x_scales: Tensor | None,
+    ids: Tensor,
+    weights: Tensor,
+    parameters: ExpertParameters,
+    settings: ExpertSettings,
+    shared: SharedExperts | None,
+    max_rows: int | None,
+) -> Tensor:
+    """`fused_moe_experts` on checked arguments, for x of [..., H], and with any shared experts."""
+    infers = paddle.in_dynamic_mode() and not _trains(x, weights, parameters, shared)
+    if not infers and (settings.fuse_wgrad_accumulation or parameters.lora is not None):
+        require_dynamic_mode(CALLER, "calls with fuse_wgrad_accumulation or lora")
+        passes = ExpertPasses(parameters, settings, shared)
+        if x.ndim == 2:
+            return _in_steps(passes, x, weights, x_scales, ids, max_rows)
+        rows, weights, ids = (t.reshape([-1, t.shape[-1]]) for t in (x, weights, ids))
+        return _in_steps(passes, rows, weights, x_scales, ids, max_rows).reshape(x.shape)
+    run, fp8, rows = infer if infers else _as_one_op, settings.fp8, x
+    if x_scales is not None:
+        if fp8 and parameters.lora is None:
+            return run(x, x_scales, ids, weights, parameters, settings, shared, max_rows)
+        rows = x = _ops.fused_act_dequant(x, x_scales)
+    if fp8:  # the adapters' GEMMs run in bfloat16 beside FP8 ones
+        rows = training.as_dtype(x, paddle.bfloat16) if parameters.lora else training.as_16_bits(x)
+    y = run(rows, None, ids, weights, parameters, settings, shared, max_rows)
+    return y if rows is x else y.astype(x.dtype)
 
 
 def fused_moe_experts(
@@ -169,21 +192,16 @@ def fused_moe_experts(
         check.refuse("x_scales", f"be given if and only if x is FP8, and x is {x.dtype}", x_scales)
     if x_scales is not None:
         x = x.detach()
-    fuses = check.flag("fuse_wgrad_accumulation", fuse_wgrad_accumulation)
-    parameters = ExpertParameters(w1, w2, b1, b2, lora)
+    if x.ndim != 2:
+        check.refuse("x", "have rank 2, [T, H]", list(x.shape), ValueError)
+    parameters = ExpertParameters(w1, w2, b1, b2, lora, quantised)
     settings = ExpertSettings(
-        fp8, quantised, fuses, activation, limit, alpha, weigh_input, lora_scale
+        fp8, fuse_wgrad_accumulation, activation, limit, alpha, weigh_input, lora_scale
     )
+    arguments.check_settings(settings)
     if b1 is not None or b2 is not None or lora is not None:
         arguments.check_parameters(parameters)
+    if quantised is not None:
+        arguments.check_quantised(parameters, fp8)
     expert_ids, weights = arguments.routing(expert_ids, weights)
-    if fuses or lora is not None:
-        return _in_steps(parameters, settings, x, weights, x_scales, expert_ids, max_rows)
-    if x_scales is not None and fp8:
-        return _as_one_op(parameters, settings, x, weights, x_scales, expert_ids, max_rows)
-    if x_scales is not None:
-        x = _ops.fused_act_dequant(x, x_scales)
-    rows = training.as_16_bits(x) if fp8 else x
-    return training.as_dtype(
-        _as_one_op(parameters, settings, rows, weights, None, expert_ids, max_rows), x.dtype
-    )
+    return run_experts(x, x_scales, expert_ids, weights, parameters, settings, None, max_rows)
