@@ -1863,7 +1863,7 @@
   kernel :
     func : fp8_transpose
     data_type : data
-    dtypes : [float8_e4m3fn]
+    dtypes : [float8_e4m3fn, uint8]
 
 # ------------------------------------------------------------------------------------ expert layer
 

@@ -3739,7 +3739,7 @@ const OpDef kAsCastOfBackward = {
     PMO_IF_CUDA(RunAsCastOfBackward<GpuContext>)};
 
 static void InferFp8Transpose(Call& call) {
-  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>});
+  RequireDType(call.inputs[0], {kDTypeOf<Float8E4M3>, kDTypeOf<uint8_t>});
   Fp8TransposeInferMeta(
       /*data=*/call.inputs[0],
       /*out=*/&call.outputs[0]);
@@ -3747,7 +3747,7 @@ static void InferFp8Transpose(Call& call) {
 
 template <typename Context>
 static void RunFp8Transpose(const Context& ctx, Call& call) {
-  VisitDType<Float8E4M3>(call.inputs[0].dtype, [&](auto element) {
+  VisitDType<Float8E4M3, uint8_t>(call.inputs[0].dtype, [&](auto element) {
     Fp8TransposeKernel<decltype(element)>(
         ctx,
         /*data=*/call.inputs[0],

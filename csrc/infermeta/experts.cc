@@ -58,6 +58,13 @@ void CheckTokenScales(const MetaTensor& tokens, const MetaTensor& scales) {
 struct Projection {
   const MetaTensor &matrices, &scales, &bias, &lora_a, &lora_b;
 
+  // Frozen weights hold theirs as uint8.
+  MetaTensor Fp8Data() const {
+    MetaTensor data = matrices;
+    if (data.dtype == DType::kUInt8) data.dtype = DType::kFloat8E4M3;
+    return data;
+  }
+
   // Its weight's shape, and a dtype that this may have.
   MetaTensor Weight(Fp8Recipe recipe, bool forward) const {
     const bool fp8 = recipe != Fp8Recipe::kNone;
@@ -105,8 +112,10 @@ class Layer {
     const Layer layer(up.Weight(recipe, forward), down.Weight(recipe, forward), recipe, activation,
                       up.lora_a.present, routed);
     layer.CheckInput(tokens, scales);
-    if (layer.fp8_)
-      layer.CheckFp8Weights({&up.matrices, &up.scales, &down.matrices, &down.scales}, forward);
+    if (layer.fp8_) {
+      const MetaTensor up_data = up.Fp8Data(), down_data = down.Fp8Data();
+      layer.CheckFp8Weights({&up_data, &up.scales, &down_data, &down.scales}, forward);
+    }
     layer.CheckBiases(up.bias, down.bias);
     layer.CheckLora({&up.lora_a, &up.lora_b, &down.lora_a, &down.lora_b});
     return layer;

@@ -118,6 +118,11 @@ class KeepsDtype(paddle.nn.Layer):
 
     def _apply(self, func: Any, device: Any, dtype: Any, *others: Any, **named: Any) -> None:
         super()._apply(func, device, None, *others, **named)
+        if dtype is not None:
+            self.on_cast(dtype)
+
+    def on_cast(self, dtype: Any) -> None:
+        """Gets the dtype that was asked for."""
 
 
 _FLEET = "paddle.distributed.fleet"

@@ -51,6 +51,14 @@ def test_stored_biases_gates_and_adapters_load(adapters):
     np.testing.assert_allclose(layer(stored["x"])[0].numpy(), stored["y"].numpy(), 1e-5, 1e-6)
 
 
+@pytest.mark.skipif(PADDLE_VERSION < (3, 0), reason="no float8")
+def test_stored_frozen_fp8_weights_load():
+    stored = paddle.load(str(FIXTURES / "state_format_3.pdparams"))
+    layer = MoELayer(130, 3, 2, 1, shared_width=2, frozen_fp8=True)
+    assert layer.set_state_dict(stored["state"]) == ([], [])
+    np.testing.assert_allclose(layer(stored["x"])[0].numpy(), stored["y"].numpy(), 0.02, 1e-3)
+
+
 @pytest.mark.skipif(PADDLE_VERSION < (3, 3), reason="Paddle 3.3 saved them")
 @pytest.mark.parametrize("path", GRAPHS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_saved_graph_runs_and_trains(path):

@@ -262,6 +262,7 @@ MAKERS = {
     "linear": linear,
     "linear, delayed": lambda **options: linear(delay_wgrad_compute=True, **options),
     "moe": make_layer,
+    "moe, delayed": lambda **options: make_layer(delay_wgrad_compute=True, **options),
 }
 each_layer = pytest.mark.parametrize("kind", MAKERS)
 
@@ -270,8 +271,6 @@ each_layer = pytest.mark.parametrize("kind", MAKERS)
 @each_layer
 @pytest.mark.parametrize("way", ["eager", "recompute", "reentrant", "to_static"])
 def test_each_weight_is_converted_once_for_each_step(conversions, fp8, kind, way):
-    if kind == "moe" and not fp8:
-        pytest.skip("its masters are cast in each call")
     layer = MAKERS[kind](fp8=fp8)
     weights = [p for p in layer.parameters() if p.ndim == 3]
     optimizer = paddle.optimizer.SGD(0.1, layer.parameters())

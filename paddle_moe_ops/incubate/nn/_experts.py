@@ -13,9 +13,10 @@ from paddle_moe_ops._runtime.checks import Checker
 from paddle_moe_ops._runtime.training import as_dtype
 from paddle_moe_ops.distributed._collectives import Group
 from paddle_moe_ops.distributed._late_gradients import LateGradients
-from paddle_moe_ops.distributed._shards import ShardedLayer
+from paddle_moe_ops.distributed._shards import ShardedLayer, own_random_numbers
 
 from . import _weight_cache
+from ._fp8_weight import Fp8Weight, refuse_state_of_the_other_kind
 from ._parameters import INITIAL_DEVIATION, KeepsMainGrads
 from .functional._expert_arguments import ExpertParameters, ExpertSettings
 
@@ -64,6 +65,7 @@ class Experts(KeepsMainGrads, ShardedLayer):
         dtype: str,
         bias: bool,
         fp8: str | None,
+        frozen_fp8: bool,
         fuse_wgrad_accumulation: bool,
         delay_wgrad_compute: bool,
     ) -> None:
@@ -71,8 +73,12 @@ class Experts(KeepsMainGrads, ShardedLayer):
         self._maths, self.lora_rank, self.lora_alpha = maths, 0, 0.0
         self._fp8, self._fuse_wgrad_accumulation = fp8, fuse_wgrad_accumulation
         self.late_gradients = LateGradients("MoELayer", delay_wgrad_compute)
+        refuse_state_of_the_other_kind()
 
-        def weight(*shape: int) -> Tensor:
+        def weight(*shape: int) -> Tensor | Fp8Weight:
+            if frozen_fp8:
+                with own_random_numbers(self.expert_shard):
+                    return Fp8Weight.random([count, *shape], dtype)
             initializer = paddle.nn.initializer.Normal(0, INITIAL_DEVIATION)
             return self.create_parameter(
                 [count, *shape], dtype=dtype, default_initializer=initializer
@@ -104,16 +110,17 @@ class Experts(KeepsMainGrads, ShardedLayer):
 
     def effective(self, name: str, index: int) -> Tensor:
         """One local expert's part of a parameter, with its adapter folded in."""
-        part = getattr(self, name).detach()[index]
+        whole = getattr(self, name)
+        part = whole.matrix(index) if isinstance(whole, Fp8Weight) else whole.detach()[index]
         if not self.lora_rank or name not in ("w1", "w2"):
-            return part
+            return as_dtype(part, whole.dtype)
         with paddle.amp.auto_cast(enable=False):
             a, b = (
                 as_dtype(getattr(self, f"lora_{side}{name[1]}").detach()[index], paddle.float32)
                 for side in "ab"
             )
             change = (self.lora_alpha / self.lora_rank * a) @ b
-            return as_dtype(as_dtype(part, paddle.float32) + change, part.dtype)
+            return as_dtype(as_dtype(part, paddle.float32) + change, whole.dtype)
 
     def merge_adapters(self) -> None:
         for name in ("w1", "w2"):
@@ -135,26 +142,47 @@ class Experts(KeepsMainGrads, ShardedLayer):
         """
         return run(x, *arguments)
 
-    def op_parameters(self) -> ExpertParameters:
-        return ExpertParameters(
-            self.w1, self.w2, self.b1, self.b2, self._adapters(), self._quantised()
-        )
+    def freeze_fp8(self, w1: Fp8Weight, w2: Fp8Weight) -> None:
+        del self.w1, self.w2
+        self.w1, self.w2, self._fp8 = w1, w2, "block"
+
+    def _op_parameters(self) -> ExpertParameters:
+        w1, w2, quantised = self.w1, self.w2, None
+        if isinstance(w1, Fp8Weight):
+            quantised = w1.parts(), w2.parts()
+            w1, w2 = (parts[2] for parts in quantised)
+        return ExpertParameters(w1, w2, self.b1, self.b2, self._adapters(w1), quantised)
 
     def op_settings(self) -> ExpertSettings:
         lora_scale = self.lora_alpha / self.lora_rank if self.lora_rank else 1.0
         return ExpertSettings(self._fp8, self._fuse_wgrad_accumulation, *self._maths, lora_scale)
 
-    def _adapters(self) -> Sequence[Tensor] | None:
+    def _adapters(self, w1: Tensor) -> Sequence[Tensor] | None:
         if not self.lora_rank:
             return None
-        if hasattr(self.w1, "in_data_parallel") and not hasattr(self.lora_a1, "in_data_parallel"):
+        if hasattr(w1, "in_data_parallel") and not hasattr(self.lora_a1, "in_data_parallel"):
             raise RuntimeError(
                 "MoELayer: add_lora must come before paddle.DataParallel, which would not average "
                 "the adapters' gradients. Wrap the model again."
             )
         return self.lora_a1, self.lora_b1, self.lora_a2, self.lora_b2
 
-    def _quantised(self) -> Sequence[Sequence[Tensor]] | None:
-        if not self._fp8 or not paddle.in_dynamic_mode():  # a graph has no place for the cache
-            return None
-        return _weight_cache.quantised((self.w1, self.w2), "block", "MoELayer")
+
+def op_parameters(owners: Sequence[Experts], dtype: paddle.dtype) -> list[ExpertParameters]:
+    """Each one's, for tokens of `dtype`. One op call keeps all their cached weights current."""
+    parameters = [experts._op_parameters() for experts in owners]
+    first, fp8 = parameters[0], owners[0]._fp8
+    stored = first.w1.dtype
+    is_cached = first.quantised is None if fp8 else stored == paddle.float32 != dtype
+    if not (is_cached and paddle.in_dynamic_mode()):  # a graph has no place for a cache
+        return parameters
+    weights = [weight for each in parameters for weight in each[:2]]
+    if any(weight.dtype != stored for weight in weights):  # so each call converts them
+        return parameters
+    if fp8:
+        parts = _weight_cache.quantised(weights, fp8, "MoELayer")
+        return [
+            ExpertParameters(*p[:5], parts[2 * i : 2 * i + 2]) for i, p in enumerate(parameters)
+        ]
+    copies = _weight_cache.rounded(weights, dtype, "MoELayer")
+    return [ExpertParameters(*p[:6], copies[2 * i : 2 * i + 2]) for i, p in enumerate(parameters)]

@@ -51,6 +51,11 @@ def add(check: Checker, layer: Any, rank: int, alpha: float | None) -> None:
 
 def merge(layer: Any) -> None:
     _require_adapters(Checker("MoELayer.merge_lora"), layer)
+    if layer.frozen_fp8:
+        raise RuntimeError(
+            "MoELayer.merge_lora: the weights must not be frozen in FP8, whose steps are too "
+            "coarse to hold what the adapters add. save_safetensors writes the sum unquantised."
+        )
     for experts in _owners(layer).values():
         experts.merge_adapters()
     for key, parameter in layer.named_parameters():

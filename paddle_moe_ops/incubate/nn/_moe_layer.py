@@ -22,13 +22,14 @@ from paddle_moe_ops.distributed._topology import token_groups
 
 from . import _lora
 from . import _routing_controls as controls
-from ._experts import Experts, checked_maths
+from ._experts import Experts, checked_maths, op_parameters
+from ._fp8_weight import Fp8Weight
 from ._parameters import as_rows, check_rows, checked_dtype, positive
 from ._router import Routing, SharedGate, TopKRouter
 from .checkpoints import _read, _write
 from .checkpoints._config import Config
 from .checkpoints._settings import family_of, layer_settings
-from .functional._expert_passes import ExpertPasses, SharedExperts
+from .functional._expert_passes import ExpertParameters, ExpertPasses, SharedExperts
 from .functional._experts import run_experts
 
 PathLike = Union[str, "os.PathLike[str]"]
@@ -83,6 +84,7 @@ class MoELayer(paddle.nn.Layer):
         expert_bias: Whether both GEMMs of each expert add a bias.
         weigh_input: Whether a routing weight multiplies the expert's input, and not its output.
         fp8: None, or 'block' for DeepSeek-V3's FP8 GEMMs.
+        frozen_fp8: Whether the experts' weights are held only in FP8, and so do not train.
         fuse_wgrad_accumulation: Whether the experts' gradients go to their float32 `main_grad`.
         delay_wgrad_compute: Whether the experts' gradients wait for `backward_dw`.
         params_dtype: The experts': bfloat16, float16 or float32. None is Paddle's default dtype.
@@ -108,6 +110,7 @@ class MoELayer(paddle.nn.Layer):
         expert_bias: bool = False,
         weigh_input: bool = False,
         fp8: str | None = None,
+        frozen_fp8: bool = False,
         fuse_wgrad_accumulation: bool = False,
         delay_wgrad_compute: bool = False,
         params_dtype: DTypeLike | None = None,
@@ -131,6 +134,8 @@ class MoELayer(paddle.nn.Layer):
         self.family: str | None = None  # the model_type under whose keys the layer is saved
         if fp8 not in (None, "block"):
             check.refuse("fp8", "be None or 'block'", fp8, ValueError)
+        if frozen_fp8 := check.flag("frozen_fp8", frozen_fp8):
+            fp8 = "block"
         self._fp8_dispatch = check.flag("fp8_dispatch", fp8_dispatch)
         if fp8 or fp8_dispatch:
             check.require_float8()
@@ -148,6 +153,7 @@ class MoELayer(paddle.nn.Layer):
             "dtype": checked_dtype(check, params_dtype),
             "bias": self.expert_bias,
             "fp8": fp8,
+            "frozen_fp8": frozen_fp8,
             "fuse_wgrad_accumulation": check.flag(
                 "fuse_wgrad_accumulation", fuse_wgrad_accumulation
             ),
@@ -245,14 +251,19 @@ class MoELayer(paddle.nn.Layer):
         y: Tensor = self.experts(x, *nested)
         return y
 
-    def _shared(self, *routing: Tensor | None) -> SharedExperts | None:
-        shared = self.shared_experts
-        return None if shared is None else SharedExperts(shared.op_parameters(), *routing)
+    def _op_parameters(
+        self, dtype: paddle.dtype, *routing: Tensor | None
+    ) -> tuple[ExpertParameters, SharedExperts | None]:
+        """`routing` is the shared experts'."""
+        experts, shared = self.experts, self.shared_experts
+        if shared is None:
+            return op_parameters([experts], dtype)[0], None
+        routed, dense = op_parameters([experts, shared], dtype)
+        return routed, SharedExperts(dense, *routing)
 
-    def _run_here(self, x: Tensor, ids: Tensor, weights: Tensor, *shared: Tensor | None) -> Tensor:
-        experts = self.experts
-        parameters, settings = experts.op_parameters(), experts.op_settings()
-        return run_experts(x, None, ids, weights, parameters, settings, self._shared(*shared), None)
+    def _run_here(self, x: Tensor, ids: Tensor, weights: Tensor, *routing: Tensor | None) -> Tensor:
+        routed, shared = self._op_parameters(x.dtype, *routing)
+        return run_experts(x, None, ids, weights, routed, self.experts.op_settings(), shared, None)
 
     def route(
         self, x: Tensor, mask: Tensor | None = None, expert_ids: Tensor | None = None
@@ -322,7 +333,8 @@ class MoELayer(paddle.nn.Layer):
             return link, None, aux_loss, microbatch
 
     def _run_stage_here(self, link: Tensor, microbatch: Microbatch, gate: Tensor | None) -> Tensor:
-        return _run_stage(link, self.experts, microbatch, self._shared(microbatch.shared_ids, gate))
+        parameters = self._op_parameters(microbatch.dtype, microbatch.shared_ids, gate)
+        return _run_stage(link, self.experts, microbatch, *parameters)
 
     @never_traced
     def combine(self, computed: InFlight) -> tuple[Tensor, Tensor]:
@@ -375,6 +387,25 @@ class MoELayer(paddle.nn.Layer):
             prefix: What the layer's keys begin with.
         """
         _write.save_layer(self, path, prefix)
+
+    @property
+    def frozen_fp8(self) -> bool:
+        return isinstance(self.experts.w1, Fp8Weight)
+
+    def freeze_fp8(self) -> None:
+        """Replaces the experts' weights by their FP8 data, as with `frozen_fp8`. Adapters stay."""
+        Checker(caller := f"{_NAME}.freeze_fp8").require_float8()
+        if self.frozen_fp8:
+            return
+        if hasattr(self.experts.w1, "in_data_parallel"):
+            raise RuntimeError(
+                f"{caller}: must come before paddle.DataParallel, which would keep the old weights"
+            )
+        owners = [each for each in (self.experts, self.shared_experts) if each is not None]
+        # All are made first, so that running out of memory leaves the layer as it was.
+        frozen = [(Fp8Weight.of(experts.w1), Fp8Weight.of(experts.w2)) for experts in owners]
+        for experts, weights in zip(owners, frozen):
+            experts.freeze_fp8(*weights)
 
     def add_lora(self, rank: int, alpha: float | None = None) -> None:
         """Freezes the layer, and gives each weight w of each expert a trained a and b.
@@ -433,9 +464,14 @@ def _without_autocast() -> contextlib.AbstractContextManager[Any]:
 
 
 def _run_stage(
-    link: Tensor, experts: Experts, microbatch: Microbatch, shared: SharedExperts | None = None
+    link: Tensor,
+    experts: Experts,
+    microbatch: Microbatch,
+    parameters: ExpertParameters | None = None,
+    shared: SharedExperts | None = None,
 ) -> Tensor:
-    passes = ExpertPasses(experts.op_parameters(), experts.op_settings(), shared)
+    parameters = parameters or op_parameters([experts], microbatch.dtype)[0]
+    passes = ExpertPasses(parameters, experts.op_settings(), shared)
     return microbatch.run_experts(link, passes, experts.late_gradients)
 
 

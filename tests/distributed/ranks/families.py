@@ -50,6 +50,32 @@ def test_adapters_over_an_fp8_base(group):
     compare(group, *twins_with_lora(group, fp8="block", params_dtype="bfloat16"), UNEVEN, 0.15)
 
 
+@pytest.mark.parametrize("lora", [False, True])
+def test_frozen_fp8_weights(group, shared_folder, tmp_path, lora):
+    whole, own = (twins_with_lora if lora else twins)(group, params_dtype="bfloat16")
+    for layer in (whole, own):
+        layer.freeze_fp8()
+    compare(group, whole, own, UNEVEN, 0.03, reference=step)
+    expected, path = arrays(whole.state_dict()), shared_folder / f"frozen_{lora}"
+    assert_close(arrays(gather_state_dict(own)), expected, 0)
+    for layer, file in ((whole, tmp_path / "file"), (own, path)):
+        layer.save_safetensors(file, PREFIX)
+    assert path.read_bytes() == (tmp_path / "file").read_bytes()
+    save_checkpoint(shared_folder / f"frozen_run_{lora}", own)
+    new = make_layer(num_experts=EXPERTS, group=group, params_dtype="bfloat16", frozen_fp8=True)
+    for layer in (whole, new):
+        layer.load_safetensors(path, PREFIX)
+    loaded, wanted = (s["experts.w1.data"] for s in (gather_state_dict(new), whole.state_dict()))
+    np.testing.assert_array_equal(loaded.numpy(), wanted.numpy())
+    if lora:
+        new.add_lora(4, 6)
+    load_checkpoint(shared_folder / f"frozen_run_{lora}", new)
+    assert_close(arrays(gather_state_dict(new)), expected, 0)
+    x, wrapped = normal(0, 3, HIDDEN).astype("bfloat16"), paddle.DataParallel(new)
+    y = step(new, x, x.astype("float32"), wrapped)["y"]
+    np.testing.assert_array_equal(y, step(own, x, x.astype("float32"))["y"])
+
+
 @pytest.mark.parametrize("replays", [False, True])
 def test_padding_and_replay_where_one_rank_has_nothing_but_padding(group, replays):
     whole, own = twins(group, **VARIANTS["gated_shared"])

@@ -25,7 +25,9 @@ inline ExpertWeight WeightOfPass(GemmPass pass, const Tensor& matrices, const Te
   if (!scales.present) return {matrices, {}, {}, bias, lora_a, lora_b};
   Tensor values = ViewOf(nullptr, matrices.shape, matrices.dtype);
   if (pass == GemmPass::kForward) std::swap(values.shape[1], values.shape[2]);
-  return {values, matrices, scales, bias, lora_a, lora_b};
+  // Frozen weights hold their FP8 data as uint8.
+  const Tensor fp8_data = ViewOf(matrices.memory, matrices.shape, DType::kFloat8E4M3);
+  return {values, fp8_data, scales, bias, lora_a, lora_b};
 }
 
 // What routed and shared experts have in common.

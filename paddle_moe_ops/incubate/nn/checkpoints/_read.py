@@ -11,9 +11,11 @@ from paddle import Tensor
 from paddle_moe_ops._runtime.arrays import Array, assign, dtype_of
 from paddle_moe_ops._runtime.checks import Checker
 
+from .._fp8_weight import Fp8Weight
 from ._config import FILE_NAME, Config, checked_path
 from ._families import FAMILIES
 from ._files import Files
+from ._fp8 import read_fp8_weight
 from ._layouts import Slot
 from ._settings import family_of, layer_settings
 from ._state import closest_family, is_routed, likely_families, slots_in, state_of, stated_model
@@ -120,8 +122,16 @@ def load_family(layer: Any, tensors: Tensors, family: str) -> None:
     """The layer changes only after all has been read. With no selection bias, it gets zeros."""
     slots, state = slots_in(tensors.files.check, family, layer, tensors), state_of(layer)
     check_slots(layer, tensors, slots)
+    frozen = {key: each for key, each in state.items() if isinstance(each, Fp8Weight)}
+    state = {key: tensor for key, tensor in state.items() if key not in frozen}
     arrays = blank_arrays(state)
-    read_slots(layer, tensors, slots, arrays)
+    read_slots(layer, tensors, [slot for slot in slots if slot.key in state], arrays)
+    for key, weight in frozen.items():
+        own = [slot for slot in slots if slot.key == key]
+        experts = layer.local_experts if is_routed(key) else range(1)
+        keys = f"{key}.data", f"{key}.scales"
+        arrays.update(zip(keys, read_fp8_weight(tensors, own, experts, weight)))
+        state.update(zip(keys, weight.parts()[2:]))
     for key, tensor in state.items():
         assign(tensor, arrays.pop(key))
 

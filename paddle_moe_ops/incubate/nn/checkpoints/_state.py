@@ -9,6 +9,7 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker
 
+from .._fp8_weight import Fp8Weight
 from ._config import FILE_NAME, Config
 from ._families import FAMILIES
 from ._files import Files
@@ -16,9 +17,11 @@ from ._layouts import Shapes, Slot
 from ._settings import family_of, require_same_model
 
 
-def state_of(layer: Any, adapters: bool = False) -> dict[str, Tensor]:
+def state_of(layer: Any, adapters: bool = False) -> dict[str, Tensor | Fp8Weight]:
     """The tensors themselves. Hooks can make those of `state_dict` copies."""
-    state = {**dict(layer.named_parameters()), "router.bias": layer.router.bias}
+    frozen = {key: each for key, each in layer.named_sublayers() if isinstance(each, Fp8Weight)}
+    state = {key: p for key, p in layer.named_parameters() if key.rpartition(".")[0] not in frozen}
+    state |= frozen | {"router.bias": layer.router.bias}
     return {key: tensor for key, tensor in state.items() if (".lora_" in key) == adapters}
 
 

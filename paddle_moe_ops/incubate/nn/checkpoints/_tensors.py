@@ -27,15 +27,21 @@ _E2M1_PAIRS = np.stack([np.tile(_E2M1, 16), _E2M1.repeat(16)], axis=1)
 Reader = Callable[[Optional[int]], Array]
 
 
+def _factors(scales: Stored, rows: int, tile: Sequence[int], index: int | None) -> Array:
+    """One matrix's scales, as a float32 grid."""
+    factors = scales.read(index)
+    if scales.dtype == "U8":
+        factors = factors.view(ml_dtypes.float8_e8m0fnu)
+    return factors.astype(np.float32).reshape(-(-rows // tile[0]), -1)
+
+
 def _dequantised(data: Stored, scales: Stored, tile: Sequence[int], index: int | None) -> Array:
-    stored, factors = data.read(index), scales.read(index)
+    stored = data.read(index)
     if data.dtype == _FP8:
         values = stored.astype(np.float32)
     else:
         values = _E2M1_PAIRS[stored.view(np.uint8)].reshape(len(stored), -1)
-    if scales.dtype == "U8":
-        factors = factors.view(ml_dtypes.float8_e8m0fnu)
-    factors = factors.astype(np.float32).reshape(-(-len(values) // tile[0]), -1)
+    factors = _factors(scales, len(values), tile, index)
     for axis, size in enumerate(tile):
         factors = factors.repeat(size, axis)
     values *= factors[: values.shape[0], : values.shape[1]]
@@ -87,6 +93,16 @@ class Tensors:
         self._require_shape(name, (*shape[:-1], shape[-1] // 2) if packed else shape)
         scale = scales[0] if scales else f"{name}_scale_inv"
         return functools.partial(_dequantised, data, self._scales(scale), self._tile(slot, scale))
+
+    def is_fp8(self, slot: Slot) -> bool:
+        return slot.name in self.names and self.stored(slot.name).dtype == _FP8
+
+    def read_fp8(self, slot: Slot, index: int | None) -> tuple[Array, Array, Sequence[int]]:
+        """One matrix's FP8 data, its scales and their tile, for a slot that has a `reader`."""
+        name, scales = self.parts(slot.name)
+        tile = self._tile(slot, scales)
+        factors = _factors(self.stored(scales), slot.shape[0], tile, index)
+        return self.stored(name).read(index), factors, tile
 
     def _mxfp4_reader(self, slot: Slot, blocks: str, scales: str) -> Reader:
         """GPT-OSS quantises [E, out, in], the transpose of its 16-bit weights."""

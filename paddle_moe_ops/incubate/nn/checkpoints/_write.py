@@ -73,7 +73,7 @@ def _gathered(
         own = [slot for slot in slots if slot.key == key]
         if keeps:
             arrays |= {slot.name: np.empty(slot.whole_shape, dtype_of(tensor)) for slot in own}
-        for expert, values in _parts(layer, key, tensor.detach(), group):
+        for expert, values in _parts(layer, key, tensor, group):
             array = to_array(values) if keeps else None
             for slot in own:
                 if array is not None and (slot.experts is None or expert in slot.experts):
@@ -87,7 +87,7 @@ def _parts(
 ) -> Iterator[tuple[int, Tensor]]:
     owner, _, name = key.partition(".")
     if owner not in ("experts", "shared_experts"):
-        yield 0, tensor
+        yield 0, tensor.detach()
         return
     experts, count = getattr(layer, owner), tensor.shape[0]
     if group is None or not is_routed(key):

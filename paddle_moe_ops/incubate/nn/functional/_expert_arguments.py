@@ -29,6 +29,11 @@ class ExpertParameters(NamedTuple):
     b2: Tensor | None = None
     lora: Sequence[Tensor] | None = None
     quantised: Sequence[Sequence[Tensor]] | None = None
+    rounded: Sequence[Tensor] | None = None  # master weights w1 and w2, in x's dtype
+
+    def is_frozen(self) -> bool:
+        """If so, w1 and w2 are the FP8 data that a forward pass reads, and there is no other."""
+        return self.quantised is not None and self.quantised[0][0] is None
 
     def named(self) -> dict[str, Tensor]:
         """Those that are given, under the ops' names for them."""
@@ -139,17 +144,26 @@ def for_gemms(parameters: ExpertParameters, fp8: str | None, x: Tensor) -> Exper
         return parameters._replace(quantised=[_quantised("w1", w1), _quantised("w2", w2)])
     if w1.dtype == w2.dtype == x.dtype:
         return parameters
-    w1, w2 = (w.astype(x.dtype) if is_master(w, x) else w for w in (w1, w2))
+    w1, w2 = parameters.rounded or (w.astype(x.dtype) if is_master(w, x) else w for w in (w1, w2))
     return parameters._replace(w1=w1, w2=w2)
+
+
+def _for_dgrad(
+    data: Tensor | None, scales: Tensor, data_t: Tensor, scales_t: Tensor
+) -> Sequence[Tensor]:
+    """A frozen weight has this layout only while the op runs."""
+    if data is not None:
+        return data, scales
+    return _ops.fp8_transpose(data_t, CALLER), scales_t.transpose([0, 2, 1]).contiguous()
 
 
 def of_pass(parameters: ExpertParameters, forward: bool) -> tuple[Any, ...]:
     """What `for_gemms` gave, as the ops of a single pass take it."""
-    w1, w2, b1, b2, lora, quantised = parameters
+    w1, w2, b1, b2, lora, quantised, _ = parameters
     adapters = lora or _NO_PARTS
     if quantised is None:
         return w1, None, b1, *adapters[:2], w2, None, b2, *adapters[2:]
-    up, down = (parts[2:] if forward else parts[:2] for parts in quantised)
+    up, down = (parts[2:] if forward else _for_dgrad(*parts) for parts in quantised)
     return *up, b1, *adapters[:2], *down, b2, *adapters[2:]
 
 
@@ -168,6 +182,6 @@ def of_both_passes(parameters: ExpertParameters | None, none: Tensor | None) -> 
     """What `for_gemms` gave, as `moe_experts_ext` takes it. `none` is a stand-in."""
     if parameters is None:
         return none, none, none, none, *_NO_PARTS, *_NO_PARTS
-    w1, w2, b1, b2, _, quantised = parameters
+    w1, w2, b1, b2, _, quantised, _ = parameters
     up, down = quantised or (_NO_PARTS, _NO_PARTS)
     return w1, w2, none if b1 is None else b1, none if b2 is None else b2, *up, *down

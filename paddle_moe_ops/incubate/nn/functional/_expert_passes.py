@@ -164,8 +164,9 @@ class _Steps:
         )
         # Kept apart from the saved tensors, since Paddle's recompute cannot rebuild FP8 ones.
         self._quantised = ready.quantised
-        read = {f"w{n}_data": parts[0] for n, parts in enumerate(ready.quantised or (), 1)}
-        read |= {f"w{n}_scales": parts[1] for n, parts in enumerate(ready.quantised or (), 1)}
+        read = {}
+        for n, parts in enumerate(ready.quantised or (), 1):
+            read[f"w{n}_data"], read[f"w{n}_scales"] = parts[2:] if ready.is_frozen() else parts[:2]
         self._fp8_versions = Versions(CALLER, read)
         saved = {"weights": weights, "hidden": hidden, **ready.named()}
         if ids is not None:

@@ -102,8 +102,13 @@ def run_experts(
 ) -> Tensor:
     """`fused_moe_experts` on checked arguments, for x of [..., H], and with any shared experts."""
     infers = paddle.in_dynamic_mode() and not _trains(x, weights, parameters, shared)
-    if not infers and (settings.fuse_wgrad_accumulation or parameters.lora is not None):
-        require_dynamic_mode(CALLER, "calls with fuse_wgrad_accumulation or lora")
+    if frozen := parameters.is_frozen():
+        infers = infers or not paddle.is_grad_enabled()
+    if not infers and (frozen or settings.fuse_wgrad_accumulation or parameters.lora is not None):
+        calls = (
+            "frozen FP8 weights outside no_grad" if frozen else "fuse_wgrad_accumulation or lora"
+        )
+        require_dynamic_mode(CALLER, f"calls with {calls}")
         passes = ExpertPasses(parameters, settings, shared)
         if x.ndim == 2:
             return _in_steps(passes, x, weights, x_scales, ids, max_rows)
