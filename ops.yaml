@@ -1800,13 +1800,15 @@
 # Bring the copies of weights up to date. Each weight has 256 int64 digests, of at most `samples` of
 # its 16-byte words, or of all if that is 0. It is converted again if one differs, as zeros do.
 # `data` and `scales` hold fp8_weight_quant's outputs: two for each weight, the transposed one second.
+# The copies are written, but are no outputs: that would double the call's host time, and raise their
+# versions while backward passes hold them. So they must be contiguous, and the call eager.
 - op : fp8_weights_refresh
   wrapped : true
   step : true
   needs_float8 : true
   args : (Tensor[] weights, Tensor[] digests, Tensor[] data, Tensor[] scales, str recipe, int64_t samples)
-  output : Tensor[](new_digests), Tensor[](new_data), Tensor[](new_scales)
-  inplace : (digests -> new_digests), (data -> new_data), (scales -> new_scales)
+  output : Tensor[](new_digests)
+  inplace : (digests -> new_digests)
   infer_meta :
     func : Fp8WeightsRefreshInferMeta
   kernel :
@@ -1818,8 +1820,8 @@
   wrapped : true
   step : true
   args : (Tensor[] weights, Tensor[] digests, Tensor[] rounded, int64_t samples)
-  output : Tensor[](new_digests), Tensor[](new_rounded)
-  inplace : (digests -> new_digests), (rounded -> new_rounded)
+  output : Tensor[](new_digests)
+  inplace : (digests -> new_digests)
   infer_meta :
     func : RoundedWeightsRefreshInferMeta
   kernel :
@@ -1851,7 +1853,7 @@
     func : as_cast_of_backward
     data_type : out_grad
 
-# [E, N, K] to [E, K, N].
+# [E, N, K] to [E, K, N], typed uint8 as frozen weights are.
 - op : fp8_transpose
   wrapped : true
   step : true

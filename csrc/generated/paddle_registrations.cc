@@ -910,23 +910,23 @@ static void AddFp8WeightRefresh() {
       .PMO_SET_CALLBACKS(kFp8WeightRefreshForward);
 }
 
-static const Binding kFp8WeightsRefreshForward = {kFp8WeightsRefresh, {0, 1, 2}, {}, {}, {1, 2, 3}, true, {}, {}};
+static const Binding kFp8WeightsRefreshForward = {kFp8WeightsRefresh, {0, 1, 2}, {}, {}, {1}, true, {}, {}};
 static void AddFp8WeightsRefresh() {
   PMO_BUILD_OP(pmo_fp8_weights_refresh)
       .Inputs({"weights@VECTOR", "digests@VECTOR", "data@VECTOR", "scales@VECTOR"})
-      .Outputs({"new_digests@VECTOR", "new_data@VECTOR", "new_scales@VECTOR"})
+      .Outputs({"new_digests@VECTOR"})
       .Attrs({"recipe: std::string", "samples: int64_t", "caller: std::string"})
-      .SetInplaceMap({{"digests@VECTOR", "new_digests@VECTOR"}, {"data@VECTOR", "new_data@VECTOR"}, {"scales@VECTOR", "new_scales@VECTOR"}})
+      .SetInplaceMap({{"digests@VECTOR", "new_digests@VECTOR"}})
       .PMO_SET_CALLBACKS(kFp8WeightsRefreshForward);
 }
 
-static const Binding kRoundedWeightsRefreshForward = {kRoundedWeightsRefresh, {0, 1}, {}, {}, {1, 2}, true, {}, {}};
+static const Binding kRoundedWeightsRefreshForward = {kRoundedWeightsRefresh, {0, 1}, {}, {}, {1}, true, {}, {}};
 static void AddRoundedWeightsRefresh() {
   PMO_BUILD_OP(pmo_rounded_weights_refresh)
       .Inputs({"weights@VECTOR", "digests@VECTOR", "rounded@VECTOR"})
-      .Outputs({"new_digests@VECTOR", "new_rounded@VECTOR"})
+      .Outputs({"new_digests@VECTOR"})
       .Attrs({"samples: int64_t", "caller: std::string"})
-      .SetInplaceMap({{"digests@VECTOR", "new_digests@VECTOR"}, {"rounded@VECTOR", "new_rounded@VECTOR"}})
+      .SetInplaceMap({{"digests@VECTOR", "new_digests@VECTOR"}})
       .PMO_SET_CALLBACKS(kRoundedWeightsRefreshForward);
 }
 

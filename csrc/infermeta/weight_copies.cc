@@ -61,7 +61,7 @@ void AsCastOfBackwardInferMeta(const MetaTensor& out_grad, MetaTensor* master_gr
 
 void Fp8TransposeInferMeta(const MetaTensor& data, MetaTensor* out) {
   CheckMatrices(data, 3, "[E, N, K]");
-  out->Set({data.dim(0), data.dim(2), data.dim(1)}, data.dtype);
+  out->Set({data.dim(0), data.dim(2), data.dim(1)}, DType::kUInt8);
 }
 
 }  // namespace pmo

@@ -2542,7 +2542,7 @@ _FP8_WEIGHTS_REFRESH = Signature(
     attribute_types="sis",
     new_outputs=0,
     lists=[0, 1, 2, 3],
-    updated=[1, 2, 3],
+    updated=[1],
 )
 
 
@@ -2555,7 +2555,7 @@ def fp8_weights_refresh(
     recipe: str,
     samples: int,
     caller: str = "fp8_weights_refresh",
-) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+) -> list[Tensor]:
     check = Checker(caller)
     check.require_float8()
     outputs = run_op(
@@ -2570,7 +2570,7 @@ def fp8_weights_refresh(
             check.text("caller", caller),
         ],
     )
-    return list(outputs[0 : 0 + len(digests)]), list(outputs[0 + len(digests) : 0 + len(digests) + len(data)]), list(outputs[0 + len(digests) + len(data) : 0 + len(digests) + len(data) + len(scales)])
+    return list(outputs[0 : 0 + len(digests)])
 
 
 _ROUNDED_WEIGHTS_REFRESH = Signature(
@@ -2578,7 +2578,7 @@ _ROUNDED_WEIGHTS_REFRESH = Signature(
     attribute_types="is",
     new_outputs=0,
     lists=[0, 1, 2],
-    updated=[1, 2],
+    updated=[1],
 )
 
 
@@ -2589,7 +2589,7 @@ def rounded_weights_refresh(
     rounded: Sequence[Tensor],
     samples: int,
     caller: str = "rounded_weights_refresh",
-) -> tuple[list[Tensor], list[Tensor]]:
+) -> list[Tensor]:
     check = Checker(caller)
     outputs = run_op(
         check,
@@ -2602,7 +2602,7 @@ def rounded_weights_refresh(
             check.text("caller", caller),
         ],
     )
-    return list(outputs[0 : 0 + len(digests)]), list(outputs[0 + len(digests) : 0 + len(digests) + len(rounded)])
+    return list(outputs[0 : 0 + len(digests)])
 
 
 _AS_CAST_OF = Signature(

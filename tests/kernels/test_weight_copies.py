@@ -116,7 +116,7 @@ def test_swapped_values_show(c_runner):
 def test_transpose(c_runner, shape, shift):
     data = Sampler().integers(0, 0, 256, *shape, dtype="uint8").view(E4M3)
     out = c_runner.run("fp8_transpose", {"data": data}, shift)["out"]
-    np.testing.assert_array_equal(out.view(np.uint8), data.view(np.uint8).swapaxes(1, 2))
+    np.testing.assert_array_equal(out, data.view(np.uint8).swapaxes(1, 2))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

@@ -177,7 +177,7 @@ def op_parameters(owners: Sequence[Experts], dtype: paddle.dtype) -> list[Expert
     if not (is_cached and paddle.in_dynamic_mode()):  # a graph has no place for a cache
         return parameters
     weights = [weight for each in parameters for weight in each[:2]]
-    if any(weight.dtype != stored for weight in weights):  # so each call converts them
+    if len({weight.element_size() for weight in weights}) > 1:  # so each call converts them
         return parameters
     if fp8:
         parts = _weight_cache.quantised(weights, fp8, "MoELayer")

@@ -23,8 +23,8 @@ from ._parameters import INITIAL_DEVIATION
 
 def quantised_matrix(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """One expert's `data` and `scales`, from its [K, N] values."""
-    data, scales = _ops.fp8_weight_quant(as_16_bits(matrix.detach())[None])[2:]
-    return data.view(paddle.uint8)[0], scales[0]
+    data, _, _, scales = _ops.fp8_weight_quant(as_16_bits(matrix.detach())[None])
+    return _ops.fp8_transpose(data)[0], scales[0]  # which also gives it the type uint8
 
 
 class Fp8Weight(KeepsDtype):
@@ -75,7 +75,7 @@ class Fp8Weight(KeepsDtype):
         """Quantises one expert at a time."""
         for index in range(self.shape[0]):
             for stack, part in zip((self.data, self.scales), quantised_matrix(matrix_of(index))):
-                stack.detach()[index].copy_(part, False)
+                stack[index] = part
 
     def parts(self) -> tuple[None, None, Tensor, Tensor]:
         """In the order of `fp8_weight_quant`'s outputs. A dgrad makes the first two for itself."""

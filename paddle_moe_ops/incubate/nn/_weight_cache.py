@@ -63,8 +63,6 @@ class _Copy:
             self.parts = _fp8_parts(weight, form)
         else:
             self.parts = [buffers.empty(weight.shape, getattr(paddle, form), weight)]
-        # Each refresh raises the parts' versions, which autograd would refuse.
-        self.aliases = tuple(alias(part) for part in self.parts)
 
     def keep(self) -> None:
         _copies[self._key] = self
@@ -138,7 +136,7 @@ def _current(weights: Sequence[Tensor], form: str, caller: str) -> list[_Copy]:
 
 def quantised(weights: Sequence[Tensor], recipe: str, caller: str) -> list[Sequence[Tensor]]:
     """What `fp8_weight_quant` would return for each weight. They have one dtype."""
-    return [copy.aliases for copy in _current(weights, recipe, caller)]
+    return [copy.parts for copy in _current(weights, recipe, caller)]
 
 
 @never_traced
@@ -147,7 +145,8 @@ def rounded(masters: Sequence[Tensor], dtype: paddle.dtype, caller: str) -> list
     if not paddle.in_dynamic_mode():  # a static graph has no place for a copy
         return [master.astype(dtype) for master in masters]
     copies = _current(masters, "float16" if dtype == paddle.float16 else "bfloat16", caller)
+    # Each call's place in the autograd graph needs a tensor of its own.
     return [
-        _ops.as_cast_of(master, alias(copy.parts[0]), caller) if trains(master) else copy.aliases[0]
+        _ops.as_cast_of(master, alias(copy.parts[0]), caller) if trains(master) else copy.parts[0]
         for master, copy in zip(masters, copies)
     ]
