@@ -594,6 +594,53 @@
     func : moe_sequence_aux_loss_backward
     data_type : logits
 
+# The whole router: moe_route on x @ weight + logit_bias, and moe_sequence_aux_loss over all tokens
+# or over each sequence of x. The choices are added to `load`. A static graph cannot give a gradient
+# to None, so a logit_bias of shape [0] stands for none.
+#
+# x_link is empty. A caller may make it share x's memory and use it in place of x. Then its gradient
+# has x's shape, and is added to x's in the GEMM that computes that.
+- op : moe_router
+  wrapped : true
+  args : (Tensor x, Tensor weight, Tensor logit_bias, Tensor bias, Tensor load, int64_t k, str score_function, bool normalize, float norm_min, float scaling_factor, int64_t num_groups, int64_t group_topk = None, int64_t group_score_k = 2, bool rank_by_logits = false, float loss_coeff = 0.0, bool sequence_loss = false, bool x_trains = true, bool weight_trains = true)
+  output : Tensor(expert_ids), Tensor(weights), Tensor(loss), Tensor(logits), Tensor(loss_counts), Tensor(x_link), Tensor(new_load)
+  inplace : (load -> new_load)
+  infer_meta :
+    func : MoeRouterInferMeta
+    param : &router_param [x, weight, logit_bias, bias, load, k, score_function, normalize, norm_min, scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits, loss_coeff, sequence_loss]
+  kernel :
+    func : moe_router
+    param : *router_param
+    data_type : x
+    dtypes : *narrow_floats
+  optional : logit_bias, bias
+  backward : moe_router_backward
+
+- backward_op : moe_router_backward
+  args : (Tensor x, Tensor weight, Tensor logit_bias, Tensor expert_ids, Tensor logits, Tensor loss_counts, Tensor weights_grad, Tensor loss_grad, Tensor logits_grad, Tensor x_link_grad, str score_function, bool normalize, float norm_min, float scaling_factor, float loss_coeff, bool sequence_loss, bool x_trains, bool weight_trains)
+  output : Tensor(x_grad), Tensor(weight_grad), Tensor(logit_bias_grad)
+  infer_meta :
+    func : MoeRouterBackwardInferMeta
+    param : [x, weight, logit_bias, expert_ids, weights_grad, loss_grad, logits_grad, x_link_grad, x_trains, weight_trains]
+  kernel :
+    func : moe_router_backward
+    param : [x, weight, expert_ids, logits, loss_counts, weights_grad, loss_grad, logits_grad, x_link_grad, score_function, normalize, norm_min, scaling_factor, loss_coeff, sequence_loss]
+    data_type : x
+  optional : logit_bias, weights_grad, loss_grad, logits_grad, x_link_grad
+
+# The same, without what only training needs.
+- op : moe_router_infer
+  wrapped : true
+  args : (Tensor x, Tensor weight, Tensor logit_bias, Tensor bias, int64_t k, str score_function, bool normalize, float norm_min, float scaling_factor, int64_t num_groups, int64_t group_topk = None, int64_t group_score_k = 2, bool rank_by_logits = false, float loss_coeff = 0.0, bool sequence_loss = false)
+  output : Tensor(expert_ids), Tensor(weights), Tensor(loss)
+  infer_meta :
+    func : MoeRouterInferenceInferMeta
+  kernel :
+    func : moe_router_infer
+    data_type : x
+    dtypes : *narrow_floats
+  optional : logit_bias, bias
+
 - op : moe_update_bias
   args : (Tensor bias, Tensor load, float rate = 0.001)
   output : Tensor(new_bias)

@@ -42,6 +42,8 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[str, ...]] = {
     permutes.unpermute: _BOTH,
     permutes.te_permute: _BOTH,
     permutes.te_unpermute: _BOTH,
+    routers.moe_router: tuple(routers.WHOLE_ROUTERS),
+    routers.moe_router_decode: ("qwen3 1",),
     routers.router_softmax: _BOTH,
     routers.router_softmax_counts: _BOTH,
     routers.router_grouped: ("dsv3",),

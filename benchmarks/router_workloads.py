@@ -4,14 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
 from benchmarks import peers
-from benchmarks.workload import MODELS, Tensor, Workload, calling, compiled, require, size_of
+from benchmarks.workload import (
+    MODELS,
+    Model,
+    Tensor,
+    Workload,
+    calling,
+    close_to,
+    compiled,
+    randn,
+    require,
+    size_of,
+)
 from tools.c_api import Library
 
 _GROUPS, _KEPT_GROUPS, _SCALE = 8, 4, 2.5
+_LOSS_COEFF = 0.01
+WHOLE_ROUTERS = {
+    "ernie": MODELS["ernie"],
+    "qwen3": Model(16384, 2048, 128, 8),
+    "narrow": Model(24576, 1536, 128, 8),
+    "8 experts": Model(8192, 4096, 8, 2),
+    "dsv3": MODELS["dsv3"],
+    "512 experts": Model(16384, 2048, 512, 10),
+}
 
 
 def _routes_like(ranked: Tensor, ids: Tensor, weights: Tensor) -> Callable[..., None]:
@@ -115,3 +136,79 @@ def router_grouped(library: Library, shape: str) -> Workload:
     }
     check = _routes_like(logits.sigmoid() + bias, ids, weights)
     return Workload(ours, check, size_of(logits, weights, weights), formulations)
+
+
+def _router_arguments(model: Model) -> dict[str, Any]:
+    """What a default `TopKRouter` gives its op."""
+    return {
+        "x": randn(model.tokens, model.hidden),
+        "weight": 0.02 * torch.randn(model.hidden, model.experts, device="cuda"),
+        "logit_bias": None,
+        "bias": torch.zeros(model.experts, device="cuda"),
+        "k": model.k,
+        "score_function": "softmax",
+        "normalize": True,
+        "norm_min": 2**-23,
+        "scaling_factor": 1.0,
+        "num_groups": 1,
+        "loss_coeff": _LOSS_COEFF,
+    }
+
+
+def _weights_and_loss(logits: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    tokens, experts = logits.shape
+    counts = torch.zeros_like(logits).scatter(1, ids, 1).sum(0)
+    gain = _LOSS_COEFF * experts / (ids.numel() * tokens)
+    return logits.gather(1, ids).softmax(1), gain * (counts * logits.softmax(1).sum(0)).sum()
+
+
+def moe_router(library: Library, shape: str) -> Workload:
+    """Both passes, with the experts' share of x's gradient added. The check is in float64."""
+    model = WHOLE_ROUTERS[shape]
+    arguments = _router_arguments(model)
+    load = torch.zeros(model.experts, dtype=torch.int64, device="cuda")
+    grads = {
+        "weights_grad": torch.randn(model.tokens, model.k, device="cuda"),
+        "loss_grad": torch.full((), 100.0, device="cuda"),
+        "logits_grad": None,
+        "x_link_grad": randn(model.tokens, model.hidden) / 32,
+    }
+    attributes = {"sequence_loss": False, "x_trains": True, "weight_trains": True}
+
+    def ours() -> tuple[Tensor, ...]:
+        saved = library.call("moe_router", load=load, **arguments)
+        results = library.call("moe_router_backward", **arguments, **saved, **grads, **attributes)
+        forward = (saved[name] for name in ("expert_ids", "weights", "loss"))
+        return *forward, results["x_grad"], results["weight_grad"]
+
+    def check(ids: Tensor, *results: Tensor) -> None:
+        x, weight = (arguments[name].double().requires_grad_() for name in ("x", "weight"))
+        logits = x @ weight
+        close_to(logits.detach().topk(model.k).values)(logits.detach().gather(1, ids.long()))
+        outputs = _weights_and_loss(logits, ids.long())
+        incoming = [grads[name].double() for name in ("weights_grad", "loss_grad")]
+        x_grad, weight_grad = torch.autograd.grad(outputs, (x, weight), incoming)
+        close_to(*(y.detach() for y in outputs), weight_grad)(*results[:2], results[3])
+        miss = results[2] - x_grad - grads["x_link_grad"]
+        require(miss.norm() < 2**-8 * results[2].double().norm(), "x's gradient is wrong")
+
+    return Workload(ours, check, 4 * size_of(arguments["x"]))
+
+
+def _route_in_torch(x: Tensor, weight: Tensor, k: int) -> tuple[Tensor, ...]:
+    logits = x.float() @ weight
+    ids = logits.topk(k).indices
+    return ids, *_weights_and_loss(logits, ids)
+
+
+def moe_router_decode(library: Library, shape: str) -> Workload:
+    """The shape is a model and a number of tokens."""
+    name, tokens = shape.split()
+    arguments = _router_arguments(WHOLE_ROUTERS[name]._replace(tokens=int(tokens)))
+    inputs = [arguments[name] for name in ("x", "weight", "k")]
+    return Workload(
+        calling(library, "moe_router_infer", **arguments),
+        close_to(*_route_in_torch(*inputs)),
+        size_of(*inputs[:2]),
+        {"torch.compile": partial(compiled(_route_in_torch), *inputs)},
+    )

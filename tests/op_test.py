@@ -191,6 +191,8 @@ class OpTest:
         if name == "logits":  # equal logits move alike, so that they stay tied
             direction = np.sin(1000 * point)
         step = 1e-8 if name == "logits" else 1e-9 if name == "gate_logits" else 1e-6
+        if self.op == "moe_router":
+            step = 1e-9
         ahead, behind = (self.reference(**{name: point + s * direction}) for s in (step, -step))
         slope = sum(
             ((ahead[output] - behind[output]) * g.astype(np.float64)).sum() / (2 * step)
@@ -203,6 +205,8 @@ class OpTest:
             "moe_experts"
         ):  # every step rounds, also on the way to a float32 gradient
             precision = 2 * reference.sum_error(self.op, self.arguments)
+        if self.op == "moe_router":  # a bf16 gradient comes from rounded operands
+            precision *= 2
         # Along a random direction the roundings add up as a norm does, and so does the slope
         # itself. A bound from their plain sum would outgrow the slope on a large tensor.
         rounding = precision * np.linalg.norm(terms)

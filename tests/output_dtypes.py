@@ -14,6 +14,8 @@ OUTPUT_DTYPES = {
     "int_bincount": ["x"],
     "moe_route": ["int32", "float32", "int64"],
     "moe_sequence_aux_loss": ["float32", "int64"],
+    "moe_router": ["int32", "float32", "float32", "float32", "int64", "x", "int64"],
+    "moe_router_infer": ["int32", "float32", "float32"],
     "moe_update_bias": ["float32"],
     "moe_permute": ["hidden_states", "int32", "float32", "float32", "int32"],
     "moe_unpermute": ["hidden_states_unzipped", "float32"],

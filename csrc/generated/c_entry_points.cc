@@ -411,6 +411,86 @@ PMO_EXPORT int32_t pmo_moe_sequence_aux_loss_backward(
       {k, std::string(score_function), coeff});
 }
 
+PMO_EXPORT int32_t pmo_moe_router(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* logit_bias,
+    const PmoTensor* bias,
+    const PmoTensor* load,
+    int64_t k,
+    const char* score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor,
+    int64_t num_groups,
+    int64_t group_topk,
+    int64_t group_score_k,
+    bool rank_by_logits,
+    float loss_coeff,
+    bool sequence_loss,
+    bool x_trains,
+    bool weight_trains,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeRouter,
+      runtime,
+      {{x}, {weight}, {logit_bias}, {bias}, {load}},
+      {k, std::string(score_function), normalize, norm_min, scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits, loss_coeff, sequence_loss, x_trains, weight_trains, std::string(caller)});
+}
+
+PMO_EXPORT int32_t pmo_moe_router_backward(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* logit_bias,
+    const PmoTensor* expert_ids,
+    const PmoTensor* logits,
+    const PmoTensor* loss_counts,
+    const PmoTensor* weights_grad,
+    const PmoTensor* loss_grad,
+    const PmoTensor* logits_grad,
+    const PmoTensor* x_link_grad,
+    const char* score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor,
+    float loss_coeff,
+    bool sequence_loss,
+    bool x_trains,
+    bool weight_trains) {
+  return pmo::CallFromC(
+      pmo::kMoeRouterBackward,
+      runtime,
+      {{x}, {weight}, {logit_bias}, {expert_ids}, {logits}, {loss_counts}, {weights_grad}, {loss_grad}, {logits_grad}, {x_link_grad}},
+      {std::string(score_function), normalize, norm_min, scaling_factor, loss_coeff, sequence_loss, x_trains, weight_trains});
+}
+
+PMO_EXPORT int32_t pmo_moe_router_infer(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* logit_bias,
+    const PmoTensor* bias,
+    int64_t k,
+    const char* score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor,
+    int64_t num_groups,
+    int64_t group_topk,
+    int64_t group_score_k,
+    bool rank_by_logits,
+    float loss_coeff,
+    bool sequence_loss,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeRouterInfer,
+      runtime,
+      {{x}, {weight}, {logit_bias}, {bias}},
+      {k, std::string(score_function), normalize, norm_min, scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits, loss_coeff, sequence_loss, std::string(caller)});
+}
+
 PMO_EXPORT int32_t pmo_moe_update_bias(
     PmoRuntime* runtime,
     const PmoTensor* bias,

@@ -244,6 +244,65 @@ void MoeSequenceAuxLossBackwardInferMeta(
     const MetaTensor& loss_grad,
     MetaTensor* logits_grad);
 
+void MoeRouterInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weight,
+    const MetaTensor& logit_bias,
+    const MetaTensor& bias,
+    const MetaTensor& load,
+    int64_t k,
+    const std::string& score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor,
+    int64_t num_groups,
+    std::optional<int64_t> group_topk,
+    int64_t group_score_k,
+    bool rank_by_logits,
+    float loss_coeff,
+    bool sequence_loss,
+    MetaTensor* expert_ids,
+    MetaTensor* weights,
+    MetaTensor* loss,
+    MetaTensor* logits,
+    MetaTensor* loss_counts,
+    MetaTensor* x_link);
+
+void MoeRouterBackwardInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weight,
+    const MetaTensor& logit_bias,
+    const MetaTensor& expert_ids,
+    const MetaTensor& weights_grad,
+    const MetaTensor& loss_grad,
+    const MetaTensor& logits_grad,
+    const MetaTensor& x_link_grad,
+    bool x_trains,
+    bool weight_trains,
+    MetaTensor* x_grad,
+    MetaTensor* weight_grad,
+    MetaTensor* logit_bias_grad);
+
+void MoeRouterInferenceInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weight,
+    const MetaTensor& logit_bias,
+    const MetaTensor& bias,
+    int64_t k,
+    const std::string& score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor,
+    int64_t num_groups,
+    std::optional<int64_t> group_topk,
+    int64_t group_score_k,
+    bool rank_by_logits,
+    float loss_coeff,
+    bool sequence_loss,
+    MetaTensor* expert_ids,
+    MetaTensor* weights,
+    MetaTensor* loss);
+
 void MoeUpdateBiasInferMeta(
     const MetaTensor& bias,
     const MetaTensor& load,

@@ -16,6 +16,7 @@
 #include "kernels/ops/gemm_kernel.h"
 #include "kernels/ops/group_quant_kernel.h"
 #include "kernels/ops/masked_capacity_kernel.h"
+#include "kernels/ops/moe_router_kernel.h"
 #include "kernels/ops/pair_values_kernel.h"
 #include "kernels/ops/permute_kernel.h"
 #include "kernels/ops/quant_kernel.h"
@@ -986,6 +987,180 @@ const OpDef kMoeSequenceAuxLossBackward = {
     InferMoeSequenceAuxLossBackward,
     RunMoeSequenceAuxLossBackward<CpuContext>,
     PMO_IF_CUDA(RunMoeSequenceAuxLossBackward<GpuContext>)};
+
+static void InferMoeRouter(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeRouterInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*logit_bias=*/call.inputs[2],
+      /*bias=*/call.inputs[3],
+      /*load=*/call.inputs[4],
+      /*k=*/call.Get<int64_t>(0),
+      /*score_function=*/call.Get<std::string>(1),
+      /*normalize=*/call.Get<bool>(2),
+      /*norm_min=*/call.Get<float>(3),
+      /*scaling_factor=*/call.Get<float>(4),
+      /*num_groups=*/call.Get<int64_t>(5),
+      /*group_topk=*/call.GetOptional(6),
+      /*group_score_k=*/call.Get<int64_t>(7),
+      /*rank_by_logits=*/call.Get<bool>(8),
+      /*loss_coeff=*/call.Get<float>(9),
+      /*sequence_loss=*/call.Get<bool>(10),
+      /*expert_ids=*/&call.outputs[0],
+      /*weights=*/&call.outputs[1],
+      /*loss=*/&call.outputs[2],
+      /*logits=*/&call.outputs[3],
+      /*loss_counts=*/&call.outputs[4],
+      /*x_link=*/&call.outputs[5]);
+}
+
+template <typename Context>
+static void RunMoeRouter(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeRouterKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*logit_bias=*/call.inputs[2],
+        /*bias=*/call.inputs[3],
+        /*load=*/call.inputs[4],
+        /*k=*/call.Get<int64_t>(0),
+        /*score_function=*/call.Get<std::string>(1),
+        /*normalize=*/call.Get<bool>(2),
+        /*norm_min=*/call.Get<float>(3),
+        /*scaling_factor=*/call.Get<float>(4),
+        /*num_groups=*/call.Get<int64_t>(5),
+        /*group_topk=*/call.GetOptional(6),
+        /*group_score_k=*/call.Get<int64_t>(7),
+        /*rank_by_logits=*/call.Get<bool>(8),
+        /*loss_coeff=*/call.Get<float>(9),
+        /*sequence_loss=*/call.Get<bool>(10),
+        /*expert_ids=*/&call.outputs[0],
+        /*weights=*/&call.outputs[1],
+        /*loss=*/&call.outputs[2],
+        /*logits=*/&call.outputs[3],
+        /*loss_counts=*/&call.outputs[4],
+        /*x_link=*/&call.outputs[5]);
+  });
+}
+
+const OpDef kMoeRouter = {
+    "moe_router",
+    {{"x", false, false}, {"weight", false, false}, {"logit_bias", true, false}, {"bias", true, false}, {"load", false, false}},
+    {"expert_ids", "weights", "loss", "logits", "loss_counts", "x_link"},
+    InferMoeRouter,
+    RunMoeRouter<CpuContext>,
+    PMO_IF_CUDA(RunMoeRouter<GpuContext>)};
+
+static void InferMoeRouterBackward(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeRouterBackwardInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*logit_bias=*/call.inputs[2],
+      /*expert_ids=*/call.inputs[3],
+      /*weights_grad=*/call.inputs[6],
+      /*loss_grad=*/call.inputs[7],
+      /*logits_grad=*/call.inputs[8],
+      /*x_link_grad=*/call.inputs[9],
+      /*x_trains=*/call.Get<bool>(6),
+      /*weight_trains=*/call.Get<bool>(7),
+      /*x_grad=*/&call.outputs[0],
+      /*weight_grad=*/&call.outputs[1],
+      /*logit_bias_grad=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunMoeRouterBackward(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeRouterBackwardKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*expert_ids=*/call.inputs[3],
+        /*logits=*/call.inputs[4],
+        /*loss_counts=*/call.inputs[5],
+        /*weights_grad=*/call.inputs[6],
+        /*loss_grad=*/call.inputs[7],
+        /*logits_grad=*/call.inputs[8],
+        /*x_link_grad=*/call.inputs[9],
+        /*score_function=*/call.Get<std::string>(0),
+        /*normalize=*/call.Get<bool>(1),
+        /*norm_min=*/call.Get<float>(2),
+        /*scaling_factor=*/call.Get<float>(3),
+        /*loss_coeff=*/call.Get<float>(4),
+        /*sequence_loss=*/call.Get<bool>(5),
+        /*x_grad=*/&call.outputs[0],
+        /*weight_grad=*/&call.outputs[1],
+        /*logit_bias_grad=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kMoeRouterBackward = {
+    "moe_router_backward",
+    {{"x", false, false}, {"weight", false, false}, {"logit_bias", true, false}, {"expert_ids", false, false}, {"logits", false, false}, {"loss_counts", false, false}, {"weights_grad", true, false}, {"loss_grad", true, false}, {"logits_grad", true, false}, {"x_link_grad", true, false}},
+    {"x_grad", "weight_grad", "logit_bias_grad"},
+    InferMoeRouterBackward,
+    RunMoeRouterBackward<CpuContext>,
+    PMO_IF_CUDA(RunMoeRouterBackward<GpuContext>)};
+
+static void InferMoeRouterInfer(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeRouterInferenceInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*logit_bias=*/call.inputs[2],
+      /*bias=*/call.inputs[3],
+      /*k=*/call.Get<int64_t>(0),
+      /*score_function=*/call.Get<std::string>(1),
+      /*normalize=*/call.Get<bool>(2),
+      /*norm_min=*/call.Get<float>(3),
+      /*scaling_factor=*/call.Get<float>(4),
+      /*num_groups=*/call.Get<int64_t>(5),
+      /*group_topk=*/call.GetOptional(6),
+      /*group_score_k=*/call.Get<int64_t>(7),
+      /*rank_by_logits=*/call.Get<bool>(8),
+      /*loss_coeff=*/call.Get<float>(9),
+      /*sequence_loss=*/call.Get<bool>(10),
+      /*expert_ids=*/&call.outputs[0],
+      /*weights=*/&call.outputs[1],
+      /*loss=*/&call.outputs[2]);
+}
+
+template <typename Context>
+static void RunMoeRouterInfer(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeRouterInferKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*logit_bias=*/call.inputs[2],
+        /*bias=*/call.inputs[3],
+        /*k=*/call.Get<int64_t>(0),
+        /*score_function=*/call.Get<std::string>(1),
+        /*normalize=*/call.Get<bool>(2),
+        /*norm_min=*/call.Get<float>(3),
+        /*scaling_factor=*/call.Get<float>(4),
+        /*num_groups=*/call.Get<int64_t>(5),
+        /*group_topk=*/call.GetOptional(6),
+        /*group_score_k=*/call.Get<int64_t>(7),
+        /*rank_by_logits=*/call.Get<bool>(8),
+        /*loss_coeff=*/call.Get<float>(9),
+        /*sequence_loss=*/call.Get<bool>(10),
+        /*expert_ids=*/&call.outputs[0],
+        /*weights=*/&call.outputs[1],
+        /*loss=*/&call.outputs[2]);
+  });
+}
+
+const OpDef kMoeRouterInfer = {
+    "moe_router_infer",
+    {{"x", false, false}, {"weight", false, false}, {"logit_bias", true, false}, {"bias", true, false}},
+    {"expert_ids", "weights", "loss"},
+    InferMoeRouterInfer,
+    RunMoeRouterInfer<CpuContext>,
+    PMO_IF_CUDA(RunMoeRouterInfer<GpuContext>)};
 
 static void InferMoeUpdateBias(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<float>});

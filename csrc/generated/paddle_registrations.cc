@@ -248,6 +248,31 @@ static void AddMoeSequenceAuxLoss() {
       .PMO_SET_CALLBACKS(kMoeSequenceAuxLossGradient);
 }
 
+static const Binding kMoeRouterForward = {kMoeRouter, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13}, {}, {}, {4}, true, {8, 9, 10, 7, 3}, {4, 0, 1, 5, 6, 2}};
+static const Binding kMoeRouterGradient = {kMoeRouterBackward, {1, 2, 3, 4, 9, 10, 11, 12}, {}, {}, {}, true, {0, 1, 2, 3, 4, 5, 6, 7, 11, 8}, {1, 2, 3}};
+static void AddMoeRouter() {
+  PMO_BUILD_OP(pmo_moe_router)
+      .Inputs({"x", "weight", "logit_bias@OPTIONAL", "bias@OPTIONAL", "load"})
+      .Outputs({"expert_ids", "weights", "loss", "logits", "loss_counts", "x_link", "new_load"})
+      .Attrs({"k: int64_t", "score_function: std::string", "normalize: bool", "norm_min: float", "scaling_factor: float", "num_groups: int64_t", "group_topk: int64_t", "group_score_k: int64_t", "rank_by_logits: bool", "loss_coeff: float", "sequence_loss: bool", "x_trains: bool", "weight_trains: bool", "caller: std::string"})
+      .SetInplaceMap({{"load", "new_load"}})
+      .PMO_SET_CALLBACKS(kMoeRouterForward);
+  PMO_BUILD_GRAD_OP(pmo_moe_router)
+      .Inputs({"x", "weight", "logit_bias@OPTIONAL", "expert_ids", "logits", "loss_counts", "weights@GRAD", "loss@GRAD", "logits@GRAD", "x_link@GRAD"})
+      .Outputs({"x@GRAD", "weight@GRAD", "logit_bias@OPTIONAL@GRAD"})
+      .Attrs({"k: int64_t", "score_function: std::string", "normalize: bool", "norm_min: float", "scaling_factor: float", "num_groups: int64_t", "group_topk: int64_t", "group_score_k: int64_t", "rank_by_logits: bool", "loss_coeff: float", "sequence_loss: bool", "x_trains: bool", "weight_trains: bool", "caller: std::string"})
+      .PMO_SET_CALLBACKS(kMoeRouterGradient);
+}
+
+static const Binding kMoeRouterInferForward = {kMoeRouterInfer, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}, {}, {}, {}, true, {}, {}};
+static void AddMoeRouterInfer() {
+  PMO_BUILD_OP(pmo_moe_router_infer)
+      .Inputs({"x", "weight", "logit_bias@OPTIONAL", "bias@OPTIONAL"})
+      .Outputs({"expert_ids", "weights", "loss"})
+      .Attrs({"k: int64_t", "score_function: std::string", "normalize: bool", "norm_min: float", "scaling_factor: float", "num_groups: int64_t", "group_topk: int64_t", "group_score_k: int64_t", "rank_by_logits: bool", "loss_coeff: float", "sequence_loss: bool", "caller: std::string"})
+      .PMO_SET_CALLBACKS(kMoeRouterInferForward);
+}
+
 static const Binding kMoeUpdateBiasForward = {kMoeUpdateBias, {0}, {}, {}, {}, false, {}, {}};
 static void AddMoeUpdateBias() {
   PMO_BUILD_OP(pmo_moe_update_bias)
@@ -1145,6 +1170,8 @@ const std::unordered_map<std::string_view, Operator> kOperators = {
     {"pmo_int_bincount", {"iii", &kIntBincountForward, nullptr, AddIntBincount}},
     {"pmo_moe_route", {"isbffiii", &kMoeRouteForward, &kMoeRouteGradient, AddMoeRoute}},
     {"pmo_moe_sequence_aux_loss", {"isfs", &kMoeSequenceAuxLossForward, &kMoeSequenceAuxLossGradient, AddMoeSequenceAuxLoss}},
+    {"pmo_moe_router", {"isbffiiibfbbbs", &kMoeRouterForward, &kMoeRouterGradient, AddMoeRouter}},
+    {"pmo_moe_router_infer", {"isbffiiibfbs", &kMoeRouterInferForward, nullptr, AddMoeRouterInfer}},
     {"pmo_moe_update_bias", {"f", &kMoeUpdateBiasForward, nullptr, AddMoeUpdateBias}},
     {"pmo_moe_permute", {"ilibbbis", &kMoePermuteForward, &kMoePermuteGradient, AddMoePermute}},
     {"pmo_moe_unpermute", {"iis", &kMoeUnpermuteForward, &kMoeUnpermuteGradient, AddMoeUnpermute}},

@@ -1106,6 +1106,123 @@ def moe_sequence_aux_loss(
     return outputs[0], outputs[1]
 
 
+_MOE_ROUTER = Signature(
+    inputs=["x", "weight", "logit_bias", "bias", "load"],
+    attribute_types="isbffiiibfbbbs",
+    new_outputs=6,
+    optional=[2, 3],
+    updated=[4],
+    gradient=Gradient([0, 1, 2], [1, 2, 3, 5], [[-1, -1, -1, 4], [-1, -1, -1], [3], [0, 1, 2]], [4, 0, 1, 5, 6, 2, 3]),
+)
+
+
+@traceable
+def moe_router(
+    x: Tensor,
+    weight: Tensor,
+    logit_bias: Tensor | None,
+    bias: Tensor | None,
+    load: Tensor,
+    k: int,
+    score_function: str,
+    normalize: bool,
+    norm_min: float,
+    scaling_factor: float,
+    num_groups: int,
+    group_topk: int | None = None,
+    group_score_k: int = 2,
+    rank_by_logits: bool = False,
+    loss_coeff: float = 0.0,
+    sequence_loss: bool = False,
+    x_trains: bool = True,
+    weight_trains: bool = True,
+    caller: str = "moe_router",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        _MOE_ROUTER,
+        [x, weight, logit_bias, bias, load],
+        [
+            check.integer("k", k),
+            int(check.flag("normalize", normalize)),
+            check.integer("num_groups", num_groups),
+            check.integer("group_topk", group_topk, optional=True),
+            check.integer("group_score_k", group_score_k),
+            int(check.flag("rank_by_logits", rank_by_logits)),
+            int(check.flag("sequence_loss", sequence_loss)),
+            int(check.flag("x_trains", x_trains)),
+            int(check.flag("weight_trains", weight_trains)),
+        ],
+        [
+            check.real("norm_min", norm_min),
+            check.real("scaling_factor", scaling_factor),
+            check.real("loss_coeff", loss_coeff),
+        ],
+        [
+            "pmo_moe_router",
+            check.text("score_function", score_function),
+            check.text("caller", caller),
+        ],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5], outputs[6]
+
+
+_MOE_ROUTER_INFER = Signature(
+    inputs=["x", "weight", "logit_bias", "bias"],
+    attribute_types="isbffiiibfbs",
+    new_outputs=3,
+    optional=[2, 3],
+)
+
+
+@traceable
+def moe_router_infer(
+    x: Tensor,
+    weight: Tensor,
+    logit_bias: Tensor | None,
+    bias: Tensor | None,
+    k: int,
+    score_function: str,
+    normalize: bool,
+    norm_min: float,
+    scaling_factor: float,
+    num_groups: int,
+    group_topk: int | None = None,
+    group_score_k: int = 2,
+    rank_by_logits: bool = False,
+    loss_coeff: float = 0.0,
+    sequence_loss: bool = False,
+    caller: str = "moe_router_infer",
+) -> tuple[Tensor, Tensor, Tensor]:
+    check = Checker(caller)
+    outputs = run_op(
+        check,
+        _MOE_ROUTER_INFER,
+        [x, weight, logit_bias, bias],
+        [
+            check.integer("k", k),
+            int(check.flag("normalize", normalize)),
+            check.integer("num_groups", num_groups),
+            check.integer("group_topk", group_topk, optional=True),
+            check.integer("group_score_k", group_score_k),
+            int(check.flag("rank_by_logits", rank_by_logits)),
+            int(check.flag("sequence_loss", sequence_loss)),
+        ],
+        [
+            check.real("norm_min", norm_min),
+            check.real("scaling_factor", scaling_factor),
+            check.real("loss_coeff", loss_coeff),
+        ],
+        [
+            "pmo_moe_router_infer",
+            check.text("score_function", score_function),
+            check.text("caller", caller),
+        ],
+    )
+    return outputs[0], outputs[1], outputs[2]
+
+
 _MOE_UPDATE_BIAS = Signature(
     inputs=["bias", "load"],
     attribute_types="f",

@@ -113,6 +113,12 @@ def alias(tensor: Tensor) -> Tensor:
     return other
 
 
+def with_history_of(tensor: Tensor, link: Tensor) -> Tensor:
+    """Gives `link` the tensor's shape, memory and version counter. It keeps its autograd node."""
+    tensor._share_underline_tensor_to(link)
+    return link
+
+
 class KeepsDtype(paddle.nn.Layer):
     """A layer that `to` and `amp.decorate` move between devices, but never cast."""
 

@@ -28,8 +28,14 @@ LIMITED = {
     ),
     *("tokens_zip_prob_seq_subbatch", "fused_topk_to_multihot", "fused_multihot_prob_backto_topk"),
 }
-# Not linear in any size; test_experts.py takes them past 2^31 elements.
-NONLINEAR = {"moe_experts", "moe_experts_ext", "moe_experts_infer"}
+# Not linear in any size; their own test files take them past 2^31 elements.
+NONLINEAR = {
+    "moe_experts",
+    "moe_experts_ext",
+    "moe_experts_infer",
+    "moe_router",
+    "moe_router_infer",
+}
 # Outputs that fall with this power of the repeats, since they are means over the tokens.
 MEANS = {
     ("cal_aux_loss", "l_aux_loss"): 1,

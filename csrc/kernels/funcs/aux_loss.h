@@ -44,6 +44,17 @@ struct AuxLoss {
   }
 };
 
+// The sum of counts[e] * probs[s, e], times the gain, with no masks and no other outputs.
+template <typename T, typename Count>
+AuxLoss<T, Count> PlainAuxLoss(const T* probs, int64_t tokens, int64_t experts, const Count* counts,
+                               float gain, T* loss) {
+  AuxLoss<T, Count> aux{probs, tokens, static_cast<int32_t>(experts), counts, /*count_rows=*/1};
+  aux.unmasked_length = 1;
+  aux.gain = gain;
+  aux.loss = loss;
+  return aux;
+}
+
 template <typename T>
 struct AuxLossGrad {
   const T* length;  // null means 1

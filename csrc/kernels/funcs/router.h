@@ -28,6 +28,7 @@ struct Router {
   const float* bias = nullptr;  // [experts]; added for ranking only
   Scoring scoring = {};
   ExpertGroups groups = {};  // these and the [tokens, experts] outputs need a score function
+  bool by_logits = false;    // whether the ranking is by logit + bias, whatever the scores
 
   int32_t* expert_id;  // [tokens, k], best first; ties go to the lower expert or group
   float* weights;      // [tokens, k]
@@ -41,7 +42,7 @@ struct Router {
   // A softmax over the chosen experts alone takes no bias. One over all keeps the logits' order,
   // which is exact even where the scores underflow.
   PMO_HOST_DEVICE bool RanksByLogit(ScoreFunction function) const {
-    if (function != ScoreFunction::kSoftmax) return false;
+    if (by_logits || function != ScoreFunction::kSoftmax) return by_logits;
     return !scoring.over_all || (!bias && !groups.limit_choice());
   }
 

@@ -30,36 +30,56 @@ struct RouterGrad {
                                        : int64_t{token} * k + choice);
   }
 
+  // Only a softmax over all experts passes gradient to experts that were not chosen.
+  PMO_ELEMENT bool Spreads() const {
+    return scoring.function == ScoreFunction::kSoftmax && scoring.over_all;
+  }
+
   template <typename Team>
   PMO_ELEMENT void operator()(const Team& team, int64_t token) const {
     const int64_t row = token * experts;
     const auto for_each_expert = [&](const auto& visit) {
       for (int64_t e = team.rank(); e < experts; e += team.size()) visit(e, logits.Load(row + e));
     };
-    const auto for_each_choice = [&](const auto& visit) {
-      for (int64_t j = team.rank(); j < k; j += team.size()) {
-        const int32_t e = expert_id ? expert_id[token * k + j] : j;
-        visit(j, e, logits.Load(row + e));
-      }
-    };
-    const ScoreFunction function = scoring.function;
-    const bool softmax = function == ScoreFunction::kSoftmax;
-    // Only a softmax over all experts passes gradient to experts that were not chosen.
-    const bool spreads = softmax && scoring.over_all;
-    const bool normalised = scoring.over_chosen || (scoring.over_all && !softmax);
-
-    using Total = typename Team::Total;
     TokenScale scale;
-    if (spreads) {
+    if (Spreads()) {
       float highest = -INFINITY;
-      Total total = 0;
+      typename Team::Total total = 0;
       for_each_expert([&](int32_t, float z) { highest = fmaxf(highest, z); });
       scale.shift = team.Max(highest);
       for_each_expert([&](int32_t, float z) { total += Exp(z - scale.shift); });
       scale.gain = 1 / team.Sum(total);
-    } else if (softmax) {
+    } else if (scoring.function == ScoreFunction::kSoftmax) {
       scale.shift = logits.Load(row + expert_id[token * k]);
     }
+    const auto store_all = [&](float shared) {
+      if (!expert_id) return;
+      for_each_expert([&](int32_t e, float z) {
+        logits_grad.Store(row + e, shared == 0 ? 0 : -shared * scale.Score(scoring.function, z));
+      });
+      team.Sync();
+    };
+    Compute(team, token, scale, store_all, [&](int32_t e, float grad, float shared) {
+      logits_grad.Store(row + e, grad - shared);
+    });
+  }
+
+  // Calls for_all(shared): each expert's gradient has a term of -shared * its score. Then calls
+  // for_chosen(expert, its further term, the first term negated) for each choice.
+  template <typename Team, typename ForAll, typename ForChosen>
+  PMO_ELEMENT void Compute(const Team& team, int64_t token, const TokenScale& scale,
+                           const ForAll& for_all, const ForChosen& for_chosen) const {
+    const auto for_each_choice = [&](const auto& visit) {
+      for (int64_t j = team.rank(); j < k; j += team.size()) {
+        const int32_t e = expert_id ? expert_id[token * k + j] : j;
+        visit(j, e, logits.Load(token * experts + e));
+      }
+    };
+    const ScoreFunction function = scoring.function;
+    const bool softmax = function == ScoreFunction::kSoftmax, spreads = Spreads();
+    const bool normalised = scoring.over_chosen || (scoring.over_all && !softmax);
+
+    using Total = typename Team::Total;
     Total sum = 0;
     if (normalised) {
       for_each_choice([&](int32_t, int32_t, float z) { sum += scale.Score(function, z); });
@@ -80,16 +100,11 @@ struct RouterGrad {
     // For such weights, a softmax's own normalisation cancels out.
     const float factor = counts ? scoring.scale * *loss_grad : scoring.scale;
     const float shared = spreads && !adds_to_one ? factor * mean : 0;
-    if (expert_id) {
-      for_each_expert([&](int32_t e, float z) {
-        logits_grad.Store(row + e, shared == 0 ? 0 : -shared * scale.Score(function, z));
-      });
-      team.Sync();
-    }
+    for_all(shared);
     for_each_choice([&](int32_t j, int32_t e, float z) {
       const float incoming = Incoming(token, j, e) - base - (adds_to_one ? mean : 0);
       const float slope = RawScoreSlope(function, z, scale.Score(function, z));
-      logits_grad.Store(row + e, factor * incoming * (slope / denominator) - shared * slope);
+      for_chosen(e, factor * incoming * (slope / denominator), shared * slope);
     });
   }
 };

@@ -57,6 +57,12 @@ inline Scoring RouteScoring(const std::string& score_function, bool normalize, f
   return {function, function == ScoreFunction::kSoftmax, normalize, 0, norm_min, scaling_factor};
 }
 
+inline ExpertGroups GroupsOfExperts(int64_t experts, int64_t num_groups,
+                                    std::optional<int64_t> group_topk, int64_t group_score_k) {
+  return {static_cast<int32_t>(num_groups), static_cast<int32_t>(group_topk.value_or(num_groups)),
+          static_cast<int32_t>(Min(group_score_k, experts / num_groups))};
+}
+
 template <typename T, typename Context>
 void MoeRouteKernel(const Context& ctx, const Tensor& logits, const Tensor& bias, int64_t k,
                     const std::string& score_function, bool normalize, float norm_min,
@@ -66,9 +72,7 @@ void MoeRouteKernel(const Context& ctx, const Tensor& logits, const Tensor& bias
       NewRouter(ctx, logits, k, RouteScoring(score_function, normalize, norm_min, scaling_factor),
                 ids, weights);
   router.bias = bias.data<float>();
-  router.groups = {static_cast<int32_t>(num_groups),
-                   static_cast<int32_t>(group_topk.value_or(num_groups)),
-                   static_cast<int32_t>(Min(group_score_k, router.experts / num_groups))};
+  router.groups = GroupsOfExperts(router.experts, num_groups, group_topk, group_score_k);
   router.counts = counts->data<int64_t>();
   // The best k of a softmax hold at least k / E of it. If that clears the floor, normalising them
   // gives a softmax over those k alone.
@@ -96,15 +100,15 @@ inline float SequenceLossGain(const MetaTensor& logits, int64_t k, float coeff) 
   return double{coeff} * logits.dim(-1) / k / logits.dim(-2) / tokens;
 }
 
-// The sum of counts[e] * probs[s, e], times the gain, with no masks and no other outputs.
-template <typename T, typename Count>
-AuxLoss<T, Count> PlainAuxLoss(const T* probs, int64_t tokens, int64_t experts, const Count* counts,
-                               float gain, Tensor* loss) {
-  AuxLoss<T, Count> aux{probs, tokens, static_cast<int32_t>(experts), counts, /*count_rows=*/1};
-  aux.unmasked_length = 1;
-  aux.gain = gain;
-  aux.loss = loss->data<T>();
-  return aux;
+// `router` has its scores normalised over all experts, and counts for each sequence.
+template <typename Context>
+void ComputeSequenceLoss(const Context& ctx, Router router, float gain, float* loss) {
+  router.scores = ctx.template Scratch<float>(int64_t{router.pairs.tokens} * router.experts);
+  RouteTokens(ctx, router);
+  auto aux = PlainAuxLoss(router.scores, router.pairs.tokens / router.sequences, router.experts,
+                          router.counts, gain, loss);
+  aux.sequences = router.sequences;
+  ComputeAuxLoss(ctx, aux);
 }
 
 template <typename T, typename Context>
@@ -116,14 +120,9 @@ void MoeSequenceAuxLossKernel(const Context& ctx, const Tensor& logits, int64_t 
     return FillZero(ctx, counts);
   }
   Router router = NewRouter(ctx, logits, k, ShareScoring(score_function));
-  router.scores = ctx.template Scratch<float>(logits.numel());
   router.counts = counts->data<int64_t>();
   router.sequences = static_cast<int32_t>(counts->dim(0));
-  RouteTokens(ctx, router);
-  auto aux = PlainAuxLoss(router.scores, logits.dim(-2), router.experts, router.counts,
-                          SequenceLossGain(logits, k, coeff), loss);
-  aux.sequences = router.sequences;
-  ComputeAuxLoss(ctx, aux);
+  ComputeSequenceLoss(ctx, router, SequenceLossGain(logits, k, coeff), loss->data<float>());
 }
 
 template <typename T, typename Context>

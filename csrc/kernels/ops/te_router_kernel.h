@@ -83,7 +83,7 @@ void TeAuxLossKernel(const Context& ctx, const Tensor& probs, const Tensor& coun
       ScaleCounts{TypedPtrOf(counts), double{coeff} * num_experts / k, static_cast<double>(tokens),
                   TypedPtrOf(device_tokens), slopes->data<float>()});
   ComputeAuxLoss(ctx, PlainAuxLoss(probs.data<T>(), probs.dim(0), probs.dim(1),
-                                   slopes->data<float>(), 1, loss));
+                                   slopes->data<float>(), 1, loss->data<T>()));
 }
 
 template <typename T, typename Context>

@@ -26,6 +26,7 @@ from . import (
     router,
     swiglu,
     te_permute,
+    whole_router,
 )
 from .arrays import Array, assert_identical, assert_matches, is_float
 
@@ -42,6 +43,7 @@ _MODULES = (
     router,
     swiglu,
     te_permute,
+    whole_router,
 )
 
 
@@ -75,6 +77,8 @@ def sum_error(op: str, arguments: Mapping[str, Any]) -> float:
         return experts.FP8_CHAIN_ERROR
     if hasattr(experts, op):
         return experts.chain_error(arguments["x"].dtype)
+    if hasattr(whole_router, op):
+        return whole_router.SUM_ERROR
     if not hasattr(gemm, op):
         return 0
     if OPS[op].needs_float8:
@@ -92,7 +96,9 @@ def assert_close(
     roundings: int = 1,
 ) -> None:
     """`assert_matches`, with the error that this call's outputs and gradients may have."""
-    assert_matches(actual, expected, what, roundings, sum_error(op, arguments))
+    rounds = hasattr(whole_router, op) and actual.dtype.name == "bfloat16"
+    error = whole_router.BF16_DGRAD_ERROR if rounds else sum_error(op, arguments)
+    assert_matches(actual, expected, what, roundings, error)
     if _is_fp8_layer(op, arguments) and is_float(actual):
         got, wanted = (
             array.astype(np.float64)[np.isfinite(expected)] for array in (actual, expected)

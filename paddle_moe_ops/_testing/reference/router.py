@@ -46,7 +46,7 @@ def _through_division(values: Array, grad: Array, epsilon: float, floor: float =
     return np.where(total < floor, grad / floor, divided)
 
 
-def _best(values: Array, count: int, allowed: Any = True) -> Array:
+def best(values: Array, count: int, allowed: Any = True) -> Array:
     """NaN first, then descending, with ties in order."""
     keys = np.broadcast_arrays(
         -np.nan_to_num(values, posinf=np.inf, neginf=-np.inf),
@@ -69,10 +69,23 @@ def _scatter(ids: Array, values: Any, experts: int, dtype: type = float) -> Arra
 def _choose(ranked: Array, k: int, groups: int, kept: int, scored: int) -> Array:
     size = ranked.shape[-1] // groups
     grouped = ranked.reshape(*ranked.shape[:-1], groups, size)
-    group_scores = _at(grouped, _best(grouped, scored)).sum(-1)
-    return _best(
-        ranked, k, _scatter(_best(group_scores, kept), True, groups, bool).repeat(size, -1)
-    )
+    group_scores = _at(grouped, best(grouped, scored)).sum(-1)
+    return best(ranked, k, _scatter(best(group_scores, kept), True, groups, bool).repeat(size, -1))
+
+
+def weights_of(
+    logits: Array,
+    ids: Array,
+    score_function: str,
+    normalize: bool,
+    norm_min: float,
+    scaling_factor: float,
+    **_: Any,
+) -> Array:
+    weights = _at(_scores(logits, score_function), ids)
+    if normalize:
+        weights = weights / np.maximum(_row_sum(weights), norm_min)
+    return scaling_factor * weights
 
 
 def moe_route(
@@ -92,10 +105,8 @@ def moe_route(
     if score_function == "softmax" and bias is None and kept == num_groups:
         ranked = logits
     ids = _choose(ranked, k, num_groups, kept, group_score_k)
-    weights = _at(scores, ids)
-    if normalize:
-        weights = weights / np.maximum(_row_sum(weights), norm_min)
-    return ids, scaling_factor * weights, np.bincount(ids.ravel(), minlength=logits.shape[-1])
+    weights = weights_of(logits, ids, score_function, normalize, norm_min, scaling_factor)
+    return ids, weights, np.bincount(ids.ravel(), minlength=logits.shape[-1])
 
 
 def moe_route_backward(
@@ -122,7 +133,7 @@ def te_aux_scores(
     scores = _scores(logits, score_function)
     if score_function != "softmax":
         scores = scores / (_row_sum(scores) + _EPSILON)
-    ids = _best(logits if score_function == "softmax" else scores, topk)
+    ids = best(logits if score_function == "softmax" else scores, topk)
     return _routing_map(ids, logits.shape[-1], bitmap), scores
 
 
@@ -134,7 +145,7 @@ def te_aux_scores_backward(
     return (_through_scores(logits, score_function, scores_grad),)
 
 
-def _sequence_slopes(logits: Array, counts: Array, k: int, coeff: float) -> Array:
+def sequence_slopes(logits: Array, counts: Array, k: int, coeff: float) -> Array:
     """The loss is the sum of these times the normalised scores."""
     length, experts = logits.shape[-2:]
     fractions = counts.reshape(*logits.shape[:-2], 1, experts) * experts / np.float64(k * length)
@@ -146,7 +157,7 @@ def moe_sequence_aux_loss(
 ) -> tuple[Array, Array]:
     chosen, scores = te_aux_scores(logits, k, score_function, bitmap=False)
     counts = chosen.sum(-2).reshape(-1, logits.shape[-1])
-    return (_sequence_slopes(logits, counts, k, coeff) * scores).sum(), counts
+    return (sequence_slopes(logits, counts, k, coeff) * scores).sum(), counts
 
 
 def moe_sequence_aux_loss_backward(
@@ -158,7 +169,7 @@ def moe_sequence_aux_loss_backward(
     coeff: float,
     **_: Any,
 ) -> tuple[Array]:
-    scores_grad = loss_grad * _sequence_slopes(logits, counts, k, coeff)
+    scores_grad = loss_grad * sequence_slopes(logits, counts, k, coeff)
     return te_aux_scores_backward(logits, scores_grad, score_function)
 
 

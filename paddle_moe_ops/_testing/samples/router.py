@@ -28,6 +28,25 @@ class RouterSamples(SampleSizes):
         logits = self.normal(0, 2, self.tokens, self.experts)
         return {"logits": logits, "k": self.k, "score_function": "sigmoid", "coeff": 64.0}
 
+    def moe_router_infer(self) -> Arguments:
+        """x @ weight is exact in float32, so that a sum's order cannot change a choice."""
+        x = np.round(8 * self.normal(0, self.tokens, self.hidden, dtype="float32")) / 8
+        weight = self.normal(2, self.hidden, self.experts, dtype="float32") / self.hidden**0.5
+        logit_bias = self.normal(3, self.experts, dtype="float32") / np.float32(4)
+        logit_bias[-1] += 3 * self.crowded
+        return {name: value for name, value in self.moe_route().items() if name != "logits"} | {
+            "x": x.astype(self.dtype),
+            "weight": np.round(1024 * weight) / np.float32(1024),
+            "logit_bias": logit_bias,
+            "rank_by_logits": False,
+            "loss_coeff": 64.0,
+            "sequence_loss": False,
+        }
+
+    def moe_router(self) -> Arguments:
+        load = self.integers(4, 0, 100, self.experts, dtype="int64")
+        return self.moe_router_infer() | {"load": load, "x_trains": True, "weight_trains": True}
+
     def moe_update_bias(self) -> Arguments:
         load = self.integers(1, 0, self.tokens + 1, self.experts, dtype="int64")
         return {"bias": self.normal(0, self.experts), "load": load, "rate": 0.25}

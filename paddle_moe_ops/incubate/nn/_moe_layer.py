@@ -282,19 +282,21 @@ class MoELayer(paddle.nn.Layer):
         dtype = self._compute_dtype(x)
         with _without_autocast():
             real = None if mask is None else controls.real_tokens(Checker(_NAME), mask, x)
-            if mask is None and expert_ids is None and not return_routing:
-                results = self.router(x)
-            else:
-                results = self.router(x, mask, expert_ids, return_routing)
+            results = self.router(x, mask, expert_ids, return_routing, True)
             ids, weights, aux_loss = results[:3]
+            x, gate = results[-1], None
+            if self.shared_gate is not None:
+                gate, x = self.shared_gate(x, real)
             routed: Routed = (as_dtype(x, dtype), ids, weights, aux_loss)
-            if self.shared_gate is not None or (self.shared_width and real is not None):
-                routed = (*routed, *self._route_shared(x, real))
+            if gate is not None or (self.shared_width and real is not None):
+                routed = (*routed, *self._route_shared(gate, real))
             return routed, Routing(ids, weights, results[3]) if return_routing else None
 
-    def _route_shared(self, x: Tensor, real: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    def _route_shared(
+        self, gate: Tensor | None, real: Tensor | None
+    ) -> tuple[Tensor | None, Tensor | None]:
         """With ids, the shared experts' rows are gathered and summed as the routed ones' are."""
-        gate = None if self.shared_gate is None else self.shared_gate(as_rows(x), real)
+        gate = None if gate is None else as_rows(gate)
         if real is not None:
             return real.astype("int32") - 1, gate
         # Only that sum can weigh a bias.

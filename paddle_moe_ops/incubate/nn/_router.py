@@ -9,9 +9,8 @@ from paddle import Tensor
 
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime.checks import Checker
-from paddle_moe_ops._runtime.paddle_internals import KeepsDtype
+from paddle_moe_ops._runtime.paddle_internals import KeepsDtype, in_recompute_replay
 from paddle_moe_ops._runtime.tracing import never_traced, trainable_call
-from paddle_moe_ops._runtime.training import as_dtype
 from paddle_moe_ops.distributed._adapt import adapt_to_main_grads
 from paddle_moe_ops.distributed._collectives import Group, checked_group
 from paddle_moe_ops.distributed._topology import token_groups
@@ -20,8 +19,11 @@ from . import _routing_controls as controls
 from . import functional as F
 from ._load_counts import counted
 from ._parameters import INITIAL_DEVIATION, as_rows, check_rows, not_negative, positive, reshaped
+from ._router_op import Settings, route
 
 _NAME = "TopKRouter"
+# The settings of a router with one expert, whose weight is its sigmoid.
+_GATE = (1, "sigmoid", False, 0.0, 1.0, 1, None, 1, False, 0.0, False)
 
 
 class Routing(NamedTuple):
@@ -111,11 +113,9 @@ class TopKRouter(KeepsDtype):
         self.register_buffer("bias", paddle.zeros([self.num_experts], "float32"))
         for name in ("load", "dropped"):
             self.register_buffer(name, paddle.zeros([self.num_experts], "int64"), persistable=False)
-        try:
-            self._route(paddle.zeros([1, self.num_experts], "float32"))
-        except (TypeError, ValueError) as error:
-            message = str(error).partition("moe_route: ")[2].splitlines()[0]
-            raise type(error)(f"{_NAME}: {message}") from None
+        # Not the weight, which LazyGuard leaves without memory.
+        x, weight = (paddle.zeros([1, size], "float32") for size in (1, self.num_experts))
+        _ops.moe_router_infer(x, weight, None, None, *self._settings(), _NAME)
 
     def forward(
         self,
@@ -123,38 +123,74 @@ class TopKRouter(KeepsDtype):
         mask: Tensor | None = None,
         expert_ids: Tensor | None = None,
         return_logits: bool = False,
+        return_x: bool = False,
     ) -> Any:
         """Maps [..., H] to int32 ids and float32 weights of [..., K], and the 0-D auxiliary loss.
 
         A dropped pair has id -1 and weight 0. `mask` and `expert_ids` are as in `MoELayer`.
-        `return_logits` adds the float32 logits of [..., E].
+        `return_logits` adds the float32 logits of [..., E]. `return_x` then adds x, not copied.
+        Give that to the experts, and their gradient joins the router's with no separate addition.
         """
-        return trainable_call(self._forward, x, mask, expert_ids, return_logits)
+        results = trainable_call(self._forward, x, mask, expert_ids, return_logits)
+        return results if return_x else results[:-1]
 
     @never_traced
     def _forward(
         self, x: Tensor, mask: Tensor | None, expert_ids: Tensor | None, return_logits: bool
-    ) -> Any:
-        check_rows(_NAME, x, self.hidden_size)
-        with paddle.amp.auto_cast(enable=False):
-            real = None if mask is None else controls.real_tokens(Checker(_NAME), mask, x)
-            logits = controls.kept(as_dtype(as_rows(x), paddle.float32), real) @ self.weight
-            if self.logit_bias is not None:
-                logits = logits + self.logit_bias
-            logits = controls.kept(logits, real)
-            ids, weights, load = self._choose(logits, x, real, expert_ids)
-            drops = self.training and self.capacity_factor is not None
-            if drops:
-                ids, weights = self._drop(ids, weights, real)
-            aux_loss = self._aux_loss(logits, x, real)
-            if self.z_loss_coeff:
-                aux_loss = aux_loss + self.z_loss_coeff * controls.z_loss(logits, real)
-            # Reentrant recompute runs first without gradients, and so counts once.
-            if self.training and paddle.is_grad_enabled():
-                dropped = load - controls.load_of(ids, self.num_experts) if drops else None
-                weights, aux_loss = counted(self, load, dropped, weights, aux_loss)
-            results = reshaped(ids, x), reshaped(weights, x), aux_loss
-            return (*results, reshaped(logits, x)) if return_logits else results
+    ) -> tuple[Tensor, ...]:
+        if (
+            mask is not None
+            or expert_ids is not None
+            or return_logits
+            or self.z_loss_coeff
+            or (self.training and self.capacity_factor is not None)
+            or not paddle.in_dynamic_mode()
+        ):
+            check_rows(_NAME, x, self.hidden_size)
+            with paddle.amp.auto_cast(enable=False):
+                results = self._with_controls(x, mask, expert_ids)
+            return results if return_logits else (*results[:3], results[4])
+        inputs = x, self.weight, self.logit_bias, self.bias
+        # Reentrant recompute runs first without gradients, and so counts once.
+        if not paddle.is_grad_enabled():
+            return *_ops.moe_router_infer(*inputs + self._settings(), _NAME), x
+        load = self.load if self.training and not in_recompute_replay() else None
+        ids, weights, aux_loss, _, _, x = route(_NAME, *inputs, load, self._settings())
+        return ids, weights, aux_loss, x
+
+    def _with_controls(
+        self, x: Tensor, mask: Tensor | None, given: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        """The ids, weights, loss, logits and x, with Paddle's ops for what ours leaves out."""
+        check = Checker(_NAME)
+        real = None if mask is None else controls.real_tokens(check, mask, x)
+        if given is not None:
+            given = controls.given_ids(check, given, x, real, self.top_k, self.num_experts)
+        inputs = controls.without_padding(x, real), self.weight, self.logit_bias, self.bias, None
+        ids, weights, aux_loss, logits, load, linked = route(
+            _NAME, *inputs, self._settings(with_loss=real is None)
+        )
+        logits = controls.kept(as_rows(logits), real)
+        if given is None:
+            ids = controls.kept(as_rows(ids), real, -1)
+            weights = controls.kept(as_rows(weights), real)
+        else:
+            ids, weights = given, controls.weights_of(self, logits, given)
+        if given is not None or real is not None:
+            load = controls.load_of(ids, self.num_experts)
+        drops = self.training and self.capacity_factor is not None
+        if drops:
+            ids, weights = self._drop(ids, weights, real)
+        if real is not None and self.aux_loss_coeff:
+            sequences = reshaped(logits, x) if self.sequence_aux_loss and x.ndim > 2 else logits
+            aux_loss = controls.balancing_loss(self, logits, real, sequences)
+        if self.z_loss_coeff:
+            aux_loss = aux_loss + self.z_loss_coeff * controls.z_loss(logits, real)
+        if self.training and paddle.is_grad_enabled():
+            dropped = load - controls.load_of(ids, self.num_experts) if drops else None
+            weights, aux_loss = counted(self, load, dropped, weights, aux_loss)
+        shaped = reshaped(ids, x), reshaped(weights, x), aux_loss, reshaped(logits, x)
+        return *shaped, linked if real is None else x
 
     def update_bias(self, group: Group | None = None) -> tuple[Tensor, Tensor]:
         """Steps the bias towards balance, and starts `load` and `dropped` again from 0.
@@ -176,36 +212,20 @@ class TopKRouter(KeepsDtype):
         names = ("hidden_size", "num_experts", "top_k", "score_function")
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
-    def _route(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return F.moe_route(
-            logits,
+    def _settings(self, with_loss: bool = True) -> Settings:
+        return (
             self.top_k,
-            bias=self.bias,
-            score_function=self.score_function,
-            normalize=self.normalize,
-            norm_min=self.norm_min,
-            scaling_factor=self.scaling_factor,
-            num_groups=self.num_groups,
-            group_topk=self.group_topk,
-            group_score_k=self.group_score_k,
+            self.score_function,
+            self.normalize,
+            self.norm_min,
+            self.scaling_factor,
+            self.num_groups,
+            self.group_topk,
+            self.group_score_k,
+            self.rank_by_logits,
+            self.aux_loss_coeff if with_loss else 0.0,
+            self.sequence_aux_loss,
         )
-
-    def _choose(
-        self, logits: Tensor, x: Tensor, real: Tensor | None, given: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The ids, their weights, and each expert's load."""
-        if given is not None:
-            ids = controls.given_ids(Checker(_NAME), given, x, real, self.top_k, self.num_experts)
-            weights = controls.weights_of(self, logits, ids)
-        elif self.rank_by_logits:  # large logits have equal sigmoids
-            ids = controls.kept(F.moe_route(logits.detach() + self.bias, self.top_k)[0], real, -1)
-            weights = controls.weights_of(self, logits, ids)
-        else:
-            ids, weights, load = self._route(logits)
-            if real is None:
-                return ids, weights, load
-            ids, weights = controls.kept(ids, real, -1), controls.kept(weights, real)
-        return ids, weights, controls.load_of(ids, self.num_experts)
 
     def _drop(self, ids: Tensor, weights: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor]:
         assert self.capacity_factor is not None
@@ -220,16 +240,6 @@ class TopKRouter(KeepsDtype):
             weights = self.scaling_factor * weights / (total + (total == 0).astype("float32"))
         return ids, weights
 
-    def _aux_loss(self, logits: Tensor, x: Tensor, real: Tensor | None) -> Tensor:
-        if not self.aux_loss_coeff:
-            return paddle.zeros([], "float32")
-        sequences = reshaped(logits, x) if self.sequence_aux_loss and x.ndim > 2 else logits
-        if real is not None:
-            return controls.balancing_loss(self, logits, real, sequences)
-        return F.moe_sequence_aux_loss(
-            sequences, self.top_k, score_function=self.score_function, coeff=self.aux_loss_coeff
-        )
-
 
 class SharedGate(KeepsDtype):
     """Qwen's weight for the shared expert, sigmoid(x @ weight), in float32 as the router's are."""
@@ -241,7 +251,16 @@ class SharedGate(KeepsDtype):
             dtype="float32",
             default_initializer=paddle.nn.initializer.Normal(0, INITIAL_DEVIATION),
         )
+        # The op counts its choices, which nobody reads.
+        self.register_buffer("load", paddle.zeros([1], "int64"), persistable=False)
 
-    def forward(self, rows: Tensor, real: Tensor | None) -> Tensor:
-        logits = controls.kept(as_dtype(rows, paddle.float32), real) @ self.weight
-        return controls.kept(paddle.nn.functional.sigmoid(logits), real)
+    @never_traced
+    def forward(self, x: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The weights of [..., 1], and x as `TopKRouter` returns it."""
+        eager, rows = paddle.in_dynamic_mode(), controls.without_padding(x, real)
+        inputs = rows, self.weight, None, None
+        if eager and not paddle.is_grad_enabled():
+            gate, linked = _ops.moe_router_infer(*inputs + _GATE, "MoELayer")[1], x
+        else:
+            _, gate, *_, linked = route("MoELayer", *inputs, self.load if eager else None, _GATE)
+        return (gate, linked) if real is None else (reshaped(controls.kept(gate, real), x), x)

@@ -1,4 +1,4 @@
-"""What a router adds to `moe_route` for padding, a replayed routing and the z-loss.
+"""What a router adds to its op for padding, a replayed routing and the z-loss.
 
 All of it stays on the device. `real` is a bool [T, 1] that is false for padding.
 """
@@ -43,6 +43,11 @@ def kept(rows: Tensor, real: Tensor | None, otherwise: int = 0) -> Tensor:
     if real is None:
         return rows
     return paddle.where(real.expand_as(rows), rows, paddle.full_like(rows, otherwise))
+
+
+def without_padding(x: Tensor, real: Tensor | None) -> Tensor:
+    """x itself, or its rows with zeros for the padding. The CPU has no 16-bit `where`."""
+    return x if real is None else paddle.masked_fill(as_rows(x), real.logical_not(), 0)
 
 
 def given_ids(

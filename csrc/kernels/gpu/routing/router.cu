@@ -1,193 +1,21 @@
-// Eight lanes choose one token's experts.
-//
-// Each lane turns its share of the logits into keys and sorts out its best eight. Eight rounds then
-// take the highest head of the lanes' lists, and lane j looks up which expert had the j-th key. So
-// only keys are sorted, never indices, and ties cost nothing extra. A larger k repeats all this.
-//
-// A warp for each token would spend most of its instructions on 32 copies of the same bookkeeping.
-// The kernel is short enough for its own cold code to matter, so common sizes get a lean copy of
-// it.
+// Routes tokens whose logits are an input. route_in_warp.cuh has the method.
 #include "kernels/funcs/fill.h"
 #include "kernels/gpu/common/launch.cuh"
-#include "kernels/gpu/routing/router_shares.cuh"
+#include "kernels/gpu/routing/route_in_warp.cuh"
 
 namespace pmo {
 namespace {
 
 using namespace gpu;
 
-constexpr int kMaxWarps = 8;
-constexpr int kSharedWords = 12 << 10;
-
-// A kernel's kShare is one of these, or else the size of every share. Then the logits and the bias
-// are aligned, k <= kShares, and any groups are the shares.
-constexpr int kAnySize = 0;
-constexpr int kSpilled = -1;  // so many experts that the shares are in global memory
-
-// How far to unroll loops over a share's chunks.
-template <int kShare>
-constexpr int kChunks = kShare > 0 ? kShare / kChunk : 1;
-
 struct RouterLaunch {
-  ShareLayout layout;
+  SharePlan plan;
   bool vector_logits;
   bool vector_bias;
-  bool group_is_share;  // so a lane's list already holds its group's best values
   int32_t sequence_length;
   Divisor blocks_per_sequence;
   uint32_t* spill;  // the warps' memory, if it does not fit into shared memory
 };
-
-// One lane's view of its token.
-template <int kShare>
-struct Share {
-  uint32_t* words;  // logits, and later their keys
-  int32_t size;     // may be 0 or less
-  int32_t padded;
-
-  // Calls visit(z, whether it is a logit and not padding).
-  template <typename Visitor>
-  PMO_DEVICE void ForEachLogit(const Visitor& visit) const {
-#pragma unroll kChunks < kShare>
-    for (int32_t first = 0; first < padded; first += kChunk) {
-      const EightKeys chunk = LoadChunk(words + first);
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) visit(BitCast<float>(chunk[i]), first + i < size);
-    }
-  }
-
-  // `bias` is laid out as the share, or null. Padding gets the key 0.
-  template <typename Value>
-  PMO_DEVICE void TurnIntoKeys(const uint32_t* bias, const Value& value) const {
-#pragma unroll kChunks < kShare>
-    for (int32_t first = 0; first < padded; first += kChunk) {
-      EightKeys chunk = LoadChunk(words + first);
-      const EightKeys biases = bias ? LoadChunk(bias + first) : EightKeys{};
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) {
-        chunk[i] = RankingKey(value(BitCast<float>(chunk[i]), BitCast<float>(biases[i])));
-      }
-      if (first + kChunk > size) {
-#pragma unroll
-        for (int i = 0; i < kChunk; ++i) chunk[i] = first + i < size ? chunk[i] : 0;
-      }
-      StoreChunk(words + first, chunk);
-    }
-  }
-
-  PMO_DEVICE EightKeys BestKeys() const {
-    EightKeys best;
-#pragma unroll kChunks < kShare>
-    for (int32_t first = 0; first < padded; first += kChunk) {
-      EightKeys chunk = LoadChunk(words + first);
-      Sort(chunk);
-      if (first > 0) KeepHighest(chunk, best);
-      best = chunk;
-    }
-    return best;
-  }
-};
-
-template <ScoreFunction kFunction, int kShare>
-PMO_DEVICE TokenScale ScaleOverAll(const Share<kShare>& share, float epsilon) {
-  TokenScale scale;
-  if (kFunction == ScoreFunction::kSoftmax) {
-    float highest = -INFINITY;
-    share.ForEachLogit([&](float z, bool real) { highest = fmaxf(highest, real ? z : -INFINITY); });
-    scale.shift = OverShares(highest, [](float a, float b) { return fmaxf(a, b); });
-  }
-  float sum = 0;
-  share.ForEachLogit([&](float z, bool real) {
-    const float score = RawScore(kFunction, z, scale.shift);
-    sum += real ? score : 0;
-  });
-  scale.gain = 1 / (SumOverShares(sum) + epsilon);
-  return scale;
-}
-
-PMO_DEVICE bool IsShareKept(const ExpertGroups& groups, const EightKeys& best) {
-  float sum = 0;
-#pragma unroll
-  for (int i = 0; i < kChunk; ++i) {
-    if (i < groups.scored) sum += ValueOfKey(best[i]);
-  }
-  const uint32_t key = RankingKey(sum);
-  int ahead = 0;
-#pragma unroll
-  for (int distance = 1; distance < kShares; ++distance) {
-    const uint32_t other = ShflXor(key, distance);
-    ahead += other > key || (other == key && (Lane() ^ distance) < Lane());
-  }
-  return ahead < groups.kept;
-}
-
-// For groups of any size: a lane takes every eighth group.
-PMO_DEVICE void ClearExcludedGroups(const ExpertGroups& groups, const ShareLayout& layout,
-                                    uint32_t* keys, uint32_t* group_keys) {
-  const int32_t size = layout.experts.value() / groups.count;
-  SyncWarp();
-#pragma unroll 1
-  for (int32_t g = ShareOfLane(); g < groups.count; g += kShares) {
-    group_keys[g] = GroupKey(size, groups.scored,
-                             [&](int32_t i) { return keys[layout.PlaceOf(g * size + i)]; });
-  }
-  SyncWarp();
-#pragma unroll 1
-  for (int32_t g = ShareOfLane(); g < groups.count; g += kShares) {
-    if (IsGroupKept(groups, group_keys, g)) continue;
-#pragma unroll 1
-    for (int32_t i = 0; i < size; ++i) keys[layout.PlaceOf(g * size + i)] = 0;
-  }
-  SyncWarp();
-}
-
-struct Winner {
-  uint32_t key = 0;
-  int share = 0;
-};
-
-// Lane j of the token gets the j-th highest key of all the lists, for j below `count`.
-PMO_DEVICE Winner MergeLists(EightKeys list, int count) {
-  Winner mine;
-#pragma unroll 1
-  for (int round = 0; round < count; ++round) {
-    const uint32_t key = OverShares(list[0], [](uint32_t a, uint32_t b) { return Max(a, b); });
-    const int share = FirstLane(Ballot(list[0] == key) >> FirstLaneOfToken());
-    if (ShareOfLane() == round) mine = {key, share};
-    if (ShareOfLane() == share) {
-#pragma unroll
-      for (int i = 0; i + 1 < kChunk; ++i) list[i] = list[i + 1];
-    }
-  }
-  return mine;
-}
-
-// Where in its share the winner's key lies. Equal keys of one share won in consecutive rounds, and
-// take their places in order.
-template <int kShare>
-PMO_DEVICE int32_t FindInShare(const Winner& winner, const uint32_t* keys, int32_t padded) {
-  const uint32_t key_before = Shfl(winner.key, Lane() - 1);
-  const int share_before = Shfl(winner.share, Lane() - 1);
-  const LaneMask starts_run =
-      Ballot(ShareOfLane() == 0 || key_before != winner.key || share_before != winner.share);
-  int to_skip = LeadingZeros(starts_run << (kWarpSize - 1 - Lane()));
-  int32_t found = 0;
-  constexpr int kSpan = kShare > 0 ? kShare : kChunk;
-#pragma unroll 1
-  for (int32_t first = 0; first < padded; first += kSpan) {
-    uint32_t matches = 0;
-#pragma unroll
-    for (int start = 0; start < kSpan; start += kChunk) {
-      const EightKeys chunk = LoadChunk(keys + first + start);
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) matches |= chunk[i] == winner.key ? 1u << (start + i) : 0;
-    }
-#pragma unroll 1
-    for (; matches && to_skip > 0; --to_skip) matches &= matches - 1;
-    if (matches && to_skip == 0) found = first + FirstLane(matches), to_skip = -1;
-  }
-  return found;
-}
 
 PMO_DEVICE void ClearBytes(void* memory, int64_t first, int64_t count) {
   char* bytes = static_cast<char*>(memory) + first;
@@ -202,16 +30,13 @@ PMO_DEVICE void ClearBytes(void* memory, int64_t first, int64_t count) {
   }
 }
 
-// Routes `rows` tokens from `first_token` on, and calls count(expert) for each choice.
-template <ScoreFunction kFunction, int kShare, typename Count>
-PMO_DEVICE void RouteInWarp(const Router& router, const RouterLaunch& launch, int32_t first_token,
-                            int32_t rows, uint32_t* memory, const Count& count) {
-  constexpr bool kScored = kFunction != ScoreFunction::kIdentity;
-  constexpr bool kFixed = kShare > 0;
-  constexpr ShareLayout kFixedLayout(kFixed ? kShare * kShares : 1, true, 0);
-  const ShareLayout layout = kFixed ? kFixedLayout : launch.layout;
-  const int32_t experts = layout.experts.value(), k = router.pairs.k;
-  const bool repeats = !kFixed && k > kShares;
+// Brings the logits and the bias into the warp's memory, and meanwhile clears the dense outputs.
+template <ScoreFunction kFunction, int kShare>
+PMO_DEVICE void Stage(const Router& router, const RouterLaunch& launch, int32_t first_token,
+                      int32_t rows, uint32_t* memory) {
+  constexpr bool kScored = kFunction != ScoreFunction::kIdentity, kFixed = kShare > 0;
+  const ShareLayout layout = launch.plan.LayoutFor<kShare>();
+  const int32_t experts = layout.experts.value();
   const int64_t first_cell = int64_t{first_token} * experts, cells = int64_t{rows} * experts;
   constexpr int kCopies = kFixed ? kShare / 4 : 2;
   StartStaging<kCopies, /*kReused=*/false>(router.logits, first_cell, rows, kTokensPerWarp,
@@ -227,15 +52,31 @@ PMO_DEVICE void RouteInWarp(const Router& router, const RouterLaunch& launch, in
     ClearBytes(router.weights_by_expert.memory, first_cell * size, cells * size);
   }
   FinishStaging();
+}
 
-  // The lanes of a missing token work on whatever their memory holds, and write nothing.
+template <ScoreFunction kFunction, int kShare>
+PMO_DEVICE TokenScale ScaleOverAll(const Share<kShare>& share, float epsilon) {
+  TokenScale scale{ShiftOf<kFunction>(share)};
+  float sum = 0;
+  share.ForEachLogit([&](float z, bool real) {
+    const float score = RawScore(kFunction, z, scale.shift);
+    sum += real ? score : 0;
+  });
+  scale.gain = 1 / (SumOverShares(sum) + epsilon);
+  return scale;
+}
+
+// Routes `rows` staged tokens from `first_token` on, and calls count(expert) for each choice.
+template <ScoreFunction kFunction, int kShare, typename Count>
+PMO_DEVICE void RouteInWarp(const Router& router, const SharePlan& plan, int32_t first_token,
+                            int32_t rows, uint32_t* memory, const Count& count) {
+  constexpr bool kScored = kFunction != ScoreFunction::kIdentity;
+  const ShareLayout layout = plan.LayoutFor<kShare>();
+  const int32_t experts = layout.experts.value();
   const bool has_token = Lane() / kShares < rows;
-  const int32_t token = first_token + Lane() / kShares, share_size = layout.share.value();
-  const int64_t row = int64_t{token} * experts;
-  uint32_t* token_words = memory + FirstLaneOfToken() * layout.stride;
-  const Share<kShare> share{
-      token_words + ShareOfLane() * layout.stride,
-      kFixed ? share_size : Min(share_size, experts - ShareOfLane() * share_size), layout.padded};
+  const int64_t row = int64_t{first_token + Lane() / kShares} * experts;
+  const uint32_t* token_words = memory + FirstLaneOfToken() * layout.stride;
+  const Share<kShare> share(layout, memory);
 
   TokenScale scale;
   if (kScored && router.scoring.over_all) {
@@ -247,54 +88,22 @@ PMO_DEVICE void RouteInWarp(const Router& router, const RouterLaunch& launch, in
     }
     SyncWarp();
   }
+  const uint32_t* biases = router.bias ? share.OfBias(layout, memory) : nullptr;
   const bool by_logit = router.RanksByLogit(kFunction);
   if (by_logit) {
-    share.TurnIntoKeys(nullptr, [](float z, float) { return z; });
+    share.SetKeys(share.words, biases, [](float z, float bias) { return z + bias; });
   } else {
-    share.TurnIntoKeys(
-        router.bias ? memory + layout.bias_at + ShareOfLane() * layout.stride : nullptr,
-        [&](float z, float bias) { return scale.Score(kFunction, z) + bias; });
+    share.SetKeys(share.words, biases,
+                  [&](float z, float bias) { return scale.Score(kFunction, z) + bias; });
   }
-  if (kScored && !kFixed && router.groups.limit_choice() && !launch.group_is_share) {
-    ClearExcludedGroups(router.groups, layout, token_words,
-                        memory + layout.group_keys_at + Lane() / kShares * router.groups.count);
-  }
-
-  bool kept = true;
-  int32_t expert = 0;
-  float score = 0, sum = 0;
-#pragma unroll 1
-  for (int32_t first = 0; first < (kFixed ? 1 : k); first += kShares) {
-    SyncWarp();
-    EightKeys best = share.BestKeys();
-    if (kScored && launch.group_is_share && first == 0) kept = IsShareKept(router.groups, best);
-    if (!kept) best = {};
-    const Winner winner = MergeLists(best, Min(k - first, kShares));
-    uint32_t* keys = token_words + winner.share * layout.stride;
-    const int32_t offset = FindInShare<kShare>(winner, keys, layout.padded);
-    if (kFunction == ScoreFunction::kSoftmax && !router.scoring.over_all && first == 0) {
-      scale.shift = ValueOfKey(Shfl(winner.key, FirstLaneOfToken()));
+  WriteChoices<kScored, kShare>(router, plan, first_token, rows, memory, [&](const Choice& choice) {
+    if (kFunction == ScoreFunction::kSoftmax && !router.scoring.over_all) {
+      scale.shift = ValueOfKey(choice.best_key);
     }
-    if (repeats) SyncWarp();
-    if (has_token && first + ShareOfLane() < k) {
-      if (repeats) keys[offset] = 0;
-      expert = winner.share * share_size + offset;
-      const float z = by_logit ? ValueOfKey(winner.key) : router.logits.Load(row + expert);
-      router.expert_id[token * k + first + ShareOfLane()] = expert;
-      count(expert);
-      score = scale.Score(kFunction, z);
-      sum += score;
-      if (repeats) router.weights[token * k + first + ShareOfLane()] = score;
-    }
-  }
-  if (kScored) sum = SumOverShares(sum);
-  if (!has_token || ShareOfLane() >= k) return;
-  if (!repeats) router.WriteChoice(token, ShareOfLane(), expert, score, sum);
-#pragma unroll 1
-  for (int32_t choice = ShareOfLane(), pair = token * k; repeats && choice < k; choice += kShares) {
-    router.WriteChoice(token, choice, router.expert_id[pair + choice],
-                       router.weights[pair + choice], sum);
-  }
+    count(choice.expert);
+    return scale.Score(kFunction, by_logit && !biases ? ValueOfKey(choice.key)
+                                                      : router.logits.Load(row + choice.expert));
+  });
 }
 
 // A block stays within one sequence. It counts in shared memory while another kernel clears the
@@ -308,9 +117,9 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, 1)
   const auto [sequence, block] = launch.blocks_per_sequence.Divide(blockIdx.x);
   const int64_t first = (int64_t{block} * WarpsPerBlock() + UniformWarp()) * kTokensPerWarp;
   const int32_t rows = Min<int64_t>(launch.sequence_length - first, kTokensPerWarp);
-  const int32_t warp_words = kSpills ? 0 : launch.layout.words;
-  uint32_t* memory =
-      kSpills ? launch.spill + GlobalWarp() * launch.layout.words : shared + Warp() * warp_words;
+  const int32_t warp_words = kSpills ? 0 : launch.plan.layout.words;
+  uint32_t* memory = kSpills ? launch.spill + GlobalWarp() * launch.plan.layout.words
+                             : shared + Warp() * warp_words;
   uint32_t* block_counts = shared + WarpsPerBlock() * warp_words;
   int64_t* counts = router.counts + int64_t{sequence} * router.experts;
   if (kSpills) {
@@ -321,12 +130,13 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, 1)
     __syncthreads();
   }
   if (rows > 0) {
-    RouteInWarp<kFunction, kShare>(router, launch, sequence * launch.sequence_length + first, rows,
-                                   memory, [&](int32_t expert) {
-                                     if (!router.counts) return;
-                                     kSpills ? AddCount(counts + expert, 1)
-                                             : AddCount(block_counts + expert, 1);
-                                   });
+    const int32_t first_token = sequence * launch.sequence_length + first;
+    Stage<kFunction, kShare>(router, launch, first_token, rows, memory);
+    RouteInWarp<kFunction, kShare>(
+        router, launch.plan, first_token, rows, memory, [&](int32_t expert) {
+          if (!router.counts) return;
+          kSpills ? AddCount(counts + expert, 1) : AddCount(block_counts + expert, 1);
+        });
   }
   PdlWait();
   if (kSpills || !router.counts) return;
@@ -350,11 +160,8 @@ void RouteTokens(const GpuContext& ctx, const Router& router) {
   if (router.pairs.tokens == 0) return;
   Require(router.experts < 1 << 28, "the number of experts E must be below 2^28 on a GPU, but is ",
           router.experts);
-  const ExpertGroups& groups = router.groups;
-  const bool group_is_share =
-      groups.limit_choice() && groups.count == kShares && groups.scored <= kChunk;
-  const ShareLayout layout(router.experts, router.bias,
-                           groups.limit_choice() && !group_is_share ? groups.count : 0);
+  const SharePlan plan(router);
+  const ShareLayout& layout = plan.layout;
   const int64_t count_words = router.counts ? router.experts : 0;
   const int64_t warps_that_fit = (kSharedWords - count_words) / layout.words;
   const bool spills = warps_that_fit < 1, vectors = !spills && router.experts % (4 * kShares) == 0;
@@ -366,10 +173,9 @@ void RouteTokens(const GpuContext& ctx, const Router& router) {
   const int warps = std::min<int64_t>({spread, warps_each, spills ? 1 : warps_that_fit, kMaxWarps});
   const int64_t blocks = router.sequences * CeilDiv(warps_each, warps);
   const RouterLaunch launch{
-      layout,
+      plan,
       vectors && IsAligned(router.logits.memory, 4 * SizeOf(router.logits.dtype)),
       vectors && IsAligned(router.bias, kVectorBytes),
-      group_is_share,
       sequence_length,
       Divisor(blocks / router.sequences),
       spills ? ctx.Scratch<uint32_t>(blocks * layout.words) : nullptr};
@@ -377,11 +183,9 @@ void RouteTokens(const GpuContext& ctx, const Router& router) {
   VisitScoreFunction(router.scoring.function, [&](auto function) {
     constexpr ScoreFunction kFunction = decltype(function)::value;
     auto* kernel = spills ? RouterKernel<kFunction, kSpilled> : RouterKernel<kFunction, kAnySize>;
-    if (launch.vector_logits && launch.vector_bias && router.pairs.k <= kShares &&
-        (group_is_share || !groups.limit_choice())) {
-      if (router.experts == 64) kernel = RouterKernel<kFunction, 8>;
-      if (router.experts == 128) kernel = RouterKernel<kFunction, 16>;
-      if (router.experts == 256) kernel = RouterKernel<kFunction, 32>;
+    if (launch.vector_logits && launch.vector_bias) {
+      plan.VisitShare(
+          router, [&](auto share) { kernel = RouterKernel<kFunction, decltype(share)::value>; });
     }
     Launch(ctx, kernel, {blocks, warps * kWarpSize, shared_bytes}, router, launch);
   });

@@ -1,0 +1,152 @@
+// The whole router as one op.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/funcs/group_sum.h"
+#include "kernels/funcs/moe_router.h"
+#include "kernels/ops/router_kernel.h"
+
+namespace pmo {
+
+inline RouterGemm RouterGemmOf(const Tensor& x, const Tensor& weight) {
+  return {TypedPtrOf(x), weight.data<float>(), static_cast<int32_t>(x.shape.Product(x.rank() - 1)),
+          static_cast<int32_t>(weight.dim(0)), static_cast<int32_t>(weight.dim(1))};
+}
+
+// `x` has tokens.
+inline BalancingLoss BalancingLossOf(const Tensor& x, const RouterGemm& gemm, int64_t k,
+                                     const std::string& score_function, float coeff,
+                                     bool sequence_loss, const Tensor* counts) {
+  const int32_t length = sequence_loss && x.rank() > 2 ? x.dim(-2) : gemm.tokens;
+  const int32_t sequences = gemm.tokens / length;
+  const Tensor logits = ViewOf(nullptr, {sequences, length, gemm.experts}, DType::kFloat32);
+  return {SequenceLossGain(logits, k, coeff), ShareScoring(score_function).epsilon, sequences,
+          Divisor(length), counts ? static_cast<int64_t*>(counts->memory) : nullptr};
+}
+
+template <typename Context>
+void ComposeRouter(const Context& ctx, const MoeRouter& op, const std::string& score_function) {
+  const int32_t experts = op.gemm.experts;
+  const PartialSums parts = RouterLogits(ctx, op.gemm, op.logits);
+  float* logits = op.logits ? op.logits : parts.data;
+  if (parts.count > 1 || op.logit_bias) {
+    ForEach(ctx, parts.size, AddParts{parts, logits, op.logit_bias, experts});
+  }
+  ctx.Fence();
+  Router router = op.router;
+  router.logits = TypedPtrAt(logits);
+  if constexpr (Context::kOnHost) {  // so that a softmax ranks by logits, as in RunFusedRouter
+    if (router.bias && std::count(router.bias, router.bias + experts, 0.f) == experts) {
+      router.bias = nullptr;
+    }
+  }
+  if (op.load) router.counts = ctx.template Scratch<int64_t>(experts);
+  RouteTokens(ctx, router);
+  if (op.load) ForEach(ctx, experts, AddLoad{router.counts, op.load});
+
+  const BalancingLoss& balancing = op.balancing;
+  const int64_t num_counts = int64_t{balancing.sequences} * experts;
+  if (balancing.gain == 0) {
+    if (balancing.counts) ClearWords(ctx, balancing.counts, num_counts * sizeof(int64_t));
+    return ClearWords(ctx, op.loss, sizeof(float));
+  }
+  const Shape sequences{balancing.sequences, balancing.sequence_length.value(), experts};
+  const Tensor by_sequence = ViewOf(logits, sequences, DType::kFloat32);
+  Router unbiased = NewRouter(ctx, by_sequence, router.pairs.k, ShareScoring(score_function));
+  unbiased.by_logits = true;
+  unbiased.counts = balancing.counts ? balancing.counts : ctx.template Scratch<int64_t>(num_counts);
+  unbiased.sequences = balancing.sequences;
+  ComputeSequenceLoss(ctx, unbiased, balancing.gain, op.loss);
+}
+
+// The last three outputs, and `load`, are absent or null for moe_router_infer.
+template <typename T, typename Context>
+void MoeRouterKernel(const Context& ctx, const Tensor& x, const Tensor& weight,
+                     const Tensor& logit_bias, const Tensor& bias, const Tensor& load, int64_t k,
+                     const std::string& score_function, bool normalize, float norm_min,
+                     float scaling_factor, int64_t num_groups, std::optional<int64_t> group_topk,
+                     int64_t group_score_k, bool rank_by_logits, float loss_coeff,
+                     bool sequence_loss, Tensor* ids, Tensor* weights, Tensor* loss, Tensor* logits,
+                     Tensor* loss_counts, Tensor* /*x_link*/) {
+  const RouterGemm gemm = RouterGemmOf(x, weight);
+  if (gemm.tokens == 0) {
+    if (loss_counts) FillZero(ctx, loss_counts);
+    return FillZero(ctx, loss);
+  }
+  const PairCount pairs{gemm.tokens, static_cast<int32_t>(k)};
+  Router router{TypedPtr{}, pairs, gemm.experts, bias.data<float>()};
+  router.scoring = RouteScoring(score_function, normalize, norm_min, scaling_factor);
+  router.groups = GroupsOfExperts(gemm.experts, num_groups, group_topk, group_score_k);
+  router.by_logits = rank_by_logits;
+  router.expert_id = ids->data<int32_t>();
+  router.weights = weights->data<float>();
+  const MoeRouter op{
+      gemm,
+      TypedPtrOf(logit_bias).As<float>(),
+      router,
+      BalancingLossOf(x, gemm, k, score_function, loss_coeff, sequence_loss, loss_counts),
+      loss->data<float>(),
+      logits ? logits->data<float>() : nullptr,
+      static_cast<int64_t*>(load.memory)};
+  if (!RunFusedRouter(ctx, op)) ComposeRouter(ctx, op, score_function);
+}
+
+template <typename T, typename Context>
+void MoeRouterInferKernel(const Context& ctx, const Tensor& x, const Tensor& weight,
+                          const Tensor& logit_bias, const Tensor& bias, int64_t k,
+                          const std::string& score_function, bool normalize, float norm_min,
+                          float scaling_factor, int64_t num_groups,
+                          std::optional<int64_t> group_topk, int64_t group_score_k,
+                          bool rank_by_logits, float loss_coeff, bool sequence_loss, Tensor* ids,
+                          Tensor* weights, Tensor* loss) {
+  MoeRouterKernel<T>(ctx, x, weight, logit_bias, bias, {}, k, score_function, normalize, norm_min,
+                     scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits,
+                     loss_coeff, sequence_loss, ids, weights, loss, nullptr, nullptr, nullptr);
+}
+
+// Sums runs of rows side by side, and then those sums.
+template <typename Context>
+void SumColumns(const Context& ctx, const Tensor& rows, float* out) {
+  constexpr int64_t kRuns = 32;
+  const auto count = static_cast<int32_t>(rows.dim(0));
+  const Groups runs{{}, kRuns, count, static_cast<int32_t>(CeilDiv(count, kRuns))};
+  const PartialSums parts{ctx.template Scratch<float>(kRuns * rows.dim(1)), kRuns, rows.dim(1)};
+  SumGroups(ctx, {QuantSource::Plain(rows), runs, TypedPtrAt(parts.data)});
+  ForEach(ctx, parts.size, AddParts{parts, out});
+}
+
+template <typename T, typename Context>
+void MoeRouterBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& weight,
+                             const Tensor& ids, const Tensor& logits, const Tensor& loss_counts,
+                             const Tensor& weights_grad, const Tensor& loss_grad,
+                             const Tensor& logits_grad, const Tensor& x_link_grad,
+                             const std::string& score_function, bool normalize, float norm_min,
+                             float scaling_factor, float loss_coeff, bool sequence_loss,
+                             Tensor* x_grad, Tensor* weight_grad, Tensor* logit_bias_grad) {
+  const RouterGemm gemm = RouterGemmOf(x, weight);
+  if (gemm.tokens == 0) {
+    FillZero(ctx, weight_grad);
+    return FillZero(ctx, logit_bias_grad);
+  }
+  Tensor total = ScratchTensor(ctx, {gemm.tokens, gemm.experts}, DType::kFloat32);
+  MoeRouterGrad sources{
+      NewRouterGrad(logits, RouteScoring(score_function, normalize, norm_min, scaling_factor), &ids,
+                    &total),
+      BalancingLossOf(x, gemm, ids.dim(-1), score_function, loss_coeff, sequence_loss,
+                      &loss_counts),
+      loss_grad.data<float>(), logits_grad.data<float>()};
+  sources.weights.weights_grad = TypedPtrOf(weights_grad);
+  const RouterDgrad dgrad{gemm, TypedPtrOf(x_link_grad).memory, TypedPtrOf(*x_grad).memory};
+  const LogitsGrad grad =
+      RunMoeRouterGrad(ctx, sources, gemm.tokens, dgrad.x_grad && WantsRounded(ctx, dgrad));
+  if (dgrad.x_grad) RunRouterDgrad(ctx, dgrad, grad);
+  if (weight_grad->numel() > 0) {
+    float* out = weight_grad->data<float>();
+    const PartialSums parts = RouterWgrad(ctx, gemm, grad.values, out);
+    if (parts.count > 1) ForEach(ctx, parts.size, AddParts{parts, out});
+  }
+  if (logit_bias_grad->numel() > 0) SumColumns(ctx, total, logit_bias_grad->data<float>());
+}
+
+}  // namespace pmo

@@ -1,0 +1,89 @@
+"""The router as one op, from x to the choices and the loss."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from . import router
+from .arrays import Array
+
+# Relative to the amax. The gradient of a bf16 x is a GEMM of operands that are rounded to bf16.
+SUM_ERROR, BF16_DGRAD_ERROR = 1e-5, 2.0**-7
+
+
+def _sequences(logits: Array, sequence_loss: bool) -> Array:
+    return logits if sequence_loss and logits.ndim > 2 else logits.reshape(-1, logits.shape[-1])
+
+
+def _forward(
+    x: Array,
+    weight: Array,
+    logit_bias: Array | None,
+    bias: Array | None,
+    k: int,
+    score_function: str,
+    rank_by_logits: bool,
+    loss_coeff: float,
+    sequence_loss: bool,
+    **routing: Any,
+) -> tuple[Array, ...]:
+    logits = x @ weight + (logit_bias if logit_bias is not None and logit_bias.size else 0)
+    experts = logits.shape[-1]
+    if rank_by_logits:
+        ids = router.best(logits if bias is None else logits + bias, k)
+        weights = router.weights_of(logits, ids, score_function, **routing)
+    else:
+        ids, weights, _ = router.moe_route(logits, bias, k, score_function, **routing)
+    sequences = _sequences(logits, sequence_loss)
+    chosen = (router.best(sequences, k)[..., None] == np.arange(experts)).sum((-3, -2))
+    counts = chosen.reshape(-1, experts) * (loss_coeff != 0)
+    shares = router.te_aux_scores(sequences, k, score_function, bitmap=False)[1]
+    loss = (router.sequence_slopes(sequences, counts, k, loss_coeff) * shares).sum()
+    return ids, weights, loss, logits, counts
+
+
+def moe_router_infer(**arguments: Any) -> tuple[Array, ...]:
+    return _forward(**arguments)[:3]
+
+
+def moe_router(
+    load: Array, x_trains: bool, weight_trains: bool, **arguments: Any
+) -> tuple[Array, ...]:
+    outputs = _forward(**arguments)
+    return *outputs, np.zeros(0), load + np.bincount(outputs[0].ravel(), minlength=len(load))
+
+
+def moe_router_backward(
+    x: Array,
+    weight: Array,
+    logit_bias: Array | None,
+    expert_ids: Array,
+    logits: Array,
+    loss_counts: Array,
+    loss_grad: Array,
+    logits_grad: Array,
+    x_link_grad: Array,
+    loss_coeff: float,
+    sequence_loss: bool,
+    x_trains: bool,
+    weight_trains: bool,
+    **others: Any,
+) -> tuple[Array, ...]:
+    (of_weights,) = router.moe_route_backward(logits, expert_ids, **others)
+    (of_loss,) = router.moe_sequence_aux_loss_backward(
+        _sequences(logits, sequence_loss),
+        loss_counts,
+        loss_grad,
+        expert_ids.shape[-1],
+        others["score_function"],
+        loss_coeff,
+    )
+    grad = logits_grad + of_weights + of_loss.reshape(logits.shape)
+    rows, none = grad.reshape(-1, grad.shape[-1]), np.zeros(0)
+    return (
+        grad @ weight.T + (x_link_grad if x_link_grad.size else 0) if x_trains else none,
+        x.reshape(-1, len(weight)).T @ rows if weight_trains else none,
+        rows.sum(0) if logit_bias is not None and logit_bias.size else none,
+    )
