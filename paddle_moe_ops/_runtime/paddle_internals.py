@@ -285,16 +285,13 @@ _DenseTensor = getattr(_core, "DenseTensor", None) or _core.Tensor
 
 
 def allocation_of(value: Any) -> int | None:
-    """The address that a tensor has in common with its views, and with a buffer that it lies in.
-
-    Of what `get_tensor` returns, Paddle tells only where its first element is.
-    """
+    """The address that a tensor has in common with its views, and with a buffer that it lies in."""
     try:
-        if isinstance(value, Tensor):
-            if value.is_dense() and value._is_initialized() and (address := value.data_ptr()):
-                return int(address - value._offset())
-        elif isinstance(value, _DenseTensor) and value._is_initialized():
-            return int(value._ptr())
+        if isinstance(value, _DenseTensor) and value._is_initialized():
+            dense, value = value, Tensor()
+            value.get_tensor()._share_data_with(dense)
+        if isinstance(value, Tensor) and value.is_dense() and value._is_initialized():
+            return int(address - value._offset()) if (address := value.data_ptr()) else None
     except RuntimeError:  # its shape has outgrown its memory, which the write is to replace
         pass
     return None

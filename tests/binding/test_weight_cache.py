@@ -16,6 +16,7 @@ from paddle_moe_ops.distributed import load_checkpoint, save_checkpoint
 from paddle_moe_ops.incubate.nn import GroupedLinear, _weight_cache
 from tests.binding.blind_copies import bits_of_copy, blind_the_device
 from tests.binding.eager import auto_cast
+from tests.binding.old_paddle import PADDLE_VERSION
 from tests.binding.plain_moe import SIZES, make_layer, normal, wide
 
 SHAPE = [2, 8, 16]
@@ -46,11 +47,13 @@ def assert_noticed(weight, change):
 
 
 def in_a_graph(weight):
-    def double(x):
-        paddle.assign(weight * 2, weight)
-        return x + 1
+    class Doubles(paddle.nn.Layer):
+        def forward(self, x):
+            paddle.assign(self.weight * 2, self.weight)
+            return x + 1
 
-    paddle.jit.to_static(double, full_graph=True, backend=None)(paddle.ones([1]))
+    (layer := Doubles()).weight = weight
+    paddle.jit.to_static(layer, full_graph=True, backend=None)(paddle.ones([1]))
 
 
 def through_an_executor(weight):
@@ -99,6 +102,7 @@ VIEWS = {
 VIEW_EDITS = {
     "copy_": lambda view: view.copy_(view * 2, True),
     "set_value": lambda view: view.set_value(view * 2),
+    "set_value of an array": lambda view: view.set_value(view.numpy() * 2),
     "fill_": lambda view: view.fill_(2.0),
     "one element": lambda view: view.__setitem__((0,) * view.ndim, 9.0),
 }
@@ -203,6 +207,7 @@ def test_master_weights_loaders_and_casts_are_noticed(conversions):
     assert_noticed(weight, lambda: paddle.amp.GradScaler().step(optimizer))
 
 
+@pytest.mark.skipif(PADDLE_VERSION < (3, 3), reason="no sharded_state_dict")
 def test_our_loaders_and_merge_lora_are_noticed(conversions, tmp_path):
     layer = make_layer()
     layer.family, weight = "ernie4_5_moe", layer.experts.w1
@@ -271,6 +276,8 @@ each_layer = pytest.mark.parametrize("kind", MAKERS)
 @each_layer
 @pytest.mark.parametrize("way", ["eager", "recompute", "reentrant", "to_static"])
 def test_each_weight_is_converted_once_for_each_step(conversions, fp8, kind, way):
+    if PADDLE_VERSION < (3, 0) and way in ("recompute", "to_static"):
+        pytest.skip("Paddle 2.6 can run neither with these ops")
     layer = MAKERS[kind](fp8=fp8)
     weights = [p for p in layer.parameters() if p.ndim == 3]
     optimizer = paddle.optimizer.SGD(0.1, layer.parameters())
@@ -306,7 +313,7 @@ def test_a_backward_pass_reads_the_weights_of_its_forward_pass(fp8, kind):
 def test_a_rounded_weight_acts_as_a_cast(dtype):
     weight, grad = linear().weight, other().astype(dtype)
     (copy,) = _weight_cache.rounded([weight], getattr(paddle, dtype), "test")
-    np.testing.assert_array_equal(wide(copy), wide(weight.astype(dtype)))
+    np.testing.assert_array_equal(wide(copy), weight.numpy().astype(dtype).astype(np.float64))
     for passes in (1, 2):
         copy.backward(grad, retain_graph=True)
         np.testing.assert_array_equal(wide(weight.grad), passes * wide(grad))
@@ -321,6 +328,7 @@ def test_a_change_of_recipe_is_noticed(conversions):
     assert (wide(run(layer, tokens())) != before).any()
 
 
+@pytest.mark.skipif(PADDLE_VERSION < (3, 0), reason="eager only")
 def test_to_static_still_traces_in_place_ops():
     def edit(x):
         y = x * 2

@@ -6,6 +6,7 @@ import pytest
 from paddle_moe_ops._testing.reference.arrays import assert_identical
 from paddle_moe_ops._testing.reference.quant import E4M3, fp8_weight_quant
 from paddle_moe_ops._testing.samples import Sampler
+from tests.op_test import OpTest, assert_same_bits
 
 # Whole tiles, vectors with short tiles, and odd sizes. A launch takes four weights.
 SHAPES = {
@@ -117,6 +118,20 @@ def test_transpose(c_runner, shape, shift):
     data = Sampler().integers(0, 0, 256, *shape, dtype="uint8").view(E4M3)
     out = c_runner.run("fp8_transpose", {"data": data}, shift)["out"]
     np.testing.assert_array_equal(out, data.view(np.uint8).swapaxes(1, 2))
+
+
+@pytest.mark.parametrize("tokens", [1, 8, 200])
+def test_the_experts_take_frozen_weights(c_runner, tokens):
+    """Their data is typed uint8, and a checkpoint's scales are no powers of two."""
+    case = OpTest.sample("moe_experts_infer_fp8", "bfloat16", tokens=tokens, hidden=256)
+    names = [
+        name for name in ("w1", "w2", "shared_w1", "shared_w2") if case.inputs[name] is not None
+    ]
+    for seed, name in enumerate(f"{name}_scales" for name in names):
+        factors = np.random.default_rng(seed).uniform(0.6, 0.9, case.inputs[name].shape)
+        case = case.given(**{name: (case.inputs[name] * factors).astype(np.float32)})
+    as_bytes = {name: case.inputs[name].view(np.uint8) for name in names}
+    assert_same_bits(c_runner.run(case.op, case.arguments | as_bytes), case.check_output(c_runner))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

@@ -37,7 +37,7 @@ _captures: list[Capture] = []  # the one that is running, if any
 def watch(weight: Tensor, watcher: Watcher) -> None:
     """Until the next write."""
     _install()
-    for address in {weight.data_ptr(), allocation_of(weight) or 0}:
+    if address := allocation_of(weight):
         _watchers.setdefault(address, weakref.WeakSet()).add(watcher)
 
 
