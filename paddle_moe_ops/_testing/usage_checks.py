@@ -23,9 +23,7 @@ _ROUTING: dict[str, Any] = {
     "norm_min": 1e-12,
     "scaling_factor": 1.0,
 }
-# Paddle may run the router's GEMMs in TF32. That holds bf16 values exactly, so the logits and the
-# choice of experts are unaffected, but it rounds the logits' gradient.
-_TF32_ERROR = 2e-3
+_CHAIN_ERROR = 2e-4  # of float32 GEMMs, one after another
 
 
 def _expected_step(x: Array, y_grad: Array, state: Mapping[str, Array]) -> dict[str, Array]:
@@ -71,7 +69,7 @@ def training_step(device: str) -> None:
     actual = {"y": to_array(y), "x": to_array(tokens.grad), **steps}
     for name, expected in _expected_step(x, y_grad, state).items():
         what = name if name == "y" else f"the gradient of {name}"
-        assert_matches(actual[name], expected, what, sum_error=_TF32_ERROR)
+        assert_matches(actual[name], expected, what, sum_error=_CHAIN_ERROR)
 
 
 class _Block:

@@ -63,6 +63,11 @@ def test_an_x_that_does_not_train_stays_so():
     assert make_router()(x, return_x=True)[3] is x
 
 
+def test_a_loss_that_is_skipped_is_a_constant():
+    _, weights, aux_loss = TopKRouter(H, E, K, aux_loss_coeff=0)(normal(0, 7, H))
+    assert aux_loss.item() == 0 and aux_loss.stop_gradient and not weights.stop_gradient
+
+
 def test_the_load_grows_in_place_and_joins_no_graph():
     router = make_router()
     load = router.load

@@ -7,7 +7,7 @@ import pytest
 
 from paddle_moe_ops import __version__
 from paddle_moe_ops._testing import numpy_bridge, self_check, usage_checks
-from paddle_moe_ops.incubate.nn import functional
+from paddle_moe_ops.incubate.nn import _router, functional
 from tests.op_test import SAMPLES
 from tests.processes import run_python
 
@@ -42,11 +42,11 @@ def test_another_device_is_held_to_the_cpu(monkeypatch, capsys, error, passes):
 
 @pytest.mark.parametrize("fault", ["detached weights", "no step"])
 def test_notices_a_wrong_training_step(monkeypatch, capsys, fault):
-    route = functional.moe_route
+    route = _router.route
     if fault == "no step":
         monkeypatch.setattr(paddle.optimizer.SGD, "step", lambda self: None)
     else:
-        monkeypatch.setattr(functional, "moe_route", lambda x, *a, **k: route(x.detach(), *a, **k))
+        monkeypatch.setattr(_router, "route", lambda name, x, w, *a: route(name, x, w.detach(), *a))
     assert self_check.check_usage("cpu") == [False]
     assert "the gradient of" in capsys.readouterr().out
 

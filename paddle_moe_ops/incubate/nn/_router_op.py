@@ -12,7 +12,7 @@ from paddle_moe_ops._runtime import buffers, paddle_internals
 from paddle_moe_ops._runtime.tracing import traceable
 from paddle_moe_ops._runtime.training import may_train
 
-# The op's attributes, from k to sequence_loss.
+# The op's attributes, from k to loss_coeff and sequence_loss.
 Settings = tuple[int, str, bool, float, float, int, Optional[int], int, bool, float, bool]
 
 
@@ -40,6 +40,8 @@ def route(
     ids, weights, loss, logits, _, link, load = _ops.moe_router(
         x, weight, logit_bias, bias, load, *settings, x_trains, may_train(weight), caller
     )
+    if not settings[-2]:  # a ScheduleNode would want a gradient for a loss that is skipped
+        loss.stop_gradient = True
     if eager and x_trains and not link.stop_gradient:
         x = paddle_internals.with_history_of(x, link)
     return ids, weights, loss, logits, load, x
