@@ -36,6 +36,15 @@ _TYPES = {
 }
 
 
+# What needs no call of its Checker method, which would cost more than these tests.
+_PLAIN_VALUES = {
+    "str": "{0} if type({0}) is str and {0}.isascii()",
+    "bool": "0 if {0} is False else 1 if {0} is True",
+    "int64_t": "{0} if type({0}) is int and 0 <= {0} < 2**30",
+    "float": "{0} if type({0}) is float",
+}
+
+
 def _ops_of(namespace: Namespace, registry: Registry) -> list[Op]:
     return [op for op in registry.values() if op.has_function and op.namespace == namespace]
 
@@ -107,7 +116,10 @@ def _checked(a: Argument) -> str:
     optional = ", optional=True" if a.optional else ""
     checked = f'check.{_TYPES[a.type][1]}("{a.name}", {value}{optional})'
     packed = {"bool": "int({})", "DataType": "dtype_code({})", "int64_t[]": "*with_length({})"}
-    return packed.get(a.type, "{}").format(checked)
+    checked = packed.get(a.type, "{}").format(checked)
+    if a.true_above or a.type not in _PLAIN_VALUES:
+        return checked
+    return f"{_PLAIN_VALUES[a.type].format(a.name)} else {checked}"
 
 
 def _packed_attributes(op: Op) -> list[str]:

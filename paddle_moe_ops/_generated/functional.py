@@ -99,9 +99,9 @@ def moe_gate_dispatch(
         _MOE_GATE_DISPATCH,
         [x, gate_logits, corr_bias],
         [
-            check.integer("k", k),
-            check.integer("capacity", capacity),
-            int(check.flag("use_pad", use_pad)),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            capacity if type(capacity) is int and 0 <= capacity < 2**30 else check.integer("capacity", capacity),
+            0 if use_pad is False else 1 if use_pad is True else int(check.flag("use_pad", use_pad)),
         ],
         [],
         ["pmo_moe_gate_dispatch"],
@@ -158,10 +158,10 @@ def moe_gate_dispatch_grad(
         _MOE_GATE_DISPATCH_GRAD,
         [combine_weights, scatter_index, expert_id, y_grad, combine_weights_grad],
         [
-            check.integer("k", k),
-            check.integer("capacity", capacity),
-            int(check.flag("use_pad", use_pad)),
-            check.integer("num_experts", num_experts, optional=True),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            capacity if type(capacity) is int and 0 <= capacity < 2**30 else check.integer("capacity", capacity),
+            0 if use_pad is False else 1 if use_pad is True else int(check.flag("use_pad", use_pad)),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts, optional=True),
         ],
         [],
         ["pmo_moe_gate_dispatch_vjp"],
@@ -217,9 +217,9 @@ def moe_gate_dispatch_permute(
         _MOE_GATE_DISPATCH_PERMUTE,
         [x, gate_logits, corr_bias],
         [
-            check.integer("k", k),
-            check.integer("capacity", capacity),
-            check.integer("world_size", world_size),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            capacity if type(capacity) is int and 0 <= capacity < 2**30 else check.integer("capacity", capacity),
+            world_size if type(world_size) is int and 0 <= world_size < 2**30 else check.integer("world_size", world_size),
         ],
         [],
         ["pmo_moe_gate_dispatch_permute"],
@@ -269,9 +269,9 @@ def moe_gate_dispatch_permute_grad(
         _MOE_GATE_DISPATCH_PERMUTE_GRAD,
         [combine_weights, scatter_index, expert_id, y_grad, combine_weights_grad],
         [
-            check.integer("k", k),
-            check.integer("capacity", capacity),
-            check.integer("world_size", world_size),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            capacity if type(capacity) is int and 0 <= capacity < 2**30 else check.integer("capacity", capacity),
+            world_size if type(world_size) is int and 0 <= world_size < 2**30 else check.integer("world_size", world_size),
         ],
         [],
         ["pmo_moe_gate_dispatch_permute_vjp"],
@@ -342,13 +342,13 @@ def moe_gate_dispatch_partial_nosoftmaxtopk(
         _MOE_GATE_DISPATCH_PARTIAL_NOSOFTMAXTOPK,
         [x, combine_weights, expert_id],
         [
-            check.integer("k", k),
-            check.integer("capacity", capacity),
-            check.integer("num_experts", num_experts),
-            int(check.flag("use_pad", use_pad)),
-            check.integer("expert_start_index", expert_start_index),
-            check.integer("expert_end_index", expert_end_index),
-            int(check.flag("reverse_token_drop", reverse_token_drop)),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            capacity if type(capacity) is int and 0 <= capacity < 2**30 else check.integer("capacity", capacity),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
+            0 if use_pad is False else 1 if use_pad is True else int(check.flag("use_pad", use_pad)),
+            expert_start_index if type(expert_start_index) is int and 0 <= expert_start_index < 2**30 else check.integer("expert_start_index", expert_start_index),
+            expert_end_index if type(expert_end_index) is int and 0 <= expert_end_index < 2**30 else check.integer("expert_end_index", expert_end_index),
+            0 if reverse_token_drop is False else 1 if reverse_token_drop is True else int(check.flag("reverse_token_drop", reverse_token_drop)),
         ],
         [],
         ["pmo_moe_gate_dispatch_partial_nosoftmaxtopk"],
@@ -408,11 +408,11 @@ def moe_gate_dispatch_partial_nosoftmaxtopk_grad(
         _MOE_GATE_DISPATCH_PARTIAL_NOSOFTMAXTOPK_GRAD,
         [combine_weights_out, scatter_index, scatter_index_rev, expert_offset, expert_nums_local, y_grad, combine_weights_out_grad],
         [
-            check.integer("k", k),
-            check.integer("capacity", capacity),
-            int(check.flag("use_pad", use_pad)),
-            check.integer("expert_start_index", expert_start_index),
-            check.integer("expert_end_index", expert_end_index),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            capacity if type(capacity) is int and 0 <= capacity < 2**30 else check.integer("capacity", capacity),
+            0 if use_pad is False else 1 if use_pad is True else int(check.flag("use_pad", use_pad)),
+            expert_start_index if type(expert_start_index) is int and 0 <= expert_start_index < 2**30 else check.integer("expert_start_index", expert_start_index),
+            expert_end_index if type(expert_end_index) is int and 0 <= expert_end_index < 2**30 else check.integer("expert_end_index", expert_end_index),
         ],
         [],
         ["pmo_moe_gate_dispatch_partial_nosoftmaxtopk_vjp"],
@@ -543,7 +543,7 @@ def moe_combine_no_weight(
         _MOE_COMBINE_NO_WEIGHT,
         [x, combine_weight, scatter_index],
         [],
-        [check.real("epsilon", epsilon)],
+        [epsilon if type(epsilon) is float else check.real("epsilon", epsilon)],
         ["pmo_moe_combine_no_weight"],
     )
     return outputs[0]
@@ -584,7 +584,7 @@ def moe_combine_no_weight_grad(
         _MOE_COMBINE_NO_WEIGHT_GRAD,
         [x, combine_weight, scatter_index, y_grad],
         [],
-        [check.real("epsilon", epsilon)],
+        [epsilon if type(epsilon) is float else check.real("epsilon", epsilon)],
         ["pmo_moe_combine_no_weight_vjp"],
     )
     return outputs[0]
@@ -646,11 +646,11 @@ def cal_aux_loss(
         _CAL_AUX_LOSS,
         [gate_prob, dispatch_mask, tokens_mask, dispatch_tokens_mask],
         [
-            check.integer("num_experts", num_experts),
-            int(check.flag("use_group", use_group)),
-            check.integer("moe_k", moe_k),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
+            0 if use_group is False else 1 if use_group is True else int(check.flag("use_group", use_group)),
+            moe_k if type(moe_k) is int and 0 <= moe_k < 2**30 else check.integer("moe_k", moe_k),
         ],
-        [check.real("clip_min", clip_min)],
+        [clip_min if type(clip_min) is float else check.real("clip_min", clip_min)],
         ["pmo_cal_aux_loss"],
     )
     return outputs[0], outputs[1], outputs[2]
@@ -695,9 +695,9 @@ def cal_aux_loss_grad(
         _CAL_AUX_LOSS_GRAD,
         [gate_prob, seqlen_float, ce, l_aux_loss_grad],
         [
-            check.integer("num_experts", num_experts),
-            int(check.flag("use_group", use_group)),
-            check.integer("moe_k", moe_k),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
+            0 if use_group is False else 1 if use_group is True else int(check.flag("use_group", use_group)),
+            moe_k if type(moe_k) is int and 0 <= moe_k < 2**30 else check.integer("moe_k", moe_k),
         ],
         [],
         ["pmo_cal_aux_loss_vjp"],
@@ -742,7 +742,7 @@ def fused_rms_norm_ext(
         _FUSED_RMS_NORM_EXT,
         [x, scale],
         [],
-        [check.real("epsilon", epsilon)],
+        [epsilon if type(epsilon) is float else check.real("epsilon", epsilon)],
         ["pmo_fused_rms_norm_ext"],
     )
     return outputs[0], outputs[1]
@@ -783,7 +783,7 @@ def fused_rms_norm_ext_grad(
         _FUSED_RMS_NORM_EXT_GRAD,
         [x, scale, invvar, y_grad],
         [],
-        [check.real("epsilon", epsilon)],
+        [epsilon if type(epsilon) is float else check.real("epsilon", epsilon)],
         ["pmo_fused_rms_norm_ext_vjp"],
     )
     return outputs[0], outputs[1]
@@ -832,10 +832,10 @@ def expand_modality_expert_id(
         _EXPAND_MODALITY_EXPERT_ID,
         [expert_id],
         [
-            check.integer("num_expert_per_modality", num_expert_per_modality),
-            check.integer("group_size", group_size),
-            check.integer("modality_offset", modality_offset),
-            int(check.flag("is_group_expert", is_group_expert)),
+            num_expert_per_modality if type(num_expert_per_modality) is int and 0 <= num_expert_per_modality < 2**30 else check.integer("num_expert_per_modality", num_expert_per_modality),
+            group_size if type(group_size) is int and 0 <= group_size < 2**30 else check.integer("group_size", group_size),
+            modality_offset if type(modality_offset) is int and 0 <= modality_offset < 2**30 else check.integer("modality_offset", modality_offset),
+            0 if is_group_expert is False else 1 if is_group_expert is True else int(check.flag("is_group_expert", is_group_expert)),
         ],
         [],
         ["pmo_expand_modality_expert_id"],
@@ -880,7 +880,7 @@ def build_src_rank_and_local_expert_id(
         [expert_num_global_tensor],
         [
             *with_length(check.integers("expert_num_global", expert_num_global)),
-            check.integer("num_local_experts", num_local_experts),
+            num_local_experts if type(num_local_experts) is int and 0 <= num_local_experts < 2**30 else check.integer("num_local_experts", num_local_experts),
         ],
         [],
         ["pmo_build_src_rank_and_local_expert_id"],
@@ -907,11 +907,11 @@ def moe_limit_capacity(
         check,
         _MOE_LIMIT_CAPACITY,
         [expert_ids],
-        [check.integer("num_experts", num_experts)],
-        [check.real("capacity_factor", capacity_factor)],
+        [num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts)],
+        [capacity_factor if type(capacity_factor) is float else check.real("capacity_factor", capacity_factor)],
         [
             "pmo_moe_limit_capacity",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -937,11 +937,11 @@ def moe_limit_masked_capacity(
         check,
         _MOE_LIMIT_MASKED_CAPACITY,
         [expert_ids, num_tokens],
-        [check.integer("num_experts", num_experts)],
-        [check.real("capacity_factor", capacity_factor)],
+        [num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts)],
+        [capacity_factor if type(capacity_factor) is float else check.real("capacity_factor", capacity_factor)],
         [
             "pmo_moe_limit_masked_capacity",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -981,8 +981,8 @@ def int_bincount(
         _INT_BINCOUNT,
         [x],
         [
-            check.integer("low", low),
-            check.integer("high", high),
+            low if type(low) is int and 0 <= low < 2**30 else check.integer("low", low),
+            high if type(high) is int and 0 <= high < 2**30 else check.integer("high", high),
             dtype_code(check.dtype("dtype", dtype, optional=True)),
         ],
         [],
@@ -1056,19 +1056,19 @@ def moe_route(
         _MOE_ROUTE,
         [logits, bias],
         [
-            check.integer("k", k),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
             int(check.flag("normalize", bool(k > 1) if normalize is None else normalize)),
-            check.integer("num_groups", num_groups),
-            check.integer("group_topk", group_topk, optional=True),
-            check.integer("group_score_k", group_score_k),
+            num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else check.integer("group_topk", group_topk, optional=True),
+            group_score_k if type(group_score_k) is int and 0 <= group_score_k < 2**30 else check.integer("group_score_k", group_score_k),
         ],
         [
-            check.real("norm_min", norm_min),
-            check.real("scaling_factor", scaling_factor),
+            norm_min if type(norm_min) is float else check.real("norm_min", norm_min),
+            scaling_factor if type(scaling_factor) is float else check.real("scaling_factor", scaling_factor),
         ],
         [
             "pmo_moe_route",
-            check.text("score_function", score_function),
+            score_function if type(score_function) is str and score_function.isascii() else check.text("score_function", score_function),
         ],
     )
     return outputs[0], outputs[1], outputs[2]
@@ -1095,12 +1095,12 @@ def moe_sequence_aux_loss(
         check,
         _MOE_SEQUENCE_AUX_LOSS,
         [logits],
-        [check.integer("k", k)],
-        [check.real("coeff", coeff)],
+        [k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k)],
+        [coeff if type(coeff) is float else check.real("coeff", coeff)],
         [
             "pmo_moe_sequence_aux_loss",
-            check.text("score_function", score_function),
-            check.text("caller", caller),
+            score_function if type(score_function) is str and score_function.isascii() else check.text("score_function", score_function),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1]
@@ -1144,25 +1144,25 @@ def moe_router(
         _MOE_ROUTER,
         [x, weight, logit_bias, bias, load],
         [
-            check.integer("k", k),
-            int(check.flag("normalize", normalize)),
-            check.integer("num_groups", num_groups),
-            check.integer("group_topk", group_topk, optional=True),
-            check.integer("group_score_k", group_score_k),
-            int(check.flag("rank_by_logits", rank_by_logits)),
-            int(check.flag("sequence_loss", sequence_loss)),
-            int(check.flag("x_trains", x_trains)),
-            int(check.flag("weight_trains", weight_trains)),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            0 if normalize is False else 1 if normalize is True else int(check.flag("normalize", normalize)),
+            num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else check.integer("group_topk", group_topk, optional=True),
+            group_score_k if type(group_score_k) is int and 0 <= group_score_k < 2**30 else check.integer("group_score_k", group_score_k),
+            0 if rank_by_logits is False else 1 if rank_by_logits is True else int(check.flag("rank_by_logits", rank_by_logits)),
+            0 if sequence_loss is False else 1 if sequence_loss is True else int(check.flag("sequence_loss", sequence_loss)),
+            0 if x_trains is False else 1 if x_trains is True else int(check.flag("x_trains", x_trains)),
+            0 if weight_trains is False else 1 if weight_trains is True else int(check.flag("weight_trains", weight_trains)),
         ],
         [
-            check.real("norm_min", norm_min),
-            check.real("scaling_factor", scaling_factor),
-            check.real("loss_coeff", loss_coeff),
+            norm_min if type(norm_min) is float else check.real("norm_min", norm_min),
+            scaling_factor if type(scaling_factor) is float else check.real("scaling_factor", scaling_factor),
+            loss_coeff if type(loss_coeff) is float else check.real("loss_coeff", loss_coeff),
         ],
         [
             "pmo_moe_router",
-            check.text("score_function", score_function),
-            check.text("caller", caller),
+            score_function if type(score_function) is str and score_function.isascii() else check.text("score_function", score_function),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5], outputs[6]
@@ -1201,23 +1201,23 @@ def moe_router_infer(
         _MOE_ROUTER_INFER,
         [x, weight, logit_bias, bias],
         [
-            check.integer("k", k),
-            int(check.flag("normalize", normalize)),
-            check.integer("num_groups", num_groups),
-            check.integer("group_topk", group_topk, optional=True),
-            check.integer("group_score_k", group_score_k),
-            int(check.flag("rank_by_logits", rank_by_logits)),
-            int(check.flag("sequence_loss", sequence_loss)),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            0 if normalize is False else 1 if normalize is True else int(check.flag("normalize", normalize)),
+            num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else check.integer("group_topk", group_topk, optional=True),
+            group_score_k if type(group_score_k) is int and 0 <= group_score_k < 2**30 else check.integer("group_score_k", group_score_k),
+            0 if rank_by_logits is False else 1 if rank_by_logits is True else int(check.flag("rank_by_logits", rank_by_logits)),
+            0 if sequence_loss is False else 1 if sequence_loss is True else int(check.flag("sequence_loss", sequence_loss)),
         ],
         [
-            check.real("norm_min", norm_min),
-            check.real("scaling_factor", scaling_factor),
-            check.real("loss_coeff", loss_coeff),
+            norm_min if type(norm_min) is float else check.real("norm_min", norm_min),
+            scaling_factor if type(scaling_factor) is float else check.real("scaling_factor", scaling_factor),
+            loss_coeff if type(loss_coeff) is float else check.real("loss_coeff", loss_coeff),
         ],
         [
             "pmo_moe_router_infer",
-            check.text("score_function", score_function),
-            check.text("caller", caller),
+            score_function if type(score_function) is str and score_function.isascii() else check.text("score_function", score_function),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2]
@@ -1257,7 +1257,7 @@ def moe_update_bias(
         _MOE_UPDATE_BIAS,
         [bias, load],
         [],
-        [check.real("rate", rate)],
+        [rate if type(rate) is float else check.real("rate", rate)],
         ["pmo_moe_update_bias"],
     )
     return outputs[0]
@@ -1293,18 +1293,18 @@ def moe_permute(
         _MOE_PERMUTE,
         [hidden_states, scale, expert_routemap_topk, expert_prob_topk],
         [
-            check.integer("num_experts", num_experts),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
             *with_length(check.integers("tokens_per_expert", tokens_per_expert)),
-            check.integer("padding_alignment", padding_alignment),
-            int(check.flag("do_gather", do_gather)),
-            int(check.flag("using_ue8m0_scale", using_ue8m0_scale)),
-            int(check.flag("return_expert_indices", return_expert_indices)),
-            check.integer("override_buffer_size", override_buffer_size),
+            padding_alignment if type(padding_alignment) is int and 0 <= padding_alignment < 2**30 else check.integer("padding_alignment", padding_alignment),
+            0 if do_gather is False else 1 if do_gather is True else int(check.flag("do_gather", do_gather)),
+            0 if using_ue8m0_scale is False else 1 if using_ue8m0_scale is True else int(check.flag("using_ue8m0_scale", using_ue8m0_scale)),
+            0 if return_expert_indices is False else 1 if return_expert_indices is True else int(check.flag("return_expert_indices", return_expert_indices)),
+            override_buffer_size if type(override_buffer_size) is int and 0 <= override_buffer_size < 2**30 else check.integer("override_buffer_size", override_buffer_size),
         ],
         [],
         [
             "pmo_moe_permute",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
@@ -1334,13 +1334,13 @@ def moe_unpermute(
         _MOE_UNPERMUTE,
         [hidden_states_unzipped, zipped_expertwise_rowmap, expert_routemap_topk, token_prob_unzipped],
         [
-            check.integer("total_zipped_tokens", total_zipped_tokens),
-            check.integer("num_experts", num_experts),
+            total_zipped_tokens if type(total_zipped_tokens) is int and 0 <= total_zipped_tokens < 2**30 else check.integer("total_zipped_tokens", total_zipped_tokens),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
         ],
         [],
         [
             "pmo_moe_unpermute",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1]
@@ -1370,13 +1370,13 @@ def moe_unpermute_weighted(
         _MOE_UNPERMUTE_WEIGHTED,
         [hidden_states_unzipped, zipped_expertwise_rowmap, expert_routemap_topk, token_prob_unzipped],
         [
-            check.integer("total_zipped_tokens", total_zipped_tokens),
-            check.integer("num_experts", num_experts),
+            total_zipped_tokens if type(total_zipped_tokens) is int and 0 <= total_zipped_tokens < 2**30 else check.integer("total_zipped_tokens", total_zipped_tokens),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
         ],
         [],
         [
             "pmo_moe_unpermute_weighted",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1]
@@ -1409,18 +1409,18 @@ def fp8_quant_blockwise(
         _FP8_QUANT_BLOCKWISE,
         [x],
         [
-            int(check.flag("input_transpose", input_transpose)),
-            int(check.flag("output_scale_transpose", output_scale_transpose)),
-            int(check.flag("return_transpose_only", return_transpose_only)),
-            int(check.flag("using_pow2_scale", using_pow2_scale)),
-            int(check.flag("using_ue8m0_scale", using_ue8m0_scale)),
+            0 if input_transpose is False else 1 if input_transpose is True else int(check.flag("input_transpose", input_transpose)),
+            0 if output_scale_transpose is False else 1 if output_scale_transpose is True else int(check.flag("output_scale_transpose", output_scale_transpose)),
+            0 if return_transpose_only is False else 1 if return_transpose_only is True else int(check.flag("return_transpose_only", return_transpose_only)),
+            0 if using_pow2_scale is False else 1 if using_pow2_scale is True else int(check.flag("using_pow2_scale", using_pow2_scale)),
+            0 if using_ue8m0_scale is False else 1 if using_ue8m0_scale is True else int(check.flag("using_ue8m0_scale", using_ue8m0_scale)),
         ],
-        [check.real("epsilon", epsilon)],
+        [epsilon if type(epsilon) is float else check.real("epsilon", epsilon)],
         [
             "pmo_fp8_quant_blockwise",
-            check.text("quant_method", quant_method),
-            check.text("output_type", output_type),
-            check.text("caller", caller),
+            quant_method if type(quant_method) is str and quant_method.isascii() else check.text("quant_method", quant_method),
+            output_type if type(output_type) is str and output_type.isascii() else check.text("output_type", output_type),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3]
@@ -1498,7 +1498,7 @@ def fused_weighted_swiglu_act_quant(
         check,
         _FUSED_WEIGHTED_SWIGLU_ACT_QUANT,
         [x, prob],
-        [int(check.flag("using_pow2_scaling", using_pow2_scaling))],
+        [0 if using_pow2_scaling is False else 1 if using_pow2_scaling is True else int(check.flag("using_pow2_scaling", using_pow2_scaling))],
         [],
         ["pmo_fused_weighted_swiglu_act_quant"],
     )
@@ -1576,7 +1576,7 @@ def fused_stack_transpose_quant(
         check,
         _FUSED_STACK_TRANSPOSE_QUANT,
         [x],
-        [int(check.flag("transpose", transpose))],
+        [0 if transpose is False else 1 if transpose is True else int(check.flag("transpose", transpose))],
         [],
         ["pmo_fused_stack_transpose_quant"],
     )
@@ -1607,15 +1607,15 @@ def stack_quant(
         _STACK_QUANT,
         [x],
         [
-            int(check.flag("transpose", transpose)),
-            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
-            int(check.flag("using_ue8m0_scale", using_ue8m0_scale)),
-            int(check.flag("output_scale_transpose", output_scale_transpose)),
+            0 if transpose is False else 1 if transpose is True else int(check.flag("transpose", transpose)),
+            0 if using_pow2_scaling is False else 1 if using_pow2_scaling is True else int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+            0 if using_ue8m0_scale is False else 1 if using_ue8m0_scale is True else int(check.flag("using_ue8m0_scale", using_ue8m0_scale)),
+            0 if output_scale_transpose is False else 1 if output_scale_transpose is True else int(check.flag("output_scale_transpose", output_scale_transpose)),
         ],
         [],
         [
             "pmo_stack_quant",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1]
@@ -1648,13 +1648,13 @@ def transpose_split_quant(
         _TRANSPOSE_SPLIT_QUANT,
         [x, input_scales, outs, scales],
         [
-            int(check.flag("pow_2_scales", pow_2_scales)),
-            int(check.flag("wlch", wlch)),
+            0 if pow_2_scales is False else 1 if pow_2_scales is True else int(check.flag("pow_2_scales", pow_2_scales)),
+            0 if wlch is False else 1 if wlch is True else int(check.flag("wlch", wlch)),
         ],
         [],
         [
             "pmo_transpose_split_quant",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return list(outputs[0 : 0 + len(outs)]), list(outputs[0 + len(outs) : 0 + len(outs) + len(scales)])
@@ -1708,10 +1708,10 @@ def moe_gate_dispatch_and_quant(
         _MOE_GATE_DISPATCH_AND_QUANT,
         [x, gate_logits, corr_bias],
         [
-            check.integer("k", k),
-            check.integer("capacity", capacity),
-            int(check.flag("use_pad", use_pad)),
-            int(check.flag("use_pow2_scale", use_pow2_scale)),
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            capacity if type(capacity) is int and 0 <= capacity < 2**30 else check.integer("capacity", capacity),
+            0 if use_pad is False else 1 if use_pad is True else int(check.flag("use_pad", use_pad)),
+            0 if use_pow2_scale is False else 1 if use_pow2_scale is True else int(check.flag("use_pow2_scale", use_pow2_scale)),
         ],
         [],
         ["pmo_moe_gate_dispatch_and_quant"],
@@ -1741,7 +1741,7 @@ def swiglu(
         [],
         [
             "pmo_swiglu",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -1770,7 +1770,7 @@ def weighted_swiglu(
         [],
         [
             "pmo_weighted_swiglu",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -1797,10 +1797,10 @@ def clamped_swiglu(
         _CLAMPED_SWIGLU,
         [x, prob],
         [],
-        [check.real("clamp_value", clamp_value)],
+        [clamp_value if type(clamp_value) is float else check.real("clamp_value", clamp_value)],
         [
             "pmo_clamped_swiglu",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -1827,11 +1827,11 @@ def clamped_swiglu_bwd(
         check,
         _CLAMPED_SWIGLU_BWD,
         [x, prob, out_grad],
-        [int(check.flag("recompute", recompute))],
-        [check.real("clamp_value", clamp_value)],
+        [0 if recompute is False else 1 if recompute is True else int(check.flag("recompute", recompute))],
+        [clamp_value if type(clamp_value) is float else check.real("clamp_value", clamp_value)],
         [
             "pmo_clamped_swiglu_bwd",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2]
@@ -1861,13 +1861,13 @@ def clamped_swiglu_quant(
         _CLAMPED_SWIGLU_QUANT,
         [x, prob],
         [
-            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
-            int(check.flag("use_ue8m0", use_ue8m0)),
+            0 if using_pow2_scaling is False else 1 if using_pow2_scaling is True else int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+            0 if use_ue8m0 is False else 1 if use_ue8m0 is True else int(check.flag("use_ue8m0", use_ue8m0)),
         ],
-        [check.real("clamp_value", clamp_value)],
+        [clamp_value if type(clamp_value) is float else check.real("clamp_value", clamp_value)],
         [
             "pmo_clamped_swiglu_quant",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1]
@@ -1900,14 +1900,14 @@ def grouped_matmul(
         [x, weight, group_sizes],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("trans_weight", trans_weight)),
-            int(check.flag("x_trains", x_trains)),
-            int(check.flag("weight_trains", weight_trains)),
+            0 if trans_weight is False else 1 if trans_weight is True else int(check.flag("trans_weight", trans_weight)),
+            0 if x_trains is False else 1 if x_trains is True else int(check.flag("x_trains", x_trains)),
+            0 if weight_trains is False else 1 if weight_trains is True else int(check.flag("weight_trains", weight_trains)),
         ],
         [],
         [
             "pmo_grouped_matmul",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -1937,12 +1937,12 @@ def grouped_dgrad(
         [x, weight, group_sizes],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("trans_weight", trans_weight)),
+            0 if trans_weight is False else 1 if trans_weight is True else int(check.flag("trans_weight", trans_weight)),
         ],
         [],
         [
             "pmo_grouped_dgrad",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -1976,14 +1976,14 @@ def grouped_linear(
         [x, weight, bias, group_sizes],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("trans_weight", trans_weight)),
-            int(check.flag("x_trains", x_trains)),
-            int(check.flag("weight_trains", weight_trains)),
+            0 if trans_weight is False else 1 if trans_weight is True else int(check.flag("trans_weight", trans_weight)),
+            0 if x_trains is False else 1 if x_trains is True else int(check.flag("x_trains", x_trains)),
+            0 if weight_trains is False else 1 if weight_trains is True else int(check.flag("weight_trains", weight_trains)),
         ],
         [],
         [
             "pmo_grouped_linear",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2017,13 +2017,13 @@ def grouped_linear_into(
         [x, weight, bias, group_sizes, out],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("trans_weight", trans_weight)),
-            int(check.flag("accumulate", accumulate)),
+            0 if trans_weight is False else 1 if trans_weight is True else int(check.flag("trans_weight", trans_weight)),
+            0 if accumulate is False else 1 if accumulate is True else int(check.flag("accumulate", accumulate)),
         ],
         [],
         [
             "pmo_grouped_linear_into",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2058,7 +2058,7 @@ def grouped_wgrad(
         [],
         [
             "pmo_grouped_wgrad",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2090,12 +2090,12 @@ def grouped_wgrad_into(
         [a, b, group_sizes, out],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("accumulate", accumulate)),
+            0 if accumulate is False else 1 if accumulate is True else int(check.flag("accumulate", accumulate)),
         ],
         [],
         [
             "pmo_grouped_wgrad_into",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2143,8 +2143,8 @@ def batched_gemm(
         [lhs, rhs],
         [
             *with_length(check.integers("batch_sizes", batch_sizes)),
-            int(check.flag("trans_lhs", trans_lhs)),
-            int(check.flag("trans_rhs", trans_rhs)),
+            0 if trans_lhs is False else 1 if trans_lhs is True else int(check.flag("trans_lhs", trans_lhs)),
+            0 if trans_rhs is False else 1 if trans_rhs is True else int(check.flag("trans_rhs", trans_rhs)),
         ],
         [],
         ["pmo_batched_gemm"],
@@ -2181,13 +2181,13 @@ def fp8_grouped_linear(
         [a, a_scale, b, b_scale, bias, group_sizes],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("a_scale_transposed", a_scale_transposed)),
+            0 if a_scale_transposed is False else 1 if a_scale_transposed is True else int(check.flag("a_scale_transposed", a_scale_transposed)),
             dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         ],
         [],
         [
             "pmo_fp8_grouped_linear",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2222,13 +2222,13 @@ def fp8_grouped_dgrad(
         [a, a_scale, b, b_scale, bias, group_sizes],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("a_scale_transposed", a_scale_transposed)),
+            0 if a_scale_transposed is False else 1 if a_scale_transposed is True else int(check.flag("a_scale_transposed", a_scale_transposed)),
             dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         ],
         [],
         [
             "pmo_fp8_grouped_dgrad",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2265,13 +2265,13 @@ def fp8_grouped_linear_into(
         [a, a_scale, b, b_scale, bias, group_sizes, out],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("a_scale_transposed", a_scale_transposed)),
-            int(check.flag("accumulate", accumulate)),
+            0 if a_scale_transposed is False else 1 if a_scale_transposed is True else int(check.flag("a_scale_transposed", a_scale_transposed)),
+            0 if accumulate is False else 1 if accumulate is True else int(check.flag("accumulate", accumulate)),
         ],
         [],
         [
             "pmo_fp8_grouped_linear_into",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2309,7 +2309,7 @@ def fp8_grouped_wgrad(
         [],
         [
             "pmo_fp8_grouped_wgrad",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2344,12 +2344,12 @@ def fp8_grouped_wgrad_into(
         [a, a_scale, b, b_scale, group_sizes, out],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("accumulate", accumulate)),
+            0 if accumulate is False else 1 if accumulate is True else int(check.flag("accumulate", accumulate)),
         ],
         [],
         [
             "pmo_fp8_grouped_wgrad_into",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2380,14 +2380,14 @@ def fp8_gemm(
         _FP8_GEMM,
         [a, a_decode_scale, b, b_decode_scale],
         [
-            int(check.flag("is_a_1d_scaled", is_a_1d_scaled)),
-            int(check.flag("is_b_1d_scaled", is_b_1d_scaled)),
+            0 if is_a_1d_scaled is False else 1 if is_a_1d_scaled is True else int(check.flag("is_a_1d_scaled", is_a_1d_scaled)),
+            0 if is_b_1d_scaled is False else 1 if is_b_1d_scaled is True else int(check.flag("is_b_1d_scaled", is_b_1d_scaled)),
             dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         ],
         [],
         [
             "pmo_fp8_gemm",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2420,14 +2420,14 @@ def fp8_gemm_into(
         _FP8_GEMM_INTO,
         [a, a_decode_scale, b, b_decode_scale, out],
         [
-            int(check.flag("is_a_1d_scaled", is_a_1d_scaled)),
-            int(check.flag("is_b_1d_scaled", is_b_1d_scaled)),
-            int(check.flag("accumulate", accumulate)),
+            0 if is_a_1d_scaled is False else 1 if is_a_1d_scaled is True else int(check.flag("is_a_1d_scaled", is_a_1d_scaled)),
+            0 if is_b_1d_scaled is False else 1 if is_b_1d_scaled is True else int(check.flag("is_b_1d_scaled", is_b_1d_scaled)),
+            0 if accumulate is False else 1 if accumulate is True else int(check.flag("accumulate", accumulate)),
         ],
         [],
         [
             "pmo_fp8_gemm_into",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2461,7 +2461,7 @@ def fp8_labelled_gemm(
         [],
         [
             "pmo_fp8_labelled_gemm",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2489,11 +2489,11 @@ def labelled_gemm(
         check,
         _LABELLED_GEMM,
         [a, b, m_indices, out],
-        [int(check.flag("trans_b", trans_b))],
+        [0 if trans_b is False else 1 if trans_b is True else int(check.flag("trans_b", trans_b))],
         [],
         [
             "pmo_labelled_gemm",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2527,7 +2527,7 @@ def fp8_masked_gemm(
         [],
         [
             "pmo_fp8_masked_gemm",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2560,15 +2560,15 @@ def fp8_grouped_quant(
         [x, group_sizes],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            int(check.flag("rowwise", rowwise)),
-            int(check.flag("columnwise", columnwise)),
+            0 if rowwise is False else 1 if rowwise is True else int(check.flag("rowwise", rowwise)),
+            0 if columnwise is False else 1 if columnwise is True else int(check.flag("columnwise", columnwise)),
         ],
         [],
         [
             "pmo_fp8_grouped_quant",
-            check.text("recipe", recipe),
-            check.text("output_type", output_type),
-            check.text("caller", caller),
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
+            output_type if type(output_type) is str and output_type.isascii() else check.text("output_type", output_type),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3]
@@ -2612,7 +2612,7 @@ def fp8_weight_quant(
         [],
         [
             "pmo_fp8_weight_quant",
-            check.text("recipe", recipe),
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3]
@@ -2647,8 +2647,8 @@ def fp8_weight_refresh(
         [],
         [
             "pmo_fp8_weight_refresh",
-            check.text("recipe", recipe),
-            check.text("caller", caller),
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[0 + 1], outputs[0 + 1 + 1], outputs[0 + 1 + 1 + 1], outputs[0 + 1 + 1 + 1 + 1]
@@ -2679,12 +2679,12 @@ def fp8_weights_refresh(
         check,
         _FP8_WEIGHTS_REFRESH,
         [weights, digests, data, scales],
-        [check.integer("samples", samples)],
+        [samples if type(samples) is int and 0 <= samples < 2**30 else check.integer("samples", samples)],
         [],
         [
             "pmo_fp8_weights_refresh",
-            check.text("recipe", recipe),
-            check.text("caller", caller),
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return list(outputs[0 : 0 + len(digests)])
@@ -2712,11 +2712,11 @@ def rounded_weights_refresh(
         check,
         _ROUNDED_WEIGHTS_REFRESH,
         [weights, digests, rounded],
-        [check.integer("samples", samples)],
+        [samples if type(samples) is int and 0 <= samples < 2**30 else check.integer("samples", samples)],
         [],
         [
             "pmo_rounded_weights_refresh",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return list(outputs[0 : 0 + len(digests)])
@@ -2746,7 +2746,7 @@ def as_cast_of(
         [],
         [
             "pmo_as_cast_of",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2774,7 +2774,7 @@ def fp8_transpose(
         [],
         [
             "pmo_fp8_transpose",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -2816,15 +2816,15 @@ def moe_experts(
         _MOE_EXPERTS,
         [x, expert_ids, weights, w1, w2, w1_codes, w1_scales, w1_codes_t, w1_scales_t, w2_codes, w2_scales, w2_codes_t, w2_scales_t],
         [
-            int(check.flag("x_trains", x_trains)),
-            int(check.flag("w1_trains", w1_trains)),
-            int(check.flag("w2_trains", w2_trains)),
-            check.integer("max_rows", max_rows, optional=True),
+            0 if x_trains is False else 1 if x_trains is True else int(check.flag("x_trains", x_trains)),
+            0 if w1_trains is False else 1 if w1_trains is True else int(check.flag("w1_trains", w1_trains)),
+            0 if w2_trains is False else 1 if w2_trains is True else int(check.flag("w2_trains", w2_trains)),
+            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else check.integer("max_rows", max_rows, optional=True),
         ],
         [],
         [
             "pmo_moe_experts",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3]
@@ -2891,24 +2891,24 @@ def moe_experts_ext(
         _MOE_EXPERTS_EXT,
         [x, x_scales, expert_ids, weights, w1, w2, b1, b2, w1_data, w1_scales, w1_data_t, w1_scales_t, w2_data, w2_scales, w2_data_t, w2_scales_t, shared_ids, shared_weights, shared_w1, shared_w2, shared_b1, shared_b2, shared_w1_data, shared_w1_scales, shared_w1_data_t, shared_w1_scales_t, shared_w2_data, shared_w2_scales, shared_w2_data_t, shared_w2_scales_t],
         [
-            int(check.flag("weigh_input", weigh_input)),
-            int(check.flag("x_trains", x_trains)),
-            int(check.flag("w1_trains", w1_trains)),
-            int(check.flag("w2_trains", w2_trains)),
-            int(check.flag("shared_w1_trains", shared_w1_trains)),
-            int(check.flag("shared_w2_trains", shared_w2_trains)),
-            int(check.flag("biases_train", biases_train)),
-            check.integer("max_rows", max_rows, optional=True),
+            0 if weigh_input is False else 1 if weigh_input is True else int(check.flag("weigh_input", weigh_input)),
+            0 if x_trains is False else 1 if x_trains is True else int(check.flag("x_trains", x_trains)),
+            0 if w1_trains is False else 1 if w1_trains is True else int(check.flag("w1_trains", w1_trains)),
+            0 if w2_trains is False else 1 if w2_trains is True else int(check.flag("w2_trains", w2_trains)),
+            0 if shared_w1_trains is False else 1 if shared_w1_trains is True else int(check.flag("shared_w1_trains", shared_w1_trains)),
+            0 if shared_w2_trains is False else 1 if shared_w2_trains is True else int(check.flag("shared_w2_trains", shared_w2_trains)),
+            0 if biases_train is False else 1 if biases_train is True else int(check.flag("biases_train", biases_train)),
+            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else check.integer("max_rows", max_rows, optional=True),
         ],
         [
-            check.real("limit", limit),
-            check.real("alpha", alpha),
+            limit if type(limit) is float else check.real("limit", limit),
+            alpha if type(alpha) is float else check.real("alpha", alpha),
         ],
         [
             "pmo_moe_experts_ext",
-            check.text("recipe", recipe),
-            check.text("activation", activation),
-            check.text("caller", caller),
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
+            activation if type(activation) is str and activation.isascii() else check.text("activation", activation),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
@@ -2965,19 +2965,19 @@ def moe_experts_infer(
         _MOE_EXPERTS_INFER,
         [x, x_scales, expert_ids, weights, w1, w1_scales, b1, w1_lora_a, w1_lora_b, w2, w2_scales, b2, w2_lora_a, w2_lora_b, shared_ids, shared_weights, shared_w1, shared_w1_scales, shared_b1, shared_w1_lora_a, shared_w1_lora_b, shared_w2, shared_w2_scales, shared_b2, shared_w2_lora_a, shared_w2_lora_b],
         [
-            int(check.flag("weigh_input", weigh_input)),
-            check.integer("max_rows", max_rows, optional=True),
+            0 if weigh_input is False else 1 if weigh_input is True else int(check.flag("weigh_input", weigh_input)),
+            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else check.integer("max_rows", max_rows, optional=True),
         ],
         [
-            check.real("limit", limit),
-            check.real("alpha", alpha),
-            check.real("lora_scale", lora_scale),
+            limit if type(limit) is float else check.real("limit", limit),
+            alpha if type(alpha) is float else check.real("alpha", alpha),
+            lora_scale if type(lora_scale) is float else check.real("lora_scale", lora_scale),
         ],
         [
             "pmo_moe_experts_infer",
-            check.text("recipe", recipe),
-            check.text("activation", activation),
-            check.text("caller", caller),
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
+            activation if type(activation) is str and activation.isascii() else check.text("activation", activation),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -3023,19 +3023,19 @@ def moe_experts_fprop(
         _MOE_EXPERTS_FPROP,
         [x, x_scales, expert_ids, weights, addend, w1, w1_scales, b1, w1_lora_a, w1_lora_b, w2, w2_scales, b2, w2_lora_a, w2_lora_b],
         [
-            int(check.flag("weigh_input", weigh_input)),
-            check.integer("max_rows", max_rows, optional=True),
+            0 if weigh_input is False else 1 if weigh_input is True else int(check.flag("weigh_input", weigh_input)),
+            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else check.integer("max_rows", max_rows, optional=True),
         ],
         [
-            check.real("limit", limit),
-            check.real("alpha", alpha),
-            check.real("lora_scale", lora_scale),
+            limit if type(limit) is float else check.real("limit", limit),
+            alpha if type(alpha) is float else check.real("alpha", alpha),
+            lora_scale if type(lora_scale) is float else check.real("lora_scale", lora_scale),
         ],
         [
             "pmo_moe_experts_fprop",
-            check.text("recipe", recipe),
-            check.text("activation", activation),
-            check.text("caller", caller),
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
+            activation if type(activation) is str and activation.isascii() else check.text("activation", activation),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
@@ -3089,23 +3089,23 @@ def moe_experts_dgrad(
         _MOE_EXPERTS_DGRAD,
         [x, weights, w1, w1_scales, b1, w1_lora_a, w1_lora_b, w2, w2_scales, b2, w2_lora_a, w2_lora_b, hidden, pair_rows, counts, lora_rows, y_grad, y_grad_scales, addend],
         [
-            int(check.flag("weigh_input", weigh_input)),
-            int(check.flag("x_trains", x_trains)),
-            int(check.flag("w1_trains", w1_trains)),
-            int(check.flag("w2_trains", w2_trains)),
-            int(check.flag("biases_train", biases_train)),
-            int(check.flag("lora_trains", lora_trains)),
+            0 if weigh_input is False else 1 if weigh_input is True else int(check.flag("weigh_input", weigh_input)),
+            0 if x_trains is False else 1 if x_trains is True else int(check.flag("x_trains", x_trains)),
+            0 if w1_trains is False else 1 if w1_trains is True else int(check.flag("w1_trains", w1_trains)),
+            0 if w2_trains is False else 1 if w2_trains is True else int(check.flag("w2_trains", w2_trains)),
+            0 if biases_train is False else 1 if biases_train is True else int(check.flag("biases_train", biases_train)),
+            0 if lora_trains is False else 1 if lora_trains is True else int(check.flag("lora_trains", lora_trains)),
         ],
         [
-            check.real("limit", limit),
-            check.real("alpha", alpha),
-            check.real("lora_scale", lora_scale),
+            limit if type(limit) is float else check.real("limit", limit),
+            alpha if type(alpha) is float else check.real("alpha", alpha),
+            lora_scale if type(lora_scale) is float else check.real("lora_scale", lora_scale),
         ],
         [
             "pmo_moe_experts_dgrad",
-            check.text("recipe", recipe),
-            check.text("activation", activation),
-            check.text("caller", caller),
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
+            activation if type(activation) is str and activation.isascii() else check.text("activation", activation),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5], outputs[6], outputs[7], outputs[8], outputs[9], outputs[10], outputs[11]
@@ -3141,15 +3141,15 @@ def moe_experts_wgrad(
         _MOE_EXPERTS_WGRAD,
         [tokens, token_scales, kept, kept_scales, pair_rows, counts, out],
         [
-            check.integer("num_rows", num_rows),
-            int(check.flag("tokens_first", tokens_first)),
-            int(check.flag("accumulate", accumulate)),
+            num_rows if type(num_rows) is int and 0 <= num_rows < 2**30 else check.integer("num_rows", num_rows),
+            0 if tokens_first is False else 1 if tokens_first is True else int(check.flag("tokens_first", tokens_first)),
+            0 if accumulate is False else 1 if accumulate is True else int(check.flag("accumulate", accumulate)),
         ],
         [],
         [
             "pmo_moe_experts_wgrad",
-            check.text("recipe", recipe),
-            check.text("caller", caller),
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -3175,13 +3175,13 @@ def exchange_layout(
         _EXCHANGE_LAYOUT,
         [topk_idx],
         [
-            check.integer("num_experts", num_experts),
-            check.integer("num_ranks", num_ranks),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
+            num_ranks if type(num_ranks) is int and 0 <= num_ranks < 2**30 else check.integer("num_ranks", num_ranks),
         ],
         [],
         [
             "pmo_exchange_layout",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2]
@@ -3213,12 +3213,12 @@ def exchange_pack(
         [x, x_scales, is_token_in_rank, topk_idx, topk_weights],
         [
             *with_length(check.integers("num_tokens_per_rank", num_tokens_per_rank)),
-            check.integer("experts_per_rank", experts_per_rank),
+            experts_per_rank if type(experts_per_rank) is int and 0 <= experts_per_rank < 2**30 else check.integer("experts_per_rank", experts_per_rank),
         ],
         [],
         [
             "pmo_exchange_pack",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4]
@@ -3248,7 +3248,7 @@ def exchange_sum(
         [],
         [
             "pmo_exchange_sum",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]

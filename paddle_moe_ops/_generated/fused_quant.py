@@ -60,9 +60,9 @@ def fused_act_quant(
         _FUSED_ACT_QUANT,
         [x],
         [
-            int(check.flag("transpose_output", transpose_output)),
-            int(check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x)),
-            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+            0 if transpose_output is False else 1 if transpose_output is True else int(check.flag("transpose_output", transpose_output)),
+            0 if padding_last_dim_to_8x is False else 1 if padding_last_dim_to_8x is True else int(check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x)),
+            0 if using_pow2_scaling is False else 1 if using_pow2_scaling is True else int(check.flag("using_pow2_scaling", using_pow2_scaling)),
         ],
         [],
         ["pmo_fused_act_quant"],
@@ -104,8 +104,8 @@ def fused_act_dequant_transpose_act_quant(
         _FUSED_ACT_DEQUANT_TRANSPOSE_ACT_QUANT,
         [x, xscale],
         [
-            int(check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x)),
-            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+            0 if padding_last_dim_to_8x is False else 1 if padding_last_dim_to_8x is True else int(check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x)),
+            0 if using_pow2_scaling is False else 1 if using_pow2_scaling is True else int(check.flag("using_pow2_scaling", using_pow2_scaling)),
         ],
         [],
         ["pmo_fused_act_dequant_transpose_act_quant"],
@@ -136,7 +136,7 @@ def act_dequant(
         [],
         [
             "pmo_act_dequant",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -177,7 +177,7 @@ def fused_spaq(
         check,
         _FUSED_SPAQ,
         [x, prob],
-        [int(check.flag("using_pow2_scaling", using_pow2_scaling))],
+        [0 if using_pow2_scaling is False else 1 if using_pow2_scaling is True else int(check.flag("using_pow2_scaling", using_pow2_scaling))],
         [],
         ["pmo_fused_spaq"],
     )
@@ -225,10 +225,10 @@ def fused_swiglu_act_quant(
         _FUSED_SWIGLU_ACT_QUANT,
         [x, y],
         [
-            int(check.flag("transpose_output", transpose_output)),
-            int(check.flag("to_e4m3", to_e4m3)),
-            int(check.flag("using_pow2_scaling", using_pow2_scaling)),
-            int(check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x)),
+            0 if transpose_output is False else 1 if transpose_output is True else int(check.flag("transpose_output", transpose_output)),
+            0 if to_e4m3 is False else 1 if to_e4m3 is True else int(check.flag("to_e4m3", to_e4m3)),
+            0 if using_pow2_scaling is False else 1 if using_pow2_scaling is True else int(check.flag("using_pow2_scaling", using_pow2_scaling)),
+            0 if padding_last_dim_to_8x is False else 1 if padding_last_dim_to_8x is True else int(check.flag("padding_last_dim_to_8x", padding_last_dim_to_8x)),
         ],
         [],
         ["pmo_fused_swiglu_act_quant"],
@@ -259,7 +259,7 @@ def swiglu_probs_bwd(
         [],
         [
             "pmo_swiglu_probs_bwd",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return [outputs[0], outputs[1], outputs[2]]
@@ -289,7 +289,7 @@ def swiglu_probs_bwd_in_place(
         [],
         [
             "pmo_swiglu_probs_bwd_in_place",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return [outputs[0], outputs[1], outputs[1 + 1]]

@@ -40,11 +40,11 @@ def te_permute_by_index(
         check,
         _TE_PERMUTE_BY_INDEX,
         [inp, routing_map],
-        [check.integer("num_out_tokens", num_out_tokens)],
+        [num_out_tokens if type(num_out_tokens) is int and 0 <= num_out_tokens < 2**30 else check.integer("num_out_tokens", num_out_tokens)],
         [],
         [
             "pmo_te_permute_by_index",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1]
@@ -77,13 +77,13 @@ def te_permute_by_mask(
         [inp, routing_map, probs, scale_inv],
         [
             *with_length(check.integers("tokens_per_expert", tokens_per_expert)),
-            check.integer("align_size", align_size),
-            check.integer("num_out_tokens", num_out_tokens, optional=True),
+            align_size if type(align_size) is int and 0 <= align_size < 2**30 else check.integer("align_size", align_size),
+            num_out_tokens if type(num_out_tokens) is int and 0 <= num_out_tokens < 2**30 else check.integer("num_out_tokens", num_out_tokens, optional=True),
         ],
         [],
         [
             "pmo_te_permute_by_mask",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]
@@ -111,11 +111,11 @@ def te_permute_by_map(
         check,
         _TE_PERMUTE_BY_MAP,
         [out_grad, row_id_map, pad_offsets, scale_inv],
-        [check.integer("num_out_tokens", num_out_tokens)],
+        [num_out_tokens if type(num_out_tokens) is int and 0 <= num_out_tokens < 2**30 else check.integer("num_out_tokens", num_out_tokens)],
         [],
         [
             "pmo_te_permute_by_map",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1]
@@ -146,12 +146,12 @@ def te_unpermute(
         [inp, row_id_map, pad_offsets],
         [
             *with_length(check.integers("restore_shape", restore_shape)),
-            int(check.flag("by_index", by_index)),
+            0 if by_index is False else 1 if by_index is True else int(check.flag("by_index", by_index)),
         ],
         [],
         [
             "pmo_te_unpermute",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -183,12 +183,12 @@ def te_unpermute_weighted(
         [inp, row_id_map, merging_probs, pad_offsets],
         [
             *with_length(check.integers("restore_shape", restore_shape)),
-            int(check.flag("by_index", by_index)),
+            0 if by_index is False else 1 if by_index is True else int(check.flag("by_index", by_index)),
         ],
         [],
         [
             "pmo_te_unpermute_weighted",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -220,7 +220,7 @@ def te_sort_chunks(
         [],
         [
             "pmo_te_sort_chunks",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2]
@@ -254,17 +254,17 @@ def te_topk(
         _TE_TOPK,
         [logits, expert_bias],
         [
-            check.integer("topk", topk),
-            int(check.flag("use_pre_softmax", use_pre_softmax)),
-            int(check.flag("bitmap", bitmap)),
-            check.integer("num_groups", num_groups, optional=True),
-            check.integer("group_topk", group_topk, optional=True),
+            topk if type(topk) is int and 0 <= topk < 2**30 else check.integer("topk", topk),
+            0 if use_pre_softmax is False else 1 if use_pre_softmax is True else int(check.flag("use_pre_softmax", use_pre_softmax)),
+            0 if bitmap is False else 1 if bitmap is True else int(check.flag("bitmap", bitmap)),
+            num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups, optional=True),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else check.integer("group_topk", group_topk, optional=True),
         ],
-        [check.real("scaling_factor", scaling_factor)],
+        [scaling_factor if type(scaling_factor) is float else check.real("scaling_factor", scaling_factor)],
         [
             "pmo_te_topk",
-            check.text("score_function", score_function),
-            check.text("caller", caller),
+            score_function if type(score_function) is str and score_function.isascii() else check.text("score_function", score_function),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1], outputs[2]
@@ -292,14 +292,14 @@ def te_aux_scores(
         _TE_AUX_SCORES,
         [logits],
         [
-            check.integer("topk", topk),
-            int(check.flag("bitmap", bitmap)),
+            topk if type(topk) is int and 0 <= topk < 2**30 else check.integer("topk", topk),
+            0 if bitmap is False else 1 if bitmap is True else int(check.flag("bitmap", bitmap)),
         ],
         [],
         [
             "pmo_te_aux_scores",
-            check.text("score_function", score_function),
-            check.text("caller", caller),
+            score_function if type(score_function) is str and score_function.isascii() else check.text("score_function", score_function),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1]
@@ -331,14 +331,14 @@ def te_aux_loss(
         _TE_AUX_LOSS,
         [probs, tokens_per_expert, total_num_tokens_tensor],
         [
-            check.integer("total_num_tokens", total_num_tokens),
-            check.integer("num_experts", num_experts),
-            check.integer("topk", topk),
+            total_num_tokens if type(total_num_tokens) is int and 0 <= total_num_tokens < 2**30 else check.integer("total_num_tokens", total_num_tokens),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
+            topk if type(topk) is int and 0 <= topk < 2**30 else check.integer("topk", topk),
         ],
-        [check.real("coeff", coeff)],
+        [coeff if type(coeff) is float else check.real("coeff", coeff)],
         [
             "pmo_te_aux_loss",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0], outputs[1]

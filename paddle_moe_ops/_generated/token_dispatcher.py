@@ -78,11 +78,11 @@ def tokens_unzip_stable(
         _TOKENS_UNZIP_STABLE,
         [x, xscale, expert_routemap_topk, expert_prob_topk],
         [
-            check.integer("topk", topk),
-            check.integer("num_experts", num_experts),
+            topk if type(topk) is int and 0 <= topk < 2**30 else check.integer("topk", topk),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
             *with_length(check.integers("tokens_per_expert", tokens_per_expert)),
-            check.integer("padding_multiplex", padding_multiplex),
-            int(check.flag("fill_output", fill_output)),
+            padding_multiplex if type(padding_multiplex) is int and 0 <= padding_multiplex < 2**30 else check.integer("padding_multiplex", padding_multiplex),
+            0 if fill_output is False else 1 if fill_output is True else int(check.flag("fill_output", fill_output)),
         ],
         [],
         ["pmo_tokens_unzip_stable"],
@@ -133,9 +133,9 @@ def tokens_unzip(
         _TOKENS_UNZIP,
         [x, expert_routemap_topk, expert_prob_topk],
         [
-            check.integer("total_unzipped_tokens_num", total_unzipped_tokens_num),
-            check.integer("topk", topk),
-            check.integer("num_experts", num_experts),
+            total_unzipped_tokens_num if type(total_unzipped_tokens_num) is int and 0 <= total_unzipped_tokens_num < 2**30 else check.integer("total_unzipped_tokens_num", total_unzipped_tokens_num),
+            topk if type(topk) is int and 0 <= topk < 2**30 else check.integer("topk", topk),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
         ],
         [],
         ["pmo_tokens_unzip"],
@@ -175,8 +175,8 @@ def tokens_guided_unzip(
         _TOKENS_GUIDED_UNZIP,
         [x, zipped_expertwise_rowmap],
         [
-            check.integer("total_unzipped_token_num", total_unzipped_token_num),
-            check.integer("num_experts", num_experts),
+            total_unzipped_token_num if type(total_unzipped_token_num) is int and 0 <= total_unzipped_token_num < 2**30 else check.integer("total_unzipped_token_num", total_unzipped_token_num),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
         ],
         [],
         ["pmo_tokens_guided_unzip"],
@@ -221,9 +221,9 @@ def probs_topk_guided_unzip(
         _PROBS_TOPK_GUIDED_UNZIP,
         [probs_topk, expert_routemap_topk, zipped_expertwise_rowmap],
         [
-            check.integer("total_unzipped_token_num", total_unzipped_token_num),
-            check.integer("num_experts", num_experts),
-            check.integer("topk", topk),
+            total_unzipped_token_num if type(total_unzipped_token_num) is int and 0 <= total_unzipped_token_num < 2**30 else check.integer("total_unzipped_token_num", total_unzipped_token_num),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
+            topk if type(topk) is int and 0 <= topk < 2**30 else check.integer("topk", topk),
         ],
         [],
         ["pmo_probs_topk_guided_unzip"],
@@ -272,9 +272,9 @@ def tokens_unzip_gather(
         _TOKENS_UNZIP_GATHER,
         [x, x_scale, zipped_expertwise_rowmap],
         [
-            check.integer("expert_id", expert_id),
+            expert_id if type(expert_id) is int and 0 <= expert_id < 2**30 else check.integer("expert_id", expert_id),
             *with_length(check.integers("tokens_per_expert", tokens_per_expert)),
-            check.integer("padding_multiplex", padding_multiplex),
+            padding_multiplex if type(padding_multiplex) is int and 0 <= padding_multiplex < 2**30 else check.integer("padding_multiplex", padding_multiplex),
         ],
         [],
         ["pmo_tokens_unzip_gather"],
@@ -317,8 +317,8 @@ def regroup_tokens(
         _REGROUP_TOKENS,
         [x, dout, expert_idx],
         [
-            check.integer("expert_num", expert_num),
-            check.integer("token_max_per_expert", token_max_per_expert),
+            expert_num if type(expert_num) is int and 0 <= expert_num < 2**30 else check.integer("expert_num", expert_num),
+            token_max_per_expert if type(token_max_per_expert) is int and 0 <= token_max_per_expert < 2**30 else check.integer("token_max_per_expert", token_max_per_expert),
         ],
         [],
         ["pmo_regroup_tokens"],
@@ -364,8 +364,8 @@ def tokens_zip(
         _TOKENS_ZIP,
         [unzipped_tokens, zipped_expertwise_rowmap, expert_routemap_topk, unzipped_token_probs],
         [
-            check.integer("total_zipped_tokens", total_zipped_tokens),
-            check.integer("num_experts", num_experts),
+            total_zipped_tokens if type(total_zipped_tokens) is int and 0 <= total_zipped_tokens < 2**30 else check.integer("total_zipped_tokens", total_zipped_tokens),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
         ],
         [],
         ["pmo_tokens_zip"],
@@ -407,8 +407,8 @@ def tokens_weighted_zip(
         _TOKENS_WEIGHTED_ZIP,
         [unzipped_tokens, unzipped_token_probs, zipped_expertwise_rowmap],
         [
-            check.integer("total_zipped_tokens", total_zipped_tokens),
-            check.integer("num_experts", num_experts),
+            total_zipped_tokens if type(total_zipped_tokens) is int and 0 <= total_zipped_tokens < 2**30 else check.integer("total_zipped_tokens", total_zipped_tokens),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
         ],
         [],
         ["pmo_tokens_weighted_zip"],
@@ -440,13 +440,13 @@ def tokens_zip_unique_add(
         _TOKENS_ZIP_UNIQUE_ADD,
         [x_zipped, x_unzipped, idx_unzipped],
         [
-            check.integer("zipped_rows", zipped_rows),
-            check.integer("subbatch_rows", subbatch_rows),
+            zipped_rows if type(zipped_rows) is int and 0 <= zipped_rows < 2**30 else check.integer("zipped_rows", zipped_rows),
+            subbatch_rows if type(subbatch_rows) is int and 0 <= subbatch_rows < 2**30 else check.integer("subbatch_rows", subbatch_rows),
         ],
         [],
         [
             "pmo_tokens_zip_unique_add",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return list(outputs[0 : 0 + len(x_zipped)])
@@ -510,11 +510,11 @@ def tokens_zip_prob_seq_subbatch(
         check,
         _TOKENS_ZIP_PROB_SEQ_SUBBATCH,
         [unzipped_prob, zipped_expertwise_rowmap, dispatched_indices],
-        [check.integer("subbatch_rows", subbatch_rows)],
+        [subbatch_rows if type(subbatch_rows) is int and 0 <= subbatch_rows < 2**30 else check.integer("subbatch_rows", subbatch_rows)],
         [],
         [
             "pmo_tokens_zip_prob_seq_subbatch",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -543,16 +543,16 @@ def tokens_unzip_slice(
         _TOKENS_UNZIP_SLICE,
         [zipped_expertwise_rowmap],
         [
-            check.integer("num_experts", num_experts),
-            check.integer("total_unzipped_rows", total_unzipped_rows),
-            check.integer("start_idx", start_idx),
-            check.integer("end_idx", end_idx),
-            check.integer("num_tokens", num_tokens, optional=True),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
+            total_unzipped_rows if type(total_unzipped_rows) is int and 0 <= total_unzipped_rows < 2**30 else check.integer("total_unzipped_rows", total_unzipped_rows),
+            start_idx if type(start_idx) is int and 0 <= start_idx < 2**30 else check.integer("start_idx", start_idx),
+            end_idx if type(end_idx) is int and 0 <= end_idx < 2**30 else check.integer("end_idx", end_idx),
+            num_tokens if type(num_tokens) is int and 0 <= num_tokens < 2**30 else check.integer("num_tokens", num_tokens, optional=True),
         ],
         [],
         [
             "pmo_tokens_unzip_slice",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return outputs[0]
@@ -616,14 +616,14 @@ def fused_topk_to_multihot(
         _FUSED_TOPK_TO_MULTIHOT,
         [expert_routemap_topk, expert_probability_topk],
         [
-            check.integer("seqlen", seqlen),
-            check.integer("topk", topk),
-            check.integer("num_experts", num_experts),
+            seqlen if type(seqlen) is int and 0 <= seqlen < 2**30 else check.integer("seqlen", seqlen),
+            topk if type(topk) is int and 0 <= topk < 2**30 else check.integer("topk", topk),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
         ],
         [],
         [
             "pmo_fused_topk_to_multihot",
-            check.text("caller", caller),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
     return [outputs[0], outputs[1]]
@@ -664,9 +664,9 @@ def fused_multihot_prob_backto_topk(
         _FUSED_MULTIHOT_PROB_BACKTO_TOPK,
         [expert_routemap_topk, expert_probability_multihot],
         [
-            check.integer("seqlen", seqlen),
-            check.integer("topk", topk),
-            check.integer("num_experts", num_experts),
+            seqlen if type(seqlen) is int and 0 <= seqlen < 2**30 else check.integer("seqlen", seqlen),
+            topk if type(topk) is int and 0 <= topk < 2**30 else check.integer("topk", topk),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts),
         ],
         [],
         ["pmo_fused_multihot_prob_backto_topk"],

@@ -96,7 +96,11 @@ class Checker:
             self.refuse(name, "be a list of Tensors", values)
         if not values:
             self.refuse(name, "hold at least one tensor", values, ValueError)
-        return [self.tensor(f"each element of {name}", value) for value in values]
+        eager = paddle.in_dynamic_mode()
+        for value in values:
+            if not (eager and isinstance(value, Tensor)) or value.is_dist():
+                self.tensor(f"each element of {name}", value)
+        return list(values)
 
     def text(self, name: str, value: Any) -> str:
         if not isinstance(value, str):

@@ -15,7 +15,7 @@ from paddle_moe_ops._runtime import named_ops
 from paddle_moe_ops._runtime.autograd import constant, guard_op, refuse_create_graph
 from paddle_moe_ops._runtime.checks import Checker, is_float8
 from paddle_moe_ops._runtime.native import take_error
-from paddle_moe_ops._runtime.paddle_internals import reshape_in_graph, run_custom_op
+from paddle_moe_ops._runtime.paddle_internals import ABSENT_INPUT, reshape_in_graph, run_custom_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature
 from paddle_moe_ops._runtime.tracing import fail, graph_records_gradients, refuse_second_derivatives
 
@@ -73,9 +73,7 @@ def _train(
     for i in op.constants:
         if inputs[i] is not None and not inputs[i].stop_gradient:
             inputs[i] = constant(check, inputs[i])
-    inputs.append(None)  # at position -1
-    lists = [[inputs[i] for i in positions] for positions in gradient.input_lists]
-    results = run_custom_op("pmo_train", *lists, *packed)
+    results = run_custom_op("pmo_train", *gradient.arrange(inputs, ABSENT_INPUT), *packed)
     outputs = [results[i] for i in gradient.output_order]
     guarded = False
     for index, output in enumerate(outputs):
@@ -85,6 +83,8 @@ def _train(
         elif not guarded:
             guard_op(check.caller, output)
             guarded = True
+    for i in op.updated:  # which Paddle has made part of the graph too
+        inputs[i].stop_gradient = True
     return outputs
 
 
@@ -93,29 +93,19 @@ def _flat(inputs: list[Any], positions: Sequence[int]) -> list[Any]:
 
 
 def _run_in_general(check: Checker, op: Signature, inputs: list[Any], packed: _Packed) -> _Outputs:
-    """For valid inputs, among them lists, tensors to update, or tensors that need a gradient."""
+    """Records no gradient. There may be lists among the inputs, and tensors to update."""
     updated, others = _flat(inputs, op.updated), _flat(inputs, op.read_only)
-    gradient, records = op.gradient, is_grad_enabled()
-    if not records:  # a parameter must stay trainable
+    if not is_grad_enabled():  # a parameter must stay trainable
         updated = [tensor if tensor.stop_gradient else tensor.detach() for tensor in updated]
-    if records and gradient and _any_trains([inputs[i] for i in gradient.inputs]):
-        outputs = _train(check, op, gradient, inputs, packed)
-    else:
-        if records and _any_trains(others):
-            refuse_create_graph(check.caller)
-        integers, reals, texts = packed
-        integers = [len(inputs[i]) for i in op.lists] + integers
-        outputs = run_custom_op(
-            "pmo_run", op.output_slots + updated, others, integers, reals, texts
-        )
+    elif any(tensor is not None and not tensor.stop_gradient for tensor in others):
+        refuse_create_graph(check.caller)
+    integers, reals, texts = packed
+    integers = [len(inputs[i]) for i in op.lists] + integers
+    outputs = run_custom_op("pmo_run", op.output_slots + updated, others, integers, reals, texts)
     # What made the old values must not get the new ones' gradient. Paddle has refused a leaf.
     for tensor in updated:
         tensor.stop_gradient = True
     return outputs
-
-
-def _any_trains(tensors: list[Any]) -> bool:
-    return any(tensor is not None and not tensor.stop_gradient for tensor in tensors)
 
 
 def run_op(
@@ -130,26 +120,26 @@ def run_op(
     packed = integers, reals, texts
     if not in_dynamic_mode():
         return _add_to_graph(check, op, inputs, packed)
-    # The usual call costs only these two loops. Whatever they doubt gets the full checks.
-    valid, needs_gradient = not op.lists, False
+    if op.lists:
+        return _run_in_general(check, op, _checked(check, op, inputs), packed)
+    # A valid call costs only these two loops. `_checked` words the error.
+    needs_gradient = False
     for tensor in inputs:
-        if tensor is None:
-            continue
-        if not isinstance(tensor, Tensor) or tensor.is_dist():
-            valid = False
-        elif not tensor.stop_gradient:
-            needs_gradient = True
+        if tensor is not None:
+            if not isinstance(tensor, Tensor) or tensor.is_dist():
+                _checked(check, op, inputs)
+            if not tensor.stop_gradient:
+                needs_gradient = True
     for i in op.required:
         if inputs[i] is None:
-            valid = False
-    if not valid:
-        return _run_in_general(check, op, _checked(check, op, inputs), packed)
+            _checked(check, op, inputs)
+    records = needs_gradient and is_grad_enabled()
+    if records and (gradient := op.gradient):
+        for i in gradient.inputs:
+            if inputs[i] is not None and not inputs[i].stop_gradient:
+                return _train(check, op, gradient, inputs, packed)
     if op.updated:
         return _run_in_general(check, op, inputs, packed)
-    if needs_gradient and is_grad_enabled():
-        if gradient := op.gradient:
-            for i in gradient.inputs:
-                if inputs[i] is not None and not inputs[i].stop_gradient:
-                    return _train(check, op, gradient, inputs, packed)
+    if records:
         refuse_create_graph(check.caller)
     return run_custom_op("pmo_run", op.output_slots, inputs, integers, reals, texts)

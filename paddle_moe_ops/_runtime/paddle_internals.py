@@ -26,6 +26,14 @@ DTYPE_CLASSES = (_core.DataType, _core.VarDesc.VarType)
 run_custom_op: Callable[..., list[Tensor]] = (
     getattr(paddle._C_ops, "_run_custom_op", None) or _core.eager._run_custom_op
 )
+# Under saved-tensor hooks, Paddle 2 crashes as it keeps a None for a gradient. It can keep this
+# empty tensor of strings, which our ops take for None.
+_TYPES = _core.VarDesc.VarType
+ABSENT_INPUT: Tensor | None = (
+    _core.eager.Tensor(_TYPES.STRING, [0], "absent", _TYPES.LOD_TENSOR, False)
+    if paddle.version.major == "2"
+    else None
+)
 READS_PIR_GRAPHS = hasattr(_core, "deserialize_pir_program")
 # Sets the frame hook with which `to_static` traces in its default mode, and returns the old one.
 swap_tracer: Callable[[Any], Any] = _core.set_eval_frame
@@ -67,10 +75,11 @@ def running_backward_pass() -> BackwardPass:
 
 def in_recompute_replay() -> bool:
     """Whether `recompute(use_reentrant=False)` is running its function for the second time."""
-    return any(
-        frame.f_code.co_name == "unpack" and module.endswith(".recompute")
-        for module, frame in _callers()
-    )
+    frame: FrameType | None = sys._getframe(1)
+    while frame := frame and frame.f_back:  # not `_callers`, since every forward pass asks
+        if frame.f_code.co_name == "unpack" and frame.f_globals["__name__"].endswith(".recompute"):
+            return True
+    return False
 
 
 def traced_code_disables_gradients() -> bool:

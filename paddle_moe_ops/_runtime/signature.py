@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Gradient:
     inputs: Sequence[int]  # those that get one
     outputs: Sequence[int]  # those that pass one
     # For pmo_train: the inputs in its four lists, with -1 for None, and where it puts each output.
     input_lists: Sequence[Sequence[int]]
     output_order: Sequence[int]
+
+    def __post_init__(self) -> None:
+        self._take = operator.itemgetter(*itertools.chain(*self.input_lists))
+        self._ends = [*itertools.accumulate(map(len, self.input_lists))][:3]
+
+    def arrange(self, inputs: list[Any], absent: Any) -> tuple[list[Any], ...]:
+        """pmo_train's four lists. `absent` stands for None among the inputs that it keeps."""
+        flat, (a, b, c) = [*self._take([*inputs, None])], self._ends
+        kept = flat[c:] if absent is None else [absent if t is None else t for t in flat[c:]]
+        return flat[:a], flat[a:b], flat[b:c], kept
 
 
 @dataclasses.dataclass

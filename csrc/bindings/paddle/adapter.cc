@@ -111,13 +111,20 @@ std::vector<int64_t> StandInShape(const Tensor& input) {
   return shape;
 }
 
+// A gradient that was not produced has no dtype, and ABSENT_INPUT in paddle_internals.py has this.
+bool IsGiven(const paddle::Tensor& tensor) {
+  if (!tensor.defined()) return false;
+  const paddle::DataType dtype = tensor.dtype();
+  return dtype != paddle::DataType::UNDEFINED && dtype != paddle::DataType::PSTRING;
+}
+
 // Calls visit(index of the input, item within it if it is a list, tensor) for each that is given.
 template <typename Visitor>
 void ForEachInput(const Arguments& arguments, const Visitor& visit) {
   for (size_t i = 0; i < arguments.inputs.size(); ++i) {
     for (size_t item = 0; item < arguments.inputs[i].count; ++item) {
       paddle::Tensor& source = arguments.inputs[i].first[item];
-      if (source.defined() && source.dtype() != paddle::DataType::UNDEFINED) visit(i, item, source);
+      if (IsGiven(source)) visit(i, item, source);
     }
   }
 }

@@ -55,9 +55,14 @@ void* AllocateInto(paddle::Tensor* output, const std::vector<int64_t>& shape,
   }
 }
 
+ScratchArena::ScratchArena(const paddle::Place& place) : place_(place) {
+  if (place.GetType() != phi::AllocationType::CPU) return;
+  next_ = first_host_block_;
+  end_ = next_ + kHostBlock;
+}
+
 void* ScratchArena::Allocate(int64_t bytes) {
-  constexpr int64_t kAlignment = 256;
-  const int64_t block = place_.GetType() == phi::AllocationType::CPU ? 32 << 10 : 1 << 20;
+  const int64_t block = place_.GetType() == phi::AllocationType::CPU ? kHostBlock : kGpuBlock;
   if (bytes > block / 2) return NewBlock(bytes);
   bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
   if (bytes > end_ - next_) {

@@ -22,16 +22,20 @@ void* AllocateInto(paddle::Tensor* output, const std::vector<int64_t>& shape,
 // cut from shared blocks.
 class ScratchArena {
  public:
-  explicit ScratchArena(const paddle::Place& place) : place_(place) {}
+  explicit ScratchArena(const paddle::Place& place);
+  ScratchArena(const ScratchArena&) = delete;
   void* Allocate(int64_t bytes);
 
  private:
+  static constexpr int64_t kAlignment = 256, kHostBlock = 32 << 10, kGpuBlock = 1 << 20;
+
   char* NewBlock(int64_t bytes);
 
   paddle::Place place_;
   std::vector<paddle::Tensor> blocks_;
   char* next_ = nullptr;
   char* end_ = nullptr;
+  alignas(kAlignment) char first_host_block_[kHostBlock];
 };
 
 }  // namespace pmo

@@ -26,10 +26,16 @@ inline float Exchange(float* place, float value) { return std::exchange(*place, 
 template <typename Body>
 void ParallelFor(int64_t count, int64_t elements_each, const Body& body) {
   constexpr int64_t kMinParallelElements = 1 << 16;
+  // Out of line, so that it is compiled once for both uses.
+  const auto run = [&](int64_t begin, int64_t end) __attribute__((noinline)) {
+    for (int64_t i = begin; i < end; ++i) body(i);
+  };
   const int threads =
       MultiplyDims(count, elements_each) >= kMinParallelElements ? ThreadCount() : 1;
+  // Even a team of one thread costs OpenMP an allocation and a system call.
+  if (threads == 1) return run(0, count);
 #pragma omp parallel for schedule(static) num_threads(threads)
-  for (int64_t i = 0; i < count; ++i) body(i);
+  for (int i = 0; i < threads; ++i) run(count * i / threads, count * (i + 1) / threads);
 }
 
 // Calls body(), compiled so that each std::fma in it is one instruction if this CPU has it.
