@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
 import paddle
 from paddle import Tensor
 
@@ -27,10 +28,9 @@ run_custom_op: Callable[..., list[Tensor]] = (
     getattr(paddle._C_ops, "_run_custom_op", None) or _core.eager._run_custom_op
 )
 # Under saved-tensor hooks, Paddle 2 crashes as it keeps a None for a gradient. It can keep this
-# empty tensor of strings, which our ops take for None.
-_TYPES = _core.VarDesc.VarType
+# int16 tensor of rank 7, which no op could use, and which the adapter takes for None.
 ABSENT_INPUT: Tensor | None = (
-    _core.eager.Tensor(_TYPES.STRING, [0], "absent", _TYPES.LOD_TENSOR, False)
+    _core.eager.Tensor(value=np.zeros([1] * 7, np.int16), place=paddle.CPUPlace())
     if paddle.version.major == "2"
     else None
 )

@@ -111,11 +111,13 @@ std::vector<int64_t> StandInShape(const Tensor& input) {
   return shape;
 }
 
-// A gradient that was not produced has no dtype, and ABSENT_INPUT in paddle_internals.py has this.
 bool IsGiven(const paddle::Tensor& tensor) {
   if (!tensor.defined()) return false;
   const paddle::DataType dtype = tensor.dtype();
-  return dtype != paddle::DataType::UNDEFINED && dtype != paddle::DataType::PSTRING;
+#if PMO_PADDLE_VERSION < 300  // see ABSENT_INPUT in paddle_internals.py
+  if (dtype == paddle::DataType::INT16 && tensor.shape().size() == 7) return false;
+#endif
+  return dtype != paddle::DataType::UNDEFINED;  // as a gradient that was not produced has
 }
 
 // Calls visit(index of the input, item within it if it is a list, tensor) for each that is given.
