@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -23,6 +23,7 @@ from tools import c_api
 _BOTH = ("dsv3", "ernie")
 _WIDTHS = ("2560", "7168", "8192")
 _GROUPS = ("A", "B", "C")
+_LAYERS = ("ernie", "qwen3", "narrow", "mixtral", "qwen3-next", "dsv3 rank", "ernie main_grad")
 # Each op's shapes.
 ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[str, ...]] = {
     dispatch.gate_dispatch: _BOTH,
@@ -65,9 +66,14 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[str, ...]] = {
     gemms.fp8_gemm_wgrad: _GROUPS,
     gemms.fp8_gemm_wgrad_f32: _GROUPS,
     gemms.gemm_fwd_sm80: ("A", "C"),
-    layers.layer: ("ernie", "skewed", "128 tokens", "dsv3 rank"),
-    layers.layer_fp8: ("ernie",),
+    layers.moe_layer: (*_LAYERS, "gpt-oss", "ernie lora", "skewed", "128 tokens"),
+    layers.moe_layer_fp8: _LAYERS,
+    layers.moe_layer_sm80: ("ernie",),
 }
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
 
 
 def _itemise(workload: Workload, replays: dict[str, timing.Work]) -> results_file.Row:
@@ -78,10 +84,14 @@ def _itemise(workload: Workload, replays: dict[str, timing.Work]) -> results_fil
     }
 
 
-def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file.Row:
+def _measure(
+    workload: Workload, copy_rate: float, repeats: int, peers: Sequence[str]
+) -> results_file.Row:
     replays = {"ours": workload.checked_replay(workload.ours)}
     missing = {}
     for name, work in workload.peers.items():
+        if not _matches(name, peers):
+            continue
         try:
             replays[name] = workload.checked_replay(work)
         except Exception as error:  # a peer that is absent or wrong must not end the run
@@ -91,7 +101,8 @@ def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file
     ours = times.pop("ours")
     if not workload.peers:
         times["copy"] = round(workload.min_bytes / copy_rate, 2)
-    peer = min(times, key=times.__getitem__, default=None)
+    fastest = min(times, key=times.__getitem__, default=None)
+    peer = workload.rival if workload.rival in times else fastest
     return {
         "us": ours,
         "peer": peer or "missing",
@@ -106,10 +117,20 @@ def _measure(workload: Workload, copy_rate: float, repeats: int) -> results_file
 def main() -> None:
     parser = command_line.parser(__doc__, "h100.json")
     parser.add_argument("--only", nargs="+", default=["*"], metavar="OP", help="such as 'combine*'")
+    parser.add_argument("--shapes", nargs="+", default=["*"], metavar="SHAPE", help="such as ernie")
+    parser.add_argument(
+        "--peers", nargs="*", default=["*"], metavar="PEER", help="such as 'Sonic*'; alone, none"
+    )
     options = parser.parse_args()
-    for pattern in options.only:
-        if not fnmatch.filter([op.__name__ for op in ROWS], pattern):
-            parser.error(f"{pattern!r} matches none of {', '.join(op.__name__ for op in ROWS)}")
+    ops = {op: shapes for op, shapes in ROWS.items() if _matches(op.__name__, options.only)}
+    all_shapes = dict.fromkeys(shape for shapes in ops.values() for shape in shapes)
+    for patterns, known in (
+        (options.only, [op.__name__ for op in ROWS]),
+        (options.shapes, all_shapes),
+    ):
+        for pattern in patterns:
+            if not fnmatch.filter(known, pattern):
+                parser.error(f"{pattern!r} matches none of {', '.join(known)}")
 
     # Past its limit, torch would quietly run a peer uncompiled.
     torch._dynamo.config.recompile_limit = len(ROWS)
@@ -121,12 +142,11 @@ def main() -> None:
         "launch_floor_us": round(timing.launch_floor_us(options.repeats), 2),
     }
     print(run)
-    for op, shapes in ROWS.items():
-        if not any(fnmatch.fnmatch(op.__name__, pattern) for pattern in options.only):
-            continue
-        for shape in shapes:
+    for op, shapes in ops.items():
+        for shape in (shape for shape in shapes if _matches(shape, options.shapes)):
             torch.manual_seed(0)
-            row = _measure(op(library, shape), copy_rate, options.repeats)
+            row = _measure(op(library, shape), copy_rate, options.repeats, options.peers)
+            torch.cuda.empty_cache()
             ratio = f"{row['peer_us'] / row['us']:.2f}" if row["peer_us"] else "-"
             summary = f"{row['us']} us, {ratio}, {row['peers_us']}"
             print(f"{op.__name__} {shape}: {summary}", flush=True)

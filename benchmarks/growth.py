@@ -29,8 +29,8 @@ _OTHERS = (
     sums.combine,
     sums.combine_grad,
     permutes.unpermute,
-    layers.layer,
-    layers.layer_fp8,
+    layers.moe_layer,
+    layers.moe_layer_fp8,
 )
 # The ops to compare at each pair of shapes.
 _COMPARISONS: dict[tuple[str, str], tuple[_Op, ...]] = {

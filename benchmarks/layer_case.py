@@ -1,104 +1,162 @@
-"""The inputs of a layer's training step, and its results in float32."""
+"""The inputs of a layer's training step, and the layer in plain torch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
-from benchmarks.workload import MODELS, Model, Tensor, randn, require
+from benchmarks.layer_shapes import GPT_OSS_ALPHA, LOSS_COEFF, LayerShape, is_float32
+from benchmarks.workload import Tensor, randn, require
 
-_ERNIE = MODELS["ernie"]
-# Each shape's sizes, and the experts' width.
-_SHAPES = {
-    "ernie": (_ERNIE, 1536),
-    "skewed": (_ERNIE, 1536),
-    "128 tokens": (_ERNIE._replace(tokens=128), 1536),
-    "dsv3 rank": (Model(32768, 7168, 8, 1), 2048),
-    "10x tokens": (MODELS["10x tokens"], 1536),
-}
+Tensors = Mapping[str, Tensor]
+# From the inputs to y, and with a router the loss.
+Forward = Callable[[Tensors], "tuple[Tensor, ...]"]
 
 
 def matrices(*shape: int) -> Tensor:
-    return randn(*shape) * shape[-2] ** -0.5
+    return randn(*shape).mul_(shape[-2] ** -0.5)
 
 
-def _tokens(model: Model, router: Tensor, skewed: bool) -> Tensor:
+def _random(name: str, shape: tuple[int, ...]) -> Tensor:
+    """Float32 inputs have bfloat16's values, so that every side has the same."""
+    if name == "weights":
+        return torch.rand(shape, device="cuda")
+    is_bias = name.endswith(("b1", "b2", "bias"))
+    values = randn(*shape) if is_bias or name == "x" else matrices(*shape)
+    values = values / 4 if is_bias or name.endswith("lora_b") else values
+    return values.float() if is_float32(name) else values
+
+
+def _tokens(shape: LayerShape, inputs: Tensors) -> Tensor:
     """Near ties are left out, so that every side chooses the same experts."""
-    x = randn(3 * model.tokens, model.hidden)
-    if skewed:  # a shared direction raises some experts' logits for every token
-        x += randn(model.hidden)
-    best = (x.float() @ router.float()).topk(model.k + 1).values
-    return x[best[:, -2] - best[:, -1] > 0.04][: model.tokens].clone()
+    x = randn(5 * shape.tokens, shape.hidden)
+    if shape.skewed:  # a shared direction raises some experts' logits for every token
+        x += randn(shape.hidden)
+    best = (x.float() @ inputs["router"] + inputs.get("logit_bias", 0)).topk(shape.k + 1).values
+    x = x[best[:, -2] - best[:, -1] > 0.04]
+    require(len(x) >= shape.tokens, "too many tokens have near ties")
+    return x[: shape.tokens].clone()
 
 
 def require_rows_close(name: str, result: Tensor, wanted: Tensor, error: float) -> None:
     """Compares row by row, so that one bad row shows."""
+    wanted = wanted.flatten() if wanted.ndim == 0 or wanted.shape[-1] == 1 else wanted
     errors = (result.reshape(wanted.shape) - wanted).norm(dim=-1)
     sizes = wanted.norm(dim=-1)
     require(errors.norm() <= error * sizes.norm(), f"{name} differs")
     require((errors <= 3 * error * (sizes + sizes.mean())).all(), f"a row of {name} differs")
 
 
-class LayerCase(NamedTuple):
-    """One rank's experts have no router: their `gate` holds the weights of the given `ids`."""
+def activate(shape: LayerShape, hidden: Tensor) -> Tensor:
+    if shape.activation == "relu2":
+        return hidden.relu().square()
+    gate, up = hidden.chunk(2, 1)
+    if shape.limit:
+        gate, up = gate.clamp(max=shape.limit), up.clamp(-shape.limit, shape.limit)
+    if shape.activation == "gpt_oss":
+        return gate * (GPT_OSS_ALPHA * gate).sigmoid() * (up + 1)
+    if shape.activation == "geglu":
+        return functional.gelu(gate, approximate="tanh") * up
+    return functional.silu(gate) * up
 
-    x: Tensor
-    gate: Tensor  # the router's [H, E] matrix
-    w1: Tensor
-    w2: Tensor
-    y_grad: Tensor
-    k: int
-    ids: Tensor | None
+
+def one_expert(shape: LayerShape, own: Tensors, rows: Tensor) -> Tensor:
+    """`own` holds that expert's part of each parameter."""
+
+    def linear(rows: Tensor, n: int) -> Tensor:
+        out = rows @ own[f"w{n}"]
+        if shape.biases:
+            out = out + own[f"b{n}"]
+        if shape.lora_rank:
+            a, b = own[f"w{n}_lora_a"], own[f"w{n}_lora_b"]
+            out = out + rows @ a.to(rows.dtype) @ b.to(rows.dtype)
+        return out
+
+    return linear(activate(shape, linear(rows, 1)), 2)
+
+
+def route(shape: LayerShape, inputs: Tensors) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the ids, the weights and any logits, whose GEMM is in x's dtype."""
+    if not shape.router:
+        return inputs["expert_ids"].long(), inputs["weights"], None
+    logits = (inputs["x"] @ inputs["router"].to(inputs["x"].dtype)).float()
+    if shape.biases:
+        logits = logits + inputs["logit_bias"]
+    best, ids = logits.topk(shape.k)
+    return ids, best.softmax(1), logits
+
+
+def counts_of(shape: LayerShape, ids: Tensor) -> Tensor:
+    return (ids.flatten()[:, None] == torch.arange(shape.experts, device=ids.device)).sum(0)
+
+
+def finish(
+    shape: LayerShape, inputs: Tensors, y: Tensor, logits: Tensor, counts: Tensor
+) -> tuple[Tensor, ...]:
+    """Adds the shared experts to the routed ones' y, and gives the balancing loss."""
+    if shape.shared_width:
+        x = inputs["x"]
+        own = {n[7:]: t.squeeze(0) for n, t in inputs.items() if n.startswith("shared_")}
+        shared = one_expert(shape, own, x)
+        if shape.shared_gate:
+            shared = shared * (x @ inputs["shared_gate"].to(x.dtype)).sigmoid()
+        y = y + shared
+    if not shape.router:
+        return (y,)
+    shares = counts * (shape.experts / (shape.tokens * shape.k))
+    return y, LOSS_COEFF * (shares * logits.float().softmax(1).mean(0)).sum()
+
+
+class LayerCase(NamedTuple):
+    shape: LayerShape
+    inputs: dict[str, Tensor]  # those of `input_shapes`, y_grad, and without a router expert_ids
 
     @classmethod
-    def named(cls, shape: str) -> LayerCase:
-        model, width = _SHAPES[shape]
-        tokens, hidden, experts, k, _ = model
-        if shape == "dsv3 rank":
-            x, gate = randn(tokens, hidden), torch.rand(tokens, k, device="cuda")
-            ids = torch.randint(experts, (tokens, k), dtype=torch.int32, device="cuda")
+    def random(cls, shape: LayerShape) -> LayerCase:
+        inputs = {name: _random(name, sizes) for name, sizes in shape.input_shapes().items()}
+        if shape.router:
+            inputs["x"] = _tokens(shape, inputs)
         else:
-            gate, ids = matrices(hidden, experts), None
-            x = _tokens(model, gate, shape == "skewed")
-        w1, w2 = matrices(experts, hidden, 2 * width), matrices(experts, width, hidden)
-        return cls(x, gate, w1, w2, randn(tokens, hidden), k, ids)
+            scores = torch.rand(shape.tokens, shape.experts, device="cuda")
+            inputs["expert_ids"] = scores.topk(shape.k).indices.int()
+        return cls(shape, inputs | {"y_grad": randn(shape.tokens, shape.hidden)})
 
-    @property
-    def flops(self) -> int:
-        return 6 * len(self.x) * self.k * int(self.w1[0].numel() + self.w2[0].numel())
+    def step(self, forward: Forward, inputs: Tensors) -> dict[str, Tensor]:
+        """Returns y, any loss, and the gradients of what trains, in the order of `check`."""
+        leaves = {name: inputs[name].detach().requires_grad_() for name in self.shape.trained()}
+        outputs = forward({**inputs, **leaves})
+        output_grads = [inputs["y_grad"], None][: len(outputs)]
+        # Under LoRA's frozen router, the loss still reaches x.
+        grads = torch.autograd.grad(outputs, list(leaves.values()), output_grads)
+        results = {name: output.detach() for name, output in zip(("y", "loss"), outputs)}
+        return results | dict(zip(leaves, grads))
 
-    def route(self, x: Tensor, gate: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the ids and the weights."""
-        if self.ids is not None:
-            return self.ids.long(), gate
-        best, ids = (x @ gate).float().topk(self.k)
-        return ids, best.softmax(1)
-
-    def step(self, forward: Callable[..., Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Returns y = forward(*inputs), and then the inputs' gradients."""
-        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-        y = forward(*leaves)
-        return [y.detach(), *torch.autograd.grad(y, leaves, self.y_grad.to(y.dtype))]
-
-    def _by_expert(self, x: Tensor, gate: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
-        ids, weights = self.route(x, gate)
-        y = torch.zeros_like(x)
-        for expert, (up, down) in enumerate(zip(w1.unbind(), w2.unbind())):
-            tokens, slots = torch.nonzero(ids == expert, as_tuple=True)
-            gates, ups = (x[tokens] @ up).chunk(2, 1)
-            out = (functional.silu(gates) * ups) @ down
-            y.index_add_(0, tokens, weights[tokens, slots, None] * out)
-        return y
+    def _by_expert(self, inputs: Tensors) -> tuple[Tensor, ...]:
+        shape, x = self.shape, inputs["x"]
+        ids, weights, logits = route(shape, inputs)
+        stacks = {n: t.unbind() for n, t in inputs.items() if n[:2] in ("w1", "w2", "b1", "b2")}
+        # One gather and one sum, since each would make a whole gradient for each expert.
+        pairs, counts = ids.flatten().argsort(stable=True), counts_of(shape, ids)
+        tokens, probs = pairs // shape.k, weights.flatten()[pairs, None]
+        before, after = (probs, 1) if shape.weigh_input else (1, probs)
+        outs = [
+            one_expert(shape, {name: parts[expert] for name, parts in stacks.items()}, rows)
+            for expert, rows in enumerate((before * x[tokens]).split(counts.tolist()))
+        ]
+        y = torch.zeros_like(x).index_add(0, tokens, after * torch.cat(outs))
+        return finish(shape, inputs, y, logits, counts)
 
     def check(self, error: float) -> Callable[..., None]:
-        expected = self.step(self._by_expert, [tensor.float() for tensor in self[:4]])
+        """Of `step`'s results, against float32."""
+        wide = {n: t.float() if t.is_floating_point() else t for n, t in self.inputs.items()}
+        expected = self.step(self._by_expert, wide)
 
         def check(*results: Tensor) -> None:
             require(len(results) == len(expected), "the number of results differs")
-            for name, result, wanted in zip(("y", *self._fields), results, expected):
+            for (name, wanted), result in zip(expected.items(), results):
                 require_rows_close(name, result, wanted, error)
 
         return check

@@ -1,7 +1,8 @@
 """No peer ships a block-scaled layer that runs, so this composes one from DeepGEMM and torch.
 
 Its weight gradients are bf16 GEMMs, which are quicker than any peer's FP8 ones on groups
-this small. It is told beforehand how many rows its padded groups take.
+this small. It is told beforehand how many rows its padded groups take, and that its weights have
+not changed. Its shared experts are bf16.
 """
 
 from __future__ import annotations
@@ -11,8 +12,9 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from benchmarks import peers
-from benchmarks.layer_case import LayerCase
+from benchmarks import layer_case, peers
+from benchmarks.layer_case import LayerCase, Tensors
+from benchmarks.layer_peers import Peer
 from benchmarks.timing import Work
 from benchmarks.workload import Tensor, compiled
 from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
@@ -100,19 +102,23 @@ def _gemm(a: _Quantised, b: _Quantised, plan: _Plan) -> Tensor:
     return out
 
 
-def deep_gemm(case: LayerCase) -> Work:
-    experts = len(case.w1)
-    up, down, up_back, down_back = map(_quantise_weight, (case.w1.mT, case.w2.mT, case.w1, case.w2))
-    total = int(_padded_counts(case.route(case.x, case.gate)[0], experts)[1].sum())
-    route, make_plan, unpermute = compiled(case.route), compiled(_plan), compiled(_unpermute)
+def deep_gemm(case: LayerCase, main_grads: Tensors) -> Work:
+    shape, peer = case.shape, Peer(case, main_grads)
+    experts, w1, w2 = shape.experts, case.inputs["w1"], case.inputs["w2"]
+    up, down, up_back, down_back = map(_quantise_weight, (w1.mT, w2.mT, w1, w2))
+    total = int(_padded_counts(layer_case.route(shape, peer.inputs)[0], experts)[1].sum())
+    route = compiled(lambda inputs: layer_case.route(shape, inputs))
+    make_plan, unpermute = compiled(_plan), compiled(_unpermute)
     permute, permute_fp8 = compiled(_permute), compiled(_permute_fp8)
     activate_fp8, swiglu_grad = compiled(_activate_fp8), compiled(_swiglu_grad)
 
     class Experts(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Tensor, x: Tensor, ids: Tensor, weights: Tensor, *_: Tensor) -> Tensor:
+        def forward(
+            ctx: Tensor, x: Tensor, ids: Tensor, counts: Tensor, weights: Tensor, *_: Tensor
+        ) -> Tensor:
             rows = peers.sonic_index(ids, experts)[0]
-            plan = make_plan(ids, rows, weights, _padded_counts(ids, experts), total)
+            plan = make_plan(ids, rows, weights, counts, total)
             hidden = _gemm(permute_fp8(x, plan.tokens), up, plan)
             ctx.save_for_backward(x, hidden, *plan)
             return unpermute(_gemm(activate_fp8(hidden, plan.probs), down, plan), plan.rows)
@@ -126,10 +132,13 @@ def deep_gemm(case: LayerCase) -> Work:
             w2_grad = torch._grouped_mm(out.T, permute(y_grad, plan.tokens), plan.ends)
             w1_grad = torch._grouped_mm(permute(x, plan.tokens).T, hidden_grad, plan.ends)
             x_grad = unpermute(_gemm(fp8_data, up_back, plan), plan.rows)
-            return x_grad, None, probs_grad[plan.rows], w1_grad, w2_grad
+            return x_grad, None, None, probs_grad[plan.rows], w1_grad, w2_grad
 
-    def forward(x: Tensor, gate: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
-        ids, weights = route(x, gate)
-        return Experts.apply(x, ids.int(), weights, w1, w2)
+    def forward(inputs: Tensors) -> Tensor:
+        ids, weights, logits = route(inputs)
+        ids = ids.int()
+        counts = _padded_counts(ids, experts)
+        y = Experts.apply(inputs["x"], ids, counts, weights, inputs["w1"], inputs["w2"])
+        return peer.finish(inputs, y, logits, counts[0])
 
-    return lambda: case.step(forward, case[:4])
+    return lambda: list(peer.step(forward).values())

@@ -44,6 +44,7 @@ class Workload:
     flops: int = 0  # if set, the work is timed under sustained load
     reset: Work | None = None  # for work that adds to its output
     itemised: bool = False  # whether to record peak memory, and the time of each of our kernels
+    rival: str | None = None  # the peer that the ratio is against if it ran, and else the fastest
 
     def checked_replay(self, work: Work) -> Work:
         replay, outputs = capture(work)
