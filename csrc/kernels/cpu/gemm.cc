@@ -19,8 +19,23 @@ using namespace cpu;
 constexpr int kSlice = 256, kWidestPanel = 64, kBlockRows = 8 * kStripRows;
 constexpr int kMostRows = 22 * kBlockRows, kMostColumns = 8 * kWidestPanel;
 constexpr int kSlicePitch = kSlice + 16;  // a power of two would crowd a few sets of the cache
+constexpr int kCacheLine = 64;
 
 struct Workspace {
+  static constexpr int kAFloats = kBlockRows * kSlicePitch;
+  static constexpr int Floats(int height, int width) {
+    return kAFloats + (kSlice + height) * width;
+  }
+
+  Workspace(const Gemm& gemm, float* memory, int width)
+      : a(memory), b(a + kAFloats), acc(b + kSlice * width), columns(width) {
+    // A strip reads past a tile's last row.
+    const int64_t used = gemm.a.transposed
+                             ? int64_t{gemm.a.k()} * kBlockRows
+                             : RoundUp(gemm.rows(), kStripRows) * int64_t{kSlicePitch};
+    std::fill_n(a, Min<int64_t>(used, kAFloats), 0.f);
+  }
+
   float* a;
   float* b;
   float* acc;
@@ -78,7 +93,8 @@ void FillPanels(const Gemm& gemm, const GemmTile& tile, int columns, int32_t fir
                 float* panels) {
   const int64_t matrix = gemm.groups_split_k() ? 0 : tile.matrix;
   if (gemm.b.transposed) {
-    float line[kMostColumns] = {};
+    float line[kMostColumns];
+    std::fill(line + columns, line + RoundUp(columns, kPanel), 0.f);
     for (int d = 0; d < k; ++d) {
       Load(gemm.b, tile.matrix, matrix, tile.first_column, first + d, columns, line);
       for (int c = 0; c < columns; c += kPanel)
@@ -86,7 +102,8 @@ void FillPanels(const Gemm& gemm, const GemmTile& tile, int columns, int32_t fir
     }
     return;
   }
-  float rows[4][kSlice] = {};
+  float rows[4][kSlice];
+  for (float* row : rows) std::fill_n(row, RoundUp(k, 4), 0.f);
   for (int c = 0; c < RoundUp(columns, kPanel); c += 4) {
     for (int i = 0; i < 4 && c + i < columns; ++i)
       Load(gemm.b, tile.matrix, matrix, tile.first_column + c + i, first, k, rows[i]);
@@ -138,9 +155,22 @@ void StoreTile(const Gemm& gemm, const GemmTile& tile, int columns, const Worksp
   }
 }
 
+void RunTile(const Gemm& gemm, const GemmTile& tile, const Workspace& space) {
+  const int columns = Min(gemm.columns() - tile.first_column, space.columns);
+  WithWidestVectors([&](auto vectors) {
+    using Vectors = decltype(vectors);
+    gemm.a.transposed ? SumTile<Vectors, true>(gemm, tile, columns, space)
+                      : SumTile<Vectors, false>(gemm, tile, columns, space);
+    gemm.out.dtype == DType::kFloat32    ? StoreTile<float>(gemm, tile, columns, space)
+    : gemm.out.dtype == DType::kBFloat16 ? StoreTile<BFloat16>(gemm, tile, columns, space)
+                                         : StoreTile<Float16>(gemm, tile, columns, space);
+  });
+}
+
 std::vector<GemmTile> ListTiles(const Gemm& gemm, int height, int width) {
   const Groups& groups = gemm.groups;
   std::vector<GemmTile> tiles;
+  tiles.reserve(groups.count + 1);
   for (int32_t group = 0, start = 0; group <= groups.count; ++group) {
     const int32_t size =
         Min(group < groups.count ? groups.Size(group) : groups.rows, groups.rows - start);
@@ -171,29 +201,23 @@ void GroupedGemm(const CpuContext& ctx, const Gemm& gemm) {
     tiles = ListTiles(gemm, height, width);
   }
 
-  constexpr int kAFloats = kBlockRows * kSlicePitch, kCacheLine = 64;
-  const int64_t floats = kAFloats + (kSlice + height) * width;
-  const auto scratch =
-      reinterpret_cast<uintptr_t>(ctx.Scratch<float>(threads * floats + kCacheLine));
-#pragma omp parallel num_threads(threads)
-  {
+  const int64_t floats = Workspace::Floats(height, width);
+  // A tiny GEMM takes less time than an allocation does, or a parallel region.
+  if (threads == 1 && floats <= Workspace::Floats(kBlockRows, kWidestPanel)) {
+    alignas(kCacheLine) float memory[Workspace::Floats(kBlockRows, kWidestPanel)];
     const KeepSubnormals keep_subnormals;
-    float* mine =
-        reinterpret_cast<float*>(RoundUp(scratch, kCacheLine)) + omp_get_thread_num() * floats;
-    const Workspace space{mine, mine + kAFloats, mine + kAFloats + kSlice * width, width};
-    std::fill_n(space.a, kAFloats, 0.f);  // a strip reads past a tile's last row
+    const Workspace space(gemm, memory, width);
+    for (const GemmTile& tile : tiles) RunTile(gemm, tile, space);
+  } else {
+    const auto scratch =
+        reinterpret_cast<uintptr_t>(ctx.Scratch<float>(threads * floats + kCacheLine));
+    float* memory = reinterpret_cast<float*>(RoundUp(scratch, kCacheLine));
+#pragma omp parallel num_threads(threads)
+    {
+      const KeepSubnormals keep_subnormals;
+      const Workspace space(gemm, memory + omp_get_thread_num() * floats, width);
 #pragma omp for schedule(dynamic)
-    for (size_t i = 0; i < tiles.size(); ++i) {
-      const GemmTile& tile = tiles[i];
-      const int columns = Min(gemm.columns() - tile.first_column, width);
-      WithWidestVectors([&](auto vectors) {
-        using Vectors = decltype(vectors);
-        gemm.a.transposed ? SumTile<Vectors, true>(gemm, tile, columns, space)
-                          : SumTile<Vectors, false>(gemm, tile, columns, space);
-        gemm.out.dtype == DType::kFloat32    ? StoreTile<float>(gemm, tile, columns, space)
-        : gemm.out.dtype == DType::kBFloat16 ? StoreTile<BFloat16>(gemm, tile, columns, space)
-                                             : StoreTile<Float16>(gemm, tile, columns, space);
-      });
+      for (size_t i = 0; i < tiles.size(); ++i) RunTile(gemm, tiles[i], space);
     }
   }
   if (gemm.has_low_rank()) GroupedGemm(ctx, gemm.LowRankGemm());
