@@ -19,7 +19,7 @@ _GPU_RUN = "{card}, torch {torch}, commit {commit}."
 
 
 def _ratio(row: Row) -> float:
-    return float(row["peer_us"] or "nan") / float(row["us"])
+    return float(row["peer_us"]) / float(row["us"])
 
 
 def _rate(row: Row) -> float:
@@ -57,15 +57,13 @@ def _runs(rows: Sequence[Row], template: str) -> str:
 
 
 def _gpu_table(rows: Sequence[Row], unit: str) -> str:
-    headings = ["Op", "Shape", "Ours, µs", "Fastest peer", "Peer, µs", "Ratio", unit, "Of peak"]
+    headings = ["Op", "Shape", "Ours, µs", "Peer", "Peer, µs", "Ratio", unit, "Of peak"]
     cells = [
         [
             f"`{r['op']}`",
             r["shape"],
             f"{r['us']:.1f}",
-            r["peer"],
-            f"{r['peer_us'] or float('nan'):.1f}",
-            f"{_ratio(r):.2f}",
+            *([r["peer"], f"{r['peer_us']:.1f}", f"{_ratio(r):.2f}"] if r["peer_us"] else [""] * 3),
             f"{_rate(r):.0f}",
             _share_of_peak(r),
         ]
@@ -117,7 +115,8 @@ def _kernel_table(row: Row) -> str:
 
 
 def kernels_section(rows: Sequence[Row]) -> str:
-    return "\n\n".join(_kernel_table(r) for r in rows if _is_layer(r) and r["shape"] == "ernie")
+    layers = [r for r in rows if _is_layer(r) and r["shape"] == "ernie" and "sm80" not in r["op"]]
+    return "\n\n".join(map(_kernel_table, layers))
 
 
 def growth_section(rows: Sequence[Row]) -> str:
@@ -218,14 +217,14 @@ def _draw_bars(axes: Any, rows: Sequence[Row], slots: int) -> None:
 def draw_chart(rows: Sequence[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    rows = _in_order(rows)
+    rows = _in_order([row for row in rows if row["peer_us"]])
     half = (len(rows) + 1) // 2
     figure = Figure(figsize=(10, 0.21 * half + 1), layout="constrained")
     for axes, part in zip(
         figure.subplots(1, 2, gridspec_kw={"wspace": 0.08}), (rows[:half], rows[half:])
     ):
         _draw_bars(axes, part, half)
-    figure.suptitle(f"The fastest peer's time over ours, on an {rows[0]['card']}")
+    figure.suptitle(f"The peer's time over ours, on an {rows[0]['card']}")
     figure.supxlabel(
         "Past the line, ours is faster. A grey bar has no peer, and is against a plain copy.\n"
         "On the right is the share of the card's peak TFLOPS (layers, GEMMs) or bandwidth.",
