@@ -234,7 +234,7 @@ class Layer {
                              int64_t tokens) const {
     RequireShape(w1_, {1, w1_.dim(1), columns()}, "[1, H, columns]");
     RequireShape(ids, {tokens, 1}, "[T, 1]");
-    return CheckRouting(ids, weights, b2, tokens);
+    return CheckRouting(ids, AsRows(weights), b2, tokens);
   }
 
   void SetOutputs(const MetaTensor& x, const MetaTensor& pairs, int64_t rows, MetaTensor* y,

@@ -37,6 +37,7 @@ ABSENT_INPUT: Tensor | None = (
 READS_PIR_GRAPHS = hasattr(_core, "deserialize_pir_program")
 # Sets the frame hook with which `to_static` traces in its default mode, and returns the old one.
 swap_tracer: Callable[[Any], Any] = _core.set_eval_frame
+_CASTING_LEVELS = int(_core.AmpLevel.O1), int(_core.AmpLevel.O2)
 
 
 def in_to_static() -> bool:
@@ -97,7 +98,7 @@ def traced_code_disables_gradients() -> bool:
 
 def autocast_dtype() -> paddle.dtype | None:
     tracer = paddle.base.framework._dygraph_tracer()
-    if tracer is None or tracer._amp_level.name not in ("O1", "O2"):
+    if tracer is None or int(tracer._amp_level) not in _CASTING_LEVELS:
         return None
     return paddle.bfloat16 if tracer._amp_dtype == "bfloat16" else paddle.float16
 
@@ -126,6 +127,24 @@ def with_history_of(tensor: Tensor, link: Tensor) -> Tensor:
     """Gives `link` the tensor's shape, memory and version counter. It keeps its autograd node."""
     tensor._share_underline_tensor_to(link)
     return link
+
+
+class Registered:
+    """Declares, in a layer's class, a parameter, buffer or sublayer that every call reads.
+
+    Paddle looks for those only after Python's own lookup has failed, which is far slower.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layer: Any, owner: type | None = None) -> Any:
+        name = self._name
+        if layer is not None and paddle.in_dynamic_mode():
+            for table in (layer._parameters, layer._sub_layers, layer._buffers):
+                if name in table:
+                    return table[name]
+        raise AttributeError(name)  # which leaves it to Paddle
 
 
 class KeepsDtype(paddle.nn.Layer):

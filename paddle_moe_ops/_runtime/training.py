@@ -18,7 +18,8 @@ def is_master(weight: Tensor, x: Tensor) -> bool:
 
 
 def as_dtype(tensor: Tensor, dtype: paddle.dtype) -> Tensor:
-    return tensor if tensor.dtype == dtype else tensor.astype(dtype)
+    # Paddle 3 has one object for each dtype, and its == takes ten times as long.
+    return tensor if tensor.dtype is dtype or tensor.dtype == dtype else tensor.astype(dtype)
 
 
 def as_16_bits(tensor: Tensor) -> Tensor:

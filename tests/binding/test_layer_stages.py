@@ -30,6 +30,33 @@ def test_the_stages_give_the_layers_results(shared):
     assert_close(step(layer, *batch(0), in_stages(layer)), plain_step(layer, *batch(0)))
 
 
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_stages_join_gated_shared_experts_as_the_layer_does(masked, bias):
+    mask = paddle.arange(14).reshape([2, 7]) % 3 > 0 if masked else None
+    options = {"shared_gate": True, "expert_bias": bias, "params_dtype": "bfloat16"}
+    whole, staged = make_layer(**options), make_layer(**options)
+
+    def stages(x):
+        return staged.combine(staged.run_experts(staged.dispatch(staged.route(x, mask))))
+
+    first, second = ([t.astype("bfloat16") for t in batch(0)] for _ in range(2))
+    assert_close(step(staged, *first, stages), step(whole, *second, lambda x: whole(x, mask)), 0)
+
+
+@pytest.mark.parametrize("delays", [False, True])
+def test_parameters_are_read_only_between_their_layers_hooks(delays):
+    """As under sharding, which waits for them in one hook and may release them in the other."""
+    layer, (x, _) = make_layer(delay_wgrad_compute=delays), batch(0)
+    expected = layer(x)[0].numpy()
+    for experts in (layer.experts, layer.shared_experts):
+        values = experts.w2.numpy()
+        experts.register_forward_pre_hook(lambda own, _, v=values: own.w2.set_value(v))
+        experts.register_forward_post_hook(lambda own, *_, v=values: own.w2.set_value(0 * v))
+        experts.w2.set_value(0 * values)
+    assert (layer(x)[0].numpy() == expected).all()
+
+
 @pytest.mark.parametrize(
     "changes",
     [{}, {"fuse_wgrad_accumulation": True}, {"fp8": "block", "params_dtype": "bfloat16"}],

@@ -84,7 +84,10 @@ def test_with_no_routed_row_the_shared_experts_remain(c_runner):
 def test_tokens_of_any_rank(runner, leading):
     case = with_shared("gate", tokens=int(np.prod(leading)))
     case = case.given(
-        **{n: case.inputs[n].reshape(*leading, -1) for n in ("x", "expert_ids", "weights")}
+        **{
+            n: case.inputs[n].reshape(*leading, -1)
+            for n in ("x", "expert_ids", "weights", "shared_weights")
+        }
     )
     assert case.check_grad(runner)["x"].shape == (*leading, 128)
     assert inference(case).check_output(runner)["y"].shape == (*leading, 128)

@@ -55,7 +55,7 @@ void MoeExpertsExtKernel(
   const ChosenExperts shared{
       settings.OfShared().Layer(ctx, {shared_w1, shared_w1_data_t, shared_w1_scales_t, shared_b1},
                                 {shared_w2, shared_w2_data_t, shared_w2_scales_t, shared_b2}),
-      shared_ids, OrAbsent(shared_weights)};
+      shared_ids, AsRows(shared_weights)};
   const Tokens tokens{AsRows(x), x_scales};
   const Tensor out = AsRows(*y);
   shared.exist() ? ExpertsForward(ctx, shared, tokens, {*shared_hidden}, {}, out)
@@ -86,7 +86,7 @@ void MoeExpertsExtBackwardKernel(
   const ChosenExperts shared{
       settings.OfShared().Layer(ctx, {shared_w1, shared_w1_data, shared_w1_scales, shared_b1},
                                 {shared_w2, shared_w2_data, shared_w2_scales, shared_b2}),
-      shared_ids, OrAbsent(shared_weights)};
+      shared_ids, AsRows(shared_weights)};
   const Tokens tokens{AsRows(x), x_scales}, out_grad{AsRows(y_grad)};
   ExpertGradients grads{AsRows(*x_grad), *weights_grad, *w1_grad, *w2_grad, *b1_grad, *b2_grad};
   if (shared.exist()) {
@@ -128,7 +128,7 @@ void MoeExpertsInferKernel(
                                              shared_w1_lora_a, shared_w1_lora_b),
                                 WeightOfPass(kPass, shared_w2, shared_w2_scales, shared_b2,
                                              shared_w2_lora_a, shared_w2_lora_b)),
-      shared_ids, shared_weights};
+      shared_ids, AsRows(shared_weights)};
   ExpertsInference(ctx, routed, shared, {AsRows(x), x_scales}, max_rows, AsRows(*y));
 }
 

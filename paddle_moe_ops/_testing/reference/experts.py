@@ -230,7 +230,7 @@ def moe_experts_ext_backward(**arguments: Any) -> list[Array]:
         shared = gradients(**_of_set(arguments, "shared_"))
         grads["x"] = grads["x"] + shared["x"]
         grads |= {f"shared_{n}": shared[n] for n in names if _is_given(arguments[f"shared_{n}"])}
-    return [g.reshape(arguments[n].shape) if n in ("x", "weights") else g for n, g in grads.items()]
+    return [g.reshape(arguments[n].shape) if _is_given(g) else g for n, g in grads.items()]
 
 
 def moe_experts_infer(**arguments: Any) -> list[Array]:

@@ -10,6 +10,7 @@ import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker
+from paddle_moe_ops._runtime.paddle_internals import Registered
 from paddle_moe_ops._runtime.training import as_dtype
 from paddle_moe_ops.distributed._collectives import Group
 from paddle_moe_ops.distributed._late_gradients import LateGradients
@@ -53,6 +54,9 @@ def checked_maths(
 
 class Experts(KeepsMainGrads, ShardedLayer):
     """With a group, every parameter that is added holds this rank's experts along axis 0."""
+
+    w1: Any = Registered()
+    w2: Any = Registered()
 
     def __init__(
         self,
@@ -173,7 +177,11 @@ def op_parameters(owners: Sequence[Experts], dtype: paddle.dtype) -> list[Expert
     parameters = [experts._op_parameters() for experts in owners]
     first, fp8 = parameters[0], owners[0]._fp8
     stored = first.w1.dtype
-    is_cached = first.quantised is None if fp8 else stored == paddle.float32 != dtype
+    is_cached = (
+        first.quantised is None
+        if fp8
+        else stored is not dtype and stored == paddle.float32 != dtype
+    )
     if not (is_cached and paddle.in_dynamic_mode()):  # a graph has no place for a cache
         return parameters
     weights = [weight for each in parameters for weight in each[:2]]

@@ -10,7 +10,7 @@ import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
-from paddle_moe_ops._runtime.paddle_internals import autocast_dtype
+from paddle_moe_ops._runtime.paddle_internals import Registered, autocast_dtype
 from paddle_moe_ops._runtime.tracing import never_traced, require_dynamic_mode, trainable_call
 from paddle_moe_ops._runtime.training import as_dtype, is_master
 from paddle_moe_ops.distributed._adapt import adapt_to_experts
@@ -35,6 +35,7 @@ from .functional._experts import run_experts
 PathLike = Union[str, "os.PathLike[str]"]
 
 _NAME = "MoELayer"
+_UNCHANGED = contextlib.nullcontext()
 _SHARED_SIZES = ("num_shared_experts", "shared_width")
 _ERNIE_4_5: dict[str, Any] = {
     "hidden_size": 2560,
@@ -93,6 +94,10 @@ class MoELayer(paddle.nn.Layer):
         fp8_dispatch: Whether tokens, and the output's gradient, go to other ranks in FP8.
         router_options: The keyword arguments of `TopKRouter`.
     """
+
+    router: Any = Registered()
+    experts: Any = Registered()
+    shared_experts: Any = Registered()
 
     def __init__(
         self,
@@ -235,14 +240,15 @@ class MoELayer(paddle.nn.Layer):
     def _forward(
         self, x: Tensor, mask: Tensor | None, expert_ids: Tensor | None, return_routing: bool
     ) -> Any:
-        routed, routing = self._route(x, mask, expert_ids, return_routing)
-        experts, aux_loss = self.experts, routed[3]
+        experts, autocast = self.experts, autocast_dtype()
         may_wait = paddle.is_grad_enabled() or not paddle.in_dynamic_mode()
-        if experts.expert_shard or (may_wait and experts.late_gradients.expected()):
-            y, aux_loss = self.combine(self.run_experts(self.dispatch(routed)))
-        else:
-            with _without_autocast():
-                y = self._inside_experts(routed[0], self._run_here, *routed[1:3], *routed[4:])
+        with _without(autocast):
+            routed, routing = self._route(x, autocast, mask, expert_ids, return_routing)
+            x, ids, weights, aux_loss, *shared = routed
+            if experts.expert_shard or (may_wait and experts.late_gradients.expected()):
+                y, aux_loss = self.combine(self.run_experts(self.dispatch(routed)))
+            else:
+                y = self._inside_experts(x, self._run_here, ids, weights, *shared)
         return (y, aux_loss, routing) if return_routing else (y, aux_loss)
 
     def _inside_experts(self, x: Tensor, *run_and_arguments: Any) -> Tensor:
@@ -273,34 +279,36 @@ class MoELayer(paddle.nn.Layer):
         Tokens travel between `dispatch` and `run_experts`, and between that and `combine`, in the
         backward pass too. Whatever you run there overlaps the exchange.
         """
-        return self._route(x, mask, expert_ids, False)[0]
+        autocast = autocast_dtype()
+        with _without(autocast):
+            return self._route(x, autocast, mask, expert_ids, False)[0]
 
     def _route(
-        self, x: Tensor, mask: Tensor | None, expert_ids: Tensor | None, return_routing: bool
+        self,
+        x: Tensor,
+        autocast: paddle.dtype | None,
+        mask: Tensor | None,
+        expert_ids: Tensor | None,
+        return_routing: bool,
     ) -> tuple[Routed, Routing | None]:
         check_rows(_NAME, x, self.hidden_size)
-        dtype = self._compute_dtype(x)
-        with _without_autocast():
-            real = None if mask is None else controls.real_tokens(Checker(_NAME), mask, x)
-            results = self.router(x, mask, expert_ids, return_routing, True)
-            ids, weights, aux_loss = results[:3]
-            x, gate = results[-1], None
-            if self.shared_gate is not None:
-                gate, x = self.shared_gate(x, real)
-            routed: Routed = (as_dtype(x, dtype), ids, weights, aux_loss)
-            if gate is not None or (self.shared_width and real is not None):
-                routed = (*routed, *self._route_shared(gate, real))
-            return routed, Routing(ids, weights, results[3]) if return_routing else None
+        dtype = self._compute_dtype(x, autocast)
+        real = None if mask is None else controls.real_tokens(Checker(_NAME), mask, x)
+        ids, weights, aux_loss, *logits, x = self.router(x, mask, expert_ids, return_routing, True)
+        gate = None
+        if self.shared_gate is not None:
+            gate, x = self.shared_gate(x, real)
+        routed: Routed = (as_dtype(x, dtype), ids, weights, aux_loss)
+        if gate is not None or (real is not None and self.shared_width):
+            routed = (*routed, self._shared_ids(gate, real), gate)
+        return routed, Routing(ids, weights, *logits) if return_routing else None
 
-    def _route_shared(
-        self, gate: Tensor | None, real: Tensor | None
-    ) -> tuple[Tensor | None, Tensor | None]:
+    def _shared_ids(self, gate: Any, real: Tensor | None) -> Tensor | None:
         """With ids, the shared experts' rows are gathered and summed as the routed ones' are."""
-        gate = None if gate is None else as_rows(gate)
         if real is not None:
-            return real.astype("int32") - 1, gate
+            return real.astype("int32") - 1
         # Only that sum can weigh a bias.
-        return paddle.zeros_like(gate, "int32") if self.expert_bias else None, gate
+        return paddle.zeros_like(as_rows(gate), "int32") if self.expert_bias else None
 
     @never_traced
     def dispatch(self, routed: Routed) -> InFlight:
@@ -308,10 +316,10 @@ class MoELayer(paddle.nn.Layer):
         require_dynamic_mode(_NAME, "a group, delay_wgrad_compute and the stages")
         x, ids, weights, aux_loss, *rest = _checked_stage("dispatch", routed, "route", Tensor)
         shared_ids, shared = rest or (None, None)
-        with _without_autocast():
+        with _without(autocast_dtype()):
             rows, travels = as_rows(x), bool(self.experts.expert_shard)
             microbatch = Microbatch(self._exchange(rows), x.shape)
-            microbatch.shared_ids = shared_ids
+            microbatch.shared_ids, shared = shared_ids, None if shared is None else as_rows(shared)
             own = (*self.router.parameters(), *self.experts.parameters())
             all_join = travels and not all(p.stop_gradient for p in own)
             link = microbatch.dispatch(rows, as_rows(ids), as_rows(weights), all_join)
@@ -328,7 +336,7 @@ class MoELayer(paddle.nn.Layer):
             "run_experts", dispatched, "dispatch", Microbatch
         )
         experts = self.experts
-        with _without_autocast():
+        with _without(autocast_dtype()):
             if experts.expert_shard:
                 return experts(link, _run_stage, experts, microbatch), shared, aux_loss, microbatch
             link = self._inside_experts(link, self._run_stage_here, microbatch, shared)
@@ -344,7 +352,7 @@ class MoELayer(paddle.nn.Layer):
         link, shared, aux_loss, microbatch = _checked_stage(
             "combine", computed, "run_experts", Microbatch
         )
-        with _without_autocast():
+        with _without(autocast_dtype()):
             y = microbatch.combine(link)
             if shared is not None:
                 # On CPU, `+` has no 16-bit kernel. The order has the shared experts' backward pass
@@ -365,7 +373,8 @@ class MoELayer(paddle.nn.Layer):
         """The router's `update_bias`. With no data parallelism, the layer's own group counts."""
         if group is None and self.experts.expert_shard and not token_groups(self.router.weight):
             group = self.experts.expert_shard.group
-        return self.router.update_bias(group)
+        statistics: tuple[Tensor, Tensor] = self.router.update_bias(group)
+        return statistics
 
     def load_safetensors(self, path: PathLike, prefix: str) -> None:
         """Loads one layer of a Hugging Face checkpoint, and of its experts only this rank's.
@@ -439,13 +448,14 @@ class MoELayer(paddle.nn.Layer):
         dispatcher = open_dispatcher(Checker(_NAME), self._dispatcher, shard.group, rows)
         return GroupExchange(dispatcher, self.num_experts, self._fp8_dispatch)
 
-    def _compute_dtype(self, x: Tensor) -> paddle.dtype:
-        own, autocast = self.experts.w1.dtype, autocast_dtype()
+    def _compute_dtype(self, x: Tensor, autocast: paddle.dtype | None) -> paddle.dtype:
+        w1 = self.experts.w1
+        own, given = w1.dtype, x.dtype
         if autocast is not None:
             return autocast if own == paddle.float32 else own
-        if x.dtype != own and not is_master(self.experts.w1, x):
-            Checker(_NAME).refuse("x", f"have the experts' dtype, {own}", str(x.dtype))
-        return x.dtype
+        if given is not own and given != own and not is_master(w1, x):
+            Checker(_NAME).refuse("x", f"have the experts' dtype, {own}", str(given))
+        return given
 
 
 def _shared_width(check: Checker, layer: MoELayer, given: int | None) -> int:
@@ -457,10 +467,10 @@ def _shared_width(check: Checker, layer: MoELayer, given: int | None) -> int:
     return width
 
 
-def _without_autocast() -> contextlib.AbstractContextManager[Any]:
-    """Paddle's own takes as long as a small op even where it has nothing to turn off."""
-    if paddle.in_dynamic_mode() and autocast_dtype() is None:
-        return contextlib.nullcontext()
+def _without(autocast: paddle.dtype | None) -> contextlib.AbstractContextManager[Any]:
+    """Paddle's context takes as long as a small op even where it has nothing to turn off."""
+    if autocast is None and paddle.in_dynamic_mode():
+        return _UNCHANGED
     context: contextlib.AbstractContextManager[Any] = paddle.amp.auto_cast(enable=False)
     return context
 

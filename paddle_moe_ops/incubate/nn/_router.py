@@ -9,7 +9,7 @@ from paddle import Tensor
 
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime.checks import Checker
-from paddle_moe_ops._runtime.paddle_internals import KeepsDtype, in_recompute_replay
+from paddle_moe_ops._runtime.paddle_internals import KeepsDtype, Registered, in_recompute_replay
 from paddle_moe_ops._runtime.tracing import never_traced, trainable_call
 from paddle_moe_ops.distributed._adapt import adapt_to_main_grads
 from paddle_moe_ops.distributed._collectives import Group, checked_group
@@ -54,6 +54,9 @@ class TopKRouter(KeepsDtype):
         capacity_factor: If set, an expert keeps at most ceil(capacity_factor * T * K / E) pairs
             in training mode.
     """
+
+    weight: Any = Registered()
+    bias: Any = Registered()
 
     def __init__(
         self,

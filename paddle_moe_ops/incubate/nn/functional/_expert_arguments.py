@@ -50,7 +50,7 @@ class SharedExperts(NamedTuple):
 
     parameters: ExpertParameters
     ids: Tensor | None = None  # [T, 1] int32: 0, or -1 for a token that stays away
-    weights: Tensor | None = None  # [T, 1] float32
+    weights: Tensor | None = None  # [..., 1] float32
 
 
 class ExpertSettings(NamedTuple):
@@ -142,7 +142,7 @@ def for_gemms(parameters: ExpertParameters, fp8: str | None, x: Tensor) -> Exper
         if parameters.quantised is not None:
             return parameters
         return parameters._replace(quantised=[_quantised("w1", w1), _quantised("w2", w2)])
-    if w1.dtype == w2.dtype == x.dtype:
+    if w1.element_size() == w2.element_size() == x.element_size():  # so neither is a master
         return parameters
     w1, w2 = parameters.rounded or (w.astype(x.dtype) if is_master(w, x) else w for w in (w1, w2))
     return parameters._replace(w1=w1, w2=w2)
@@ -160,11 +160,11 @@ def _for_dgrad(
 def of_pass(parameters: ExpertParameters, forward: bool) -> tuple[Any, ...]:
     """What `for_gemms` gave, as the ops of a single pass take it."""
     w1, w2, b1, b2, lora, quantised, _ = parameters
-    adapters = lora or _NO_PARTS
-    if quantised is None:
-        return w1, None, b1, *adapters[:2], w2, None, b2, *adapters[2:]
-    up, down = (parts[2:] if forward else _for_dgrad(*parts) for parts in quantised)
-    return *up, b1, *adapters[:2], *down, b2, *adapters[2:]
+    a1, l1, a2, l2 = lora or _NO_PARTS
+    s1 = s2 = None
+    if quantised is not None:
+        (w1, s1), (w2, s2) = [parts[2:] if forward else _for_dgrad(*parts) for parts in quantised]
+    return w1, s1, b1, a1, l1, w2, s2, b2, a2, l2
 
 
 def shared_of_forward(shared: SharedExperts | None, fp8: str | None, x: Tensor) -> tuple[Any, ...]:

@@ -109,6 +109,8 @@ def run_experts(
             "frozen FP8 weights outside no_grad" if frozen else "fuse_wgrad_accumulation or lora"
         )
         require_dynamic_mode(CALLER, f"calls with {calls}")
+        if shared and shared.weights is not None and shared.weights.ndim != 2:
+            shared = shared._replace(weights=shared.weights.reshape([-1, 1]))
         passes = ExpertPasses(parameters, settings, shared)
         if x.ndim == 2:
             return _in_steps(passes, x, weights, x_scales, ids, max_rows)
