@@ -58,14 +58,18 @@ def test_widths(runner, hidden, width):
     routed("skewed", hidden=hidden, expert_width=width, tokens=150).check_grad(runner)
 
 
-@pytest.mark.parametrize(("dtype", "hidden", "width"), [("bfloat16", 64, 648), ("float16", 520, 8)])
-def test_tiles_of_every_height_follow_each_other(cuda_runner, dtype, hidden, width):
-    """Hopper finishes one tile during the next, whether that is quicker or slower."""
-    counts = np.random.default_rng(0).permutation([*range(0, 272, 15), 128, 129, 256, 2000, 5000])
+def of_every_height(dtype, hidden, width, most=5000):
+    counts = np.random.default_rng(0).permutation([*range(0, 272, 15), 128, 129, 256, 2000, most])
     ids = np.random.default_rng(1).permutation(np.repeat(np.arange(len(counts)), counts))
     sizes = {"tokens": len(ids), "experts": len(counts), "k": 1, "expert_width": width}
     case = OpTest.sample(OP, dtype, hidden=hidden, **sizes)
-    case.given(expert_ids=ids[:, None].astype(np.int32)).check_grad(cuda_runner)
+    return case.given(expert_ids=ids[:, None].astype(np.int32))
+
+
+@pytest.mark.parametrize(("dtype", "hidden", "width"), [("bfloat16", 64, 648), ("float16", 520, 8)])
+def test_tiles_of_every_height_follow_each_other(cuda_runner, dtype, hidden, width):
+    """Hopper finishes one tile during the next, whether that is quicker or slower."""
+    of_every_height(dtype, hidden, width).check_grad(cuda_runner)
 
 
 def test_a_nan_stays_with_its_token_and_expert(runner):
@@ -170,7 +174,17 @@ def assert_near(actual, expected, error, what):
     [("bfloat16", 256, 128), ("float16", 200, 135), ("float16", 136, 384)],
 )
 def test_float8(runner, routing, dtype, hidden, width):
-    case = with_fp8(routed(routing, dtype, hidden=hidden, expert_width=width))
+    check_float8(runner, routed(routing, dtype, hidden=hidden, expert_width=width))
+
+
+@pytest.mark.parametrize(("hidden", "width"), [(16, 384), (656, 128)])
+def test_float8_tiles_of_every_height_follow_each_other(cuda_runner, hidden, width):
+    """Each block takes several, with one stage or more than fit, and the last half empty."""
+    check_float8(cuda_runner, of_every_height("bfloat16", hidden, width, most=15000))
+
+
+def check_float8(runner, case):
+    case = with_fp8(case)
     outputs = runner.run(OP, case.arguments)
     y_grad = case.output_grads(outputs)
     actual = {"y": outputs["y"]} | runner.run_autograd(OP, case.arguments, y_grad)

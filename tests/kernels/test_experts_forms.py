@@ -30,6 +30,7 @@ each_path = pytest.mark.parametrize(
         ("bfloat16", False, 136, 200),
         ("float16", False, 72, 168),
         ("bfloat16", True, 256, 256),
+        ("float16", True, 48, 128),
         ("float16", True, 136, 70),
     ],
 )

@@ -340,6 +340,14 @@ def test_quantisers_of_groups(runner, op, recipe, depth, columns):
     case.check_output(runner)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_every_value_as_the_largest_of_a_groups_row_and_column(runner, dtype):
+    values = np.arange(1 << 15, dtype=np.uint16).view(dtype)
+    x = np.zeros((len(values), 128), dtype)
+    x[np.arange(len(x)), np.arange(len(x)) % 128] = values
+    sample("fp8_grouped_quant", [len(x)], 128, 1, dtype).given(x=x).check_output(runner)
+
+
 @pytest.mark.parametrize("recipe", ["block", "tensor"])
 @pytest.mark.parametrize("layout", ["rowwise", "columnwise"])
 def test_quantising_to_e5m2_in_one_layout(runner, recipe, layout):

@@ -22,6 +22,14 @@ template <typename T>
 void GemmWithActivationGrad(const GpuContext& ctx, const Gemm& gemm,
                             const ActivationArgs<T>& activation);
 
+// The same two in the block recipe, for sm_90 and a width of whole blocks. The activation's results
+// are quantised and not stored: by Quantise in the first, and by QuantiseGroups in the second.
+void Fp8GemmWithActivation(const GpuContext& ctx, const Gemm& gemm,
+                           const ActivationArgs<BFloat16>& activation, const QuantTarget& out);
+void Fp8GemmWithActivationGrad(const GpuContext& ctx, const Gemm& gemm,
+                               const ActivationArgs<BFloat16>& activation,
+                               const GroupQuantiser& x_grad, const GroupQuantiser& out);
+
 // The activation's gradient, then QuantiseGroups of its x_grad and its out, which are not stored.
 // Returns false, and does nothing, unless the device and the width suit the kernel.
 bool TryQuantiseActivationGrad(const GpuContext& ctx, const ActivationArgs<BFloat16>& activation,

@@ -19,21 +19,36 @@ struct alignas(16) RowBlock {
   int32_t in_group;  // how many row blocks of the group come before
 };
 
+// For ForEachAsTeam. The index is a group, or the tail.
 struct ListRowBlocks {
   Groups groups;
+  int32_t count;
   RowBlock* row_blocks;
+  uint32_t* padding_before = nullptr;  // if set, gets the columns of padding before each group's
 
-  PMO_ELEMENT void operator()(int64_t index) const {
-    int32_t group = 0, start = 0, place = index, size = 0;
-    for (;; ++group) {
-      size = Min(group < groups.count ? groups.Size(group) : groups.rows, groups.rows - start);
-      const int32_t own = CeilDiv(size, kQuantBlock);
-      if (place < own || group == groups.count) break;
-      place -= own;
-      start += size;
+  template <typename Team>
+  PMO_ELEMENT void operator()(Team team, int64_t index) const {
+    const int32_t group = index;
+    int64_t start = 0, first = 0;
+    for (int32_t earlier = team.rank(); earlier < group; earlier += team.size()) {
+      start += groups.Size(earlier);
+      first += CeilDiv(groups.Size(earlier), kQuantBlock);
     }
-    const int32_t top = Min<int32_t>(place * kQuantBlock, size);
-    row_blocks[index] = {group, start + top, Min<int32_t>(size - top, kQuantBlock), place};
+    start = team.Sum(start);
+    first = team.Sum(first);
+    if (group > 0 && start >= groups.rows) return;
+    if (padding_before && team.rank() == 0) padding_before[group] = first * kQuantBlock - start;
+    const int32_t size =
+        Min<int64_t>(group < groups.count ? groups.Size(group) : groups.rows, groups.rows - start);
+    // The group that reaches the last row also lists the row blocks that have none.
+    const int32_t own = CeilDiv(size, kQuantBlock),
+                  end = start + size == groups.rows ? count - first : own;
+    for (int32_t place = team.rank(); place < end; place += team.size()) {
+      const int32_t top = place < own ? place * kQuantBlock : size;
+      row_blocks[first + place] = {place < own ? group : groups.count,
+                                   static_cast<int32_t>(start + top),
+                                   Min<int32_t>(size - top, kQuantBlock), place};
+    }
   }
 };
 
@@ -64,6 +79,7 @@ struct GroupQuantiser {
   float* scales_t;
   const int64_t* source_rows = nullptr;  // if set, the row of the source that each row stands for
   bool skips_tail = false;               // whose FP8 data no GEMM reads
+  const uint32_t* padding_before = nullptr;  // from ListRowBlocks, for a GEMM's epilogue
 
   // An empty tensor is not wanted.
   void WriteTo(const Tensor& straight, const Tensor& straight_scales, const Tensor& transposed,
@@ -126,17 +142,7 @@ struct GroupQuantiser {
     const auto addresses =
         reinterpret_cast<uintptr_t>(fp8_data) | reinterpret_cast<uintptr_t>(fp8_data_t);
     return !quantiser.tiles && !per_group() && quantiser.rule.power_of_two &&
-           !quantiser.rule.e5m2 && (addresses | quantiser.source.columns) % 8 == 0;
-  }
-  // PartOf when IsUsual(), in a form from which the compiler can drop the other cases.
-  PMO_HOST_DEVICE Part UsualPartOf(const RowBlock& row_block, int32_t index) const {
-    GroupQuantiser usual = *this;
-    usual.quantiser.rule = {/*power_of_two=*/true};
-    usual.quantiser.tiles = false;
-    usual.recipe = Fp8Recipe::kBlock;
-    Part part = usual.PartOf(row_block, index);
-    part.straight.aligned = part.transposed.aligned = true;
-    return part;
+           !quantiser.rule.e5m2 && addresses % 16 == 0 && quantiser.source.columns % 8 == 0;
   }
 };
 

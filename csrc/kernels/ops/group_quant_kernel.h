@@ -18,7 +18,8 @@ void QuantiseByRecipe(const Context& ctx, const Tensor& x, const Groups& groups,
   GroupQuantiser args{{QuantSource::Plain(x), rule, weights}, groups, row_blocks,
                       static_cast<int32_t>(row_block_count),  recipe, amax};
   args.WriteTo(fp8_data, scales, fp8_data_t, scales_t);
-  ForEach(ctx, row_block_count, ListRowBlocks{groups, row_blocks});
+  ForEachAsTeam(ctx, groups.count + 1, groups.count,
+                ListRowBlocks{groups, args.row_block_count, row_blocks});
   if (by_group) {
     ClearWords(ctx, args.amax, words * sizeof(float));
     FindGroupAmax(ctx, args);

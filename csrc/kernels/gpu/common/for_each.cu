@@ -25,11 +25,11 @@ template void ForEach(const GpuContext&, int64_t, const PackChoices&, Start);
 template void ForEach(const GpuContext&, int64_t, const ScaleCounts&, Start);
 template void ForEach(const GpuContext&, int64_t, const FillOnes&, Start);
 template void ForEach(const GpuContext&, int64_t, const ScaleAndCast&, Start);
-template void ForEach(const GpuContext&, int64_t, const ListRowBlocks&, Start);
 template void ForEach(const GpuContext&, int64_t, const StoreGroupScales&, Start);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const RouterGrad&);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const StepBias&);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const GroupSizesCheck&);
+template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const ListRowBlocks&);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const GroupLabelledRows&);
 template void ForEachAsTeam(const GpuContext&, int64_t, int64_t, const ClearStrayRows&);
 

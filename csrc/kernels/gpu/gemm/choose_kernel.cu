@@ -84,10 +84,7 @@ void GroupedGemm(const GpuContext& ctx, const Gemm& given) {
     return gemm.groups_split_k() ? Sm90Bf16WgradGemm(ctx, gemm) : Sm90Bf16Gemm(ctx, gemm);
   const Gemm low_rank = gemm.LowRankGemm();
   gemm.low_rank = {};
-  const auto launch = !wgmma                              ? Sm80Gemm
-                      : gemm.b.scales.VariesWithinTiles() ? Sm90Fp8Gemm1d1d
-                                                          : Sm90Fp8Gemm1d2d;
-  launch(ctx, gemm);
+  wgmma ? Sm90Fp8Gemm(ctx, gemm) : Sm80Gemm(ctx, gemm);
   // That only adds to the output, which this kernel does a vector at a time.
   if (given.has_low_rank()) Sm80Gemm(ctx, low_rank);
 }

@@ -33,8 +33,7 @@ void Sm80Gemm(const GpuContext& ctx, const Gemm& gemm);
 void ThinGemm(const GpuContext& ctx, Gemm gemm);
 void Sm90Bf16Gemm(const GpuContext& ctx, const Gemm& gemm);
 void Sm90Bf16WgradGemm(const GpuContext& ctx, const Gemm& gemm);
-void Sm90Fp8Gemm1d2d(const GpuContext& ctx, const Gemm& gemm);
-void Sm90Fp8Gemm1d1d(const GpuContext& ctx, const Gemm& gemm);
+void Sm90Fp8Gemm(const GpuContext& ctx, const Gemm& gemm);
 template <typename T>
 void Sm90GemmWithActivation(const GpuContext& ctx, const Gemm& gemm,
                             const ActivationArgs<T>& activation);

@@ -44,7 +44,6 @@ class TileScheduler {
     const uint32_t in_swath = place - swath_top * Across();
     const uint32_t swath_height = Min<uint32_t>(down - swath_top, swath);
     const uint32_t row_tile = swath_top + in_swath % swath_height;
-    row_of_tiles_ = (index - place) / Across() + row_tile;
     const uint32_t units = (rows + kRowUnit - 1) / kRowUnit, each = units / down,
                    taller = units % down;
     const uint32_t top = (row_tile * each + Min(row_tile, taller)) * kRowUnit;
@@ -52,9 +51,6 @@ class TileScheduler {
                         Min((each + (row_tile < taller)) * kRowUnit, rows - top),
                         in_swath / swath_height * kColumns);
   }
-
-  // Of the tile that was found last, counted through all groups.
-  PMO_DEVICE int32_t row_of_tiles() const { return row_of_tiles_; }
 
  private:
   static constexpr int kSwath =
@@ -89,7 +85,6 @@ class TileScheduler {
   int32_t size_ = 0;
   int32_t end_ = 0;
   int32_t tile_end_ = 0;
-  int32_t row_of_tiles_ = 0;
 };
 
 }  // namespace pmo::gpu

@@ -4,7 +4,7 @@
 // in shared memory, where each thread has places of its own, so that two blocks fit an SM.
 #include "kernels/gpu/activation/activation_packs.cuh"
 #include "kernels/gpu/ptx/mma.cuh"
-#include "kernels/gpu/quant/quant_tile.cuh"
+#include "kernels/gpu/quant/quant_row_block.cuh"
 
 namespace pmo {
 namespace {
@@ -17,7 +17,7 @@ using Vec8 = Loader::Vec8;
 struct Deferred {
   uint4 gate_and_up[2][kVec8][kThreads];
 };
-// With QuantiseTile's own, rounded up.
+// With the quantiser's own, rounded up.
 constexpr int kSharedBytes = sizeof(Deferred) + 24 * 1024;
 
 struct Parameters {
@@ -92,9 +92,9 @@ __global__ void __launch_bounds__(kThreads, 2)
   PrefetchTile<Functor>(p, later_row_block, later.remainder);
 #pragma unroll 1
   for (int turn = 0;; ++turn) {
-    const GroupQuantiser::Part part = p.quantisers[turn > 0].UsualPartOf(row_block, index);
-    QuantiseTile<Loader>(vec8s, part.quantiser, part.straight, part.transposed, 0,
-                         turn == 2 ? p.shares.count + block : block, part.block_t);
+    const TilePlace place{p.quantisers[turn > 0], row_block.first_row, row_block.rows, index,
+                          turn == 2 ? p.shares.count + block : block};
+    QuantiseUsualTile(vec8s, place);
     if (turn == kPartsOf<Functor>) return;
 #pragma unroll
     for (int r = 0; r < kVec8; ++r) vec8s[r] = {deferred->gate_and_up[turn][r][threadIdx.x]};

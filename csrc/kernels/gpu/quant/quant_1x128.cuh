@@ -45,9 +45,9 @@ PMO_DEVICE float ReduceOwnItem(Array<float, kCount> items, const Join& join) {
 
 // Calls store(i, fp8_data) for each run, and returns the scale of run Lane() % kRuns. A scale takes
 // two divisions, so each lane works out only that one.
-template <typename Loader, int kRuns, typename Store>
-PMO_DEVICE float QuantiseRuns(const Array<typename Loader::Vec8, kRuns>& vec8s,
-                              const ScaleRule& rule, const Store& store) {
+template <typename Loader, int kRuns, typename Rule, typename Store>
+PMO_DEVICE float QuantiseRuns(const Array<typename Loader::Vec8, kRuns>& vec8s, const Rule& rule,
+                              const Store& store) {
   Array<float, kRuns> amax;
 #pragma unroll
   for (int i = 0; i < kRuns; ++i) amax[i] = Amax(vec8s[i]);

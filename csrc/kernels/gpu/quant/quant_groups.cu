@@ -1,7 +1,7 @@
 // Quantising groups that only the device knows. A block takes 128 columns of one row block.
 #include "kernels/funcs/group_quant.h"
 #include "kernels/gpu/common/launch.cuh"
-#include "kernels/gpu/quant/quant_tile.cuh"
+#include "kernels/gpu/quant/quant_row_block.cuh"
 
 namespace pmo {
 namespace {
@@ -70,21 +70,41 @@ __global__ void __launch_bounds__(kThreads)
     atomicMax(reinterpret_cast<int32_t*>(args.amax + row_block.group), BitCast<int32_t>(amax));
 }
 
-template <typename Loader, bool kUsual>
-__global__ void __launch_bounds__(kThreads, kUsual             ? 4
-                                            : Loader::kAligned ? 3
-                                                               : 2)
+template <typename Loader>
+__global__ void __launch_bounds__(kThreads, Loader::kAligned ? 3 : 2)
     QuantGroupsKernel(const GroupQuantiser args, const TileOrder order) {
   PdlWait();
   const TileOrder::Place place = order.Mine();
   const RowBlock row_block = args.row_blocks[place.row_block];
   if (args.Skips(row_block)) return;
-  const GroupQuantiser::Part part = kUsual ? args.UsualPartOf(row_block, place.row_block)
-                                           : args.PartOf(row_block, place.row_block);
+  const GroupQuantiser::Part part = args.PartOf(row_block, place.row_block);
   const auto vec8s =
       LoadRowBlock<Loader>(args, row_block.first_row, part.rows_to_read, place.block);
   QuantiseTile<EitherFormat<Loader>>(vec8s, part.quantiser, part.straight, part.transposed, 0,
                                      place.block, part.block_t);
+}
+
+template <typename Loader>
+__global__ void __launch_bounds__(kThreads,
+                                  std::is_same_v<typename Loader::Raw, typename Loader::Vec8> ? 4
+                                                                                              : 3)
+    QuantUsualGroupsKernel(const __grid_constant__ GroupQuantiser args, const TileOrder order) {
+  PdlWait();
+  const TileOrder::Place place = order.Mine();
+  const RowBlock row_block = args.row_blocks[place.row_block];
+  if (args.Skips(row_block)) return;
+  const QuantSource& source = args.quantiser.source;
+  // A lane looks up one of its warp's 16 rows.
+  const int32_t rows = row_block.group < args.groups.count ? row_block.rows : 0,
+                row = Down() * kVec8 + Lane() % kVec8;
+  const int32_t source_row = row < rows ? args.SourceRow(row_block.first_row + row) : 0;
+  const int32_t column = place.block * kQuantBlock + Across() * kVec8;
+  const int32_t to_read = column < source.columns ? rows - Down() * kVec8 : 0;
+  const auto vec8s = LoadVec8s<Loader, kVec8>(source, [&](int r) {
+    return Vec8Place{Shfl(source_row, HalfOfWarp() * kRunLanes + r), column, to_read - r};
+  });
+  QuantiseUsualTile(vec8s,
+                    {args, row_block.first_row, row_block.rows, place.row_block, place.block});
 }
 
 template <typename KernelOf>
@@ -107,8 +127,11 @@ void FindGroupAmax(const GpuContext& ctx, const GroupQuantiser& args) {
 void QuantiseGroups(const GpuContext& ctx, const GroupQuantiser& args) {
   LaunchOnRowBlocks(ctx, args, [&](auto loader) {
     using Loader = decltype(loader);
-    return args.IsUsual() ? QuantGroupsKernel<Loader, Loader::kAligned>
-                          : QuantGroupsKernel<Loader, false>;
+    void (*kernel)(GroupQuantiser, TileOrder) = QuantGroupsKernel<Loader>;
+    if constexpr (Loader::kAligned) {
+      if (args.IsUsual()) kernel = QuantUsualGroupsKernel<Loader>;
+    }
+    return kernel;
   });
 }
 

@@ -3,8 +3,7 @@
 #pragma once
 
 #include "kernels/funcs/activation_fusions.h"
-#include "kernels/ops/experts/operands.h"
-#include "kernels/ops/experts/routed_rows.h"
+#include "kernels/ops/experts/backward_memory.h"
 #include "kernels/ops/fp8_gemm_kernel.h"
 
 namespace pmo {
@@ -28,7 +27,7 @@ Operand QuantiseOperand(const Context& ctx, const QuantSource& source, int64_t r
 template <typename Context>
 class Fp8Gemms {
  public:
-  static constexpr bool kWgradUsesBuffer = false, kStoresHiddenGrad = false;
+  static constexpr bool kWgradUsesBuffer = false, kW2MayWait = false;
 
   Fp8Gemms(const Context& ctx, const RoutedRows<Context>& rows, const ExpertLayer& layer)
       : ctx_(ctx),
@@ -40,13 +39,15 @@ class Fp8Gemms {
     const int64_t width = tokens.data.dim(1);
     if (rows_.dense() && !uses.in_wgrad)
       return QuantiseOperand(ctx_, tokens.source(), rows_.count());
-    Operand memory;
-    if (uses.in_gemm) memory.data = ViewOf(buffer.memory, {rows_.count(), width}, kFormat);
-    memory.data_t = permuted_data_t_;
-    const Operand operand = Complete(memory, width, uses);
+    BorrowedMemory room(ctx_, buffer);
+    Operand operand =
+        uses.in_wgrad ? Transposed(uses.in_gemm ? Tensor{} : buffer, width) : Operand{};
+    if (uses.in_gemm) {
+      operand.data = room.Take({rows_.count(), width}, kFormat);
+      operand.scales = BlockScales(ctx_, rows_.count(), width);
+    }
     if (uses.in_wgrad) {
       // The quantiser gathers the tokens itself, so their rows are never stored.
-      permuted_data_t_ = operand.data_t;
       GroupQuantiser quantiser = QuantiserFor(tokens.source(), operand);
       quantiser.source_rows = rows_.TokensOfRows();
       QuantiseGroups(ctx_, quantiser);
@@ -72,11 +73,15 @@ class Fp8Gemms {
 
   ActivationGrads Backpropagate(const Operand& out_grad, const Tensor&, const Tensor& probs,
                                 const Tensor& hidden, const Tensor& probs_grad,
-                                ActivationGrads kept, OperandUses grad_uses, OperandUses out_uses) {
-    const Tensor activated = std::exchange(kept.activated.data, {});
+                                const ActivationGrads& kept, BackwardMemory<Context>& memory,
+                                OperandUses grad_uses, OperandUses out_uses) {
+    const Tensor activated =
+        memory.Take(ReadBy::kDgrad, {rows_.count(), layer_.width()}, hidden.dtype);
     WeightGemm(out_grad, layer_.down, GemmPass::kDgrad, {}, activated);
-    const Operand grad = Complete(kept.hidden_grad, hidden.dim(1), grad_uses),
-                  out = Complete(kept.activated, layer_.width(), out_uses);
+    const Operand grad = Complete(kept.hidden_grad, hidden.dim(1), grad_uses, memory,
+                                  ReadBy::kW1Wgrad),
+                  out =
+                      Complete(kept.activated, layer_.width(), out_uses, memory, ReadBy::kW2Wgrad);
     const auto activation = [&](const Tensor& hidden_grad) {
       return ActivationGradOf<BFloat16>(layer_.activation, hidden, probs, activated, hidden_grad,
                                         probs_grad, activated);
@@ -94,9 +99,7 @@ class Fp8Gemms {
 
   void WeightGemm(const Operand& a, const ExpertWeight& weight, GemmPass pass, const Tensor&,
                   const Tensor& out) const {
-    GroupedGemm(ctx_, {pass, rows_.groups(), ScaledFp8(a.data, a.scales),
-                       ScaledFp8(weight.fp8_data, weight.scales), TypedPtrOf(out), false,
-                       BiasOf(weight, pass)});
+    GroupedGemm(ctx_, ByWeight(a, weight, pass, out));
   }
 
   void Wgrad(const Operand& a, const Operand& b, const Tensor& out, bool accumulate) const {
@@ -107,20 +110,49 @@ class Fp8Gemms {
                        ScaledFp8(b.data_t, b.scales_t), TypedPtrOf(out), accumulate});
   }
 
- private:
+ protected:
   static constexpr DType kFormat = DType::kFloat8E4M3;
 
-  // The forms that `uses` needs, in scratch memory unless `given` has them.
-  Operand Complete(const Operand& given, int64_t width, OperandUses uses) const {
-    const int64_t padded = row_block_count_ * kQuantBlock;
+  Gemm ByWeight(const Operand& a, const ExpertWeight& weight, GemmPass pass,
+                const Tensor& out) const {
+    GemmOperand rows = a.ForGemm(rows_.groups(), false);
+    rows.scales = GemmScales::ByRun(a.scales, a.block_major);
+    return {pass,
+            rows_.groups(),
+            rows,
+            ScaledFp8(weight.fp8_data, weight.scales),
+            TypedPtrOf(out),
+            false,
+            BiasOf(weight, pass)};
+  }
+
+  int64_t padded_rows() const { return row_block_count_ * kQuantBlock; }
+
+  // Memory for the tokens' transposed rows: the buffer if they fit, or else the same as last time.
+  Operand Transposed(const Tensor& buffer, int64_t width) {
+    const Shape shape = {width, padded_rows()};
+    Tensor data_t = BorrowedMemory(ctx_, buffer).TryTake(shape, kFormat);
+    if (!data_t.present) {
+      if (!permuted_.data_t.present) permuted_.data_t = rows_.Scratch(shape, kFormat);
+      data_t = permuted_.data_t;
+    }
+    if (!permuted_.scales_t.present) permuted_.scales_t = BlockScales(ctx_, width, padded_rows());
+    return {{}, {}, data_t, permuted_.scales_t};
+  }
+
+  // The forms that `uses` needs. Those that `given` has no memory for take some.
+  Operand Complete(const Operand& given, int64_t width, OperandUses uses,
+                   BackwardMemory<Context>& memory, ReadBy wgrad) const {
     Operand operand;
     if (uses.in_gemm) {
-      operand.data = given.data.memory ? given.data : rows_.Scratch(width, kFormat);
+      operand.data = memory.Take(ReadBy::kDgrad, {rows_.count(), width}, kFormat);
       operand.scales = BlockScales(ctx_, rows_.count(), width);
     }
     if (uses.in_wgrad) {
-      operand.data_t = given.data_t.memory ? given.data_t : rows_.Scratch({width, padded}, kFormat);
-      operand.scales_t = given.scales_t.memory ? given.scales_t : BlockScales(ctx_, width, padded);
+      operand.data_t =
+          given.data_t.memory ? given.data_t : memory.Take(wgrad, {width, padded_rows()}, kFormat);
+      operand.scales_t =
+          given.scales_t.memory ? given.scales_t : BlockScales(ctx_, width, padded_rows());
     }
     return operand;
   }
@@ -128,7 +160,11 @@ class Fp8Gemms {
   GroupQuantiser QuantiserFor(const QuantSource& source, const Operand& operand) {
     if (!row_blocks_) {
       row_blocks_ = ctx_.template Scratch<RowBlock>(row_block_count_);
-      ForEach(ctx_, row_block_count_, ListRowBlocks{rows_.groups(), row_blocks_});
+      const int32_t groups = rows_.groups().count + 1;
+      padding_before_ = ctx_.template Scratch<uint32_t>(groups);
+      ForEachAsTeam(ctx_, groups, groups,
+                    ListRowBlocks{rows_.groups(), static_cast<int32_t>(row_block_count_),
+                                  row_blocks_, padding_before_});
     }
     GroupQuantiser quantiser{{source, kBlockRule},
                              rows_.groups(),
@@ -137,6 +173,7 @@ class Fp8Gemms {
                              Fp8Recipe::kBlock};
     quantiser.WriteTo(operand.data, operand.scales, operand.data_t, operand.scales_t);
     quantiser.skips_tail = true;
+    quantiser.padding_before = padding_before_;
     return quantiser;
   }
 
@@ -146,7 +183,8 @@ class Fp8Gemms {
   const int64_t row_block_count_;
   // The backward pass makes these once.
   RowBlock* row_blocks_ = nullptr;
-  Tensor permuted_data_t_;
+  uint32_t* padding_before_ = nullptr;
+  Operand permuted_;
 };
 
 }  // namespace pmo

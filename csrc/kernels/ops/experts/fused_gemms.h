@@ -5,14 +5,13 @@
 #include <algorithm>
 
 #include "kernels/funcs/activation_fusions.h"
-#include "kernels/ops/experts/operands.h"
-#include "kernels/ops/experts/routed_rows.h"
+#include "kernels/ops/experts/backward_memory.h"
 
 namespace pmo {
 
 class FusedGemms {
  public:
-  static constexpr bool kWgradUsesBuffer = false, kStoresHiddenGrad = true;
+  static constexpr bool kWgradUsesBuffer = false, kW2MayWait = true;
 
   // Whether the GPU has the kernels, and every row of these matrices is whole aligned vectors.
   static bool Suit(const GpuContext& ctx, std::initializer_list<const Tensor*> matrices) {
@@ -45,7 +44,9 @@ class FusedGemms {
 
   ActivationGrads Backpropagate(const Operand& out_grad, const Tensor& lora_rows,
                                 const Tensor& probs, const Tensor& hidden, const Tensor& probs_grad,
-                                const ActivationGrads& kept, OperandUses, OperandUses) const {
+                                ActivationGrads kept, BackwardMemory<GpuContext>& memory,
+                                OperandUses, OperandUses) const {
+    kept = memory.Complete(kept, hidden, layer_.width());
     const Tensor &hidden_grad = kept.hidden_grad.data, &activated = kept.activated.data;
     VisitDType<Float16, BFloat16>(hidden.dtype, [&](auto element) {
       GemmWithActivationGrad(

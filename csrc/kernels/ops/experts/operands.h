@@ -56,11 +56,12 @@ struct Tokens {
 // A row for each pair, in the forms that its GEMMs need.
 struct Operand {
   Tensor data;                        // [R, width], or the tokens if `sources` is set
-  Tensor scales = {};                 // of FP8 data; block-major
+  Tensor scales = {};                 // of FP8 data
   Tensor data_t = {}, scales_t = {};  // FP8 only, for a wgrad: [width, padded R]
   const int64_t* sources = nullptr;   // each row's token
+  bool block_major = true;            // whether `scales` is
 
-  // For unquantised rows.
+  // Without any scales.
   GemmOperand ForGemm(const Groups& groups, bool transposed) const {
     GemmOperand rows = GemmOperand::Of(data, transposed);
     rows.lines = groups.rows;
@@ -71,7 +72,7 @@ struct Operand {
   QuantSource source() const {
     if (!scales.present) return QuantSource::Plain(data);
     QuantSource source = QuantSource::Fp8Data(data, scales, SourceKind::kFp8);
-    source.scales = ScaleMatrix::Of(scales, /*block_major=*/true);
+    source.scales = ScaleMatrix::Of(scales, block_major);
     return source;
   }
 };

@@ -14,8 +14,8 @@
 
 #include <optional>
 
-#include "core/borrowed_memory.h"
 #include "kernels/funcs/group_sum.h"
+#include "kernels/ops/experts/fused_fp8_gemms.h"
 #include "kernels/ops/experts/fused_gemms.h"
 #include "kernels/ops/experts/lora_gemms.h"
 #include "kernels/ops/experts/plain_gemms.h"
@@ -47,9 +47,10 @@ inline bool IsWanted(const Operand& kept) { return IsWanted(kept.data) || IsWant
 template <typename Context, typename Visitor>
 void VisitGemms(const Context& ctx, const RoutedRows<Context>& rows, const ExpertLayer& layer,
                 std::initializer_list<const Tensor*> matrices, const Visitor& visit) {
-  if (layer.recipe == Fp8Recipe::kBlock && !layer.up.has_lora())
-    return visit(Fp8Gemms(ctx, rows, layer));
+  const bool all_fp8 = layer.recipe == Fp8Recipe::kBlock && !layer.up.has_lora();
   if constexpr (!Context::kOnHost) {
+    if (all_fp8 && FusedFp8Gemms::Suit(ctx, layer, matrices))
+      return visit(FusedFp8Gemms(ctx, rows, layer));
     const ExpertWeight &up = layer.up, &down = layer.down;
     if (layer.recipe == Fp8Recipe::kNone && layer.width() % 8 == 0 &&
         FusedGemms::Suit(ctx, matrices) &&
@@ -58,7 +59,7 @@ void VisitGemms(const Context& ctx, const RoutedRows<Context>& rows, const Exper
       return visit(FusedGemms(ctx, rows, layer));
     }
   }
-  visit(PlainGemms(ctx, rows, layer));
+  all_fp8 ? visit(Fp8Gemms(ctx, rows, layer)) : visit(PlainGemms(ctx, rows, layer));
 }
 
 // Gives each pair a row, in scratch memory unless `saved` has its own. Dense rows need no plan.
@@ -143,34 +144,28 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
                        const SavedRows& saved, const Tokens& y_grad, const ExpertGradients& grads) {
   const ExpertWeight &up = layer.up, &down = layer.down;
   const bool w1_now = IsWanted(grads.w1), w2_now = IsWanted(grads.w2);
-  // w1's gradient is written last, so until then it can hold what its own GEMM does not read.
-  BorrowedMemory early(ctx, grads.w1);
-  const auto early_scratch = [&](int64_t width, DType dtype) {
-    const Tensor taken = early.TryTake({rows.count(), width}, dtype);
-    return taken.present ? taken : rows.Scratch(width, dtype);
-  };
+  BackwardMemory memory(ctx, rows, saved.hidden, grads.w1, grads.w2,
+                        Gemms::kW2MayWait && !rows.dense());
   // Holds the rows of x's gradient, and any rows that Permute has to store.
+  const Shape wide = {rows.count(), layer.hidden_size()};
   const DType dtype = y_grad.result_dtype();
-  const Tensor buffer = rows.dense() && IsWanted(grads.x) ? grads.x
-                        : Gemms::kWgradUsesBuffer ? rows.Scratch(layer.hidden_size(), dtype)
-                                                  : early_scratch(layer.hidden_size(), dtype);
-  ActivationGrads memory = grads.kept;
-  if (!IsWanted(memory.activated.data))
-    memory.activated.data = early_scratch(layer.width(), saved.hidden.dtype);
-  if (Gemms::kStoresHiddenGrad && !IsWanted(memory.hidden_grad.data))
-    memory.hidden_grad.data = rows.Scratch(saved.hidden.dim(1), saved.hidden.dtype);
+  const Tensor borrowed = rows.dense() && IsWanted(grads.x) ? grads.x
+                          : Gemms::kWgradUsesBuffer ? Tensor{}
+                                                    : memory.TryTake(ReadBy::kDgrad, wide, dtype);
+  const Tensor own = borrowed.present ? Tensor{} : rows.Scratch(wide, dtype),
+               buffer = borrowed.present ? borrowed : own;
   const Tensor probs_grad = rows.dense() && IsWanted(grads.weights)
                                 ? ViewOf(grads.weights.memory, {rows.count()}, DType::kFloat32)
                                 : ScratchTensor(ctx, {rows.count()}, DType::kFloat32);
 
-  const Operand out_grad = gemms.Permute(y_grad, buffer, {true, w2_now});
+  const Operand out_grad = gemms.Permute(y_grad, buffer, {true, w2_now && !memory.w2_last()});
   const Tensor down_thin = LoraGemm(ctx, rows, out_grad, down, GemmPass::kDgrad);
   const auto [hidden_grad, activated] = gemms.Backpropagate(
-      out_grad, down_thin, probs, saved.hidden, probs_grad, memory,
+      out_grad, down_thin, probs, saved.hidden, probs_grad, grads.kept, memory,
       {IsWanted(grads.x) || IsWanted(grads.b1), w1_now || IsWanted(grads.kept.hidden_grad)},
       {false, w2_now || IsWanted(grads.kept.activated)});
   if (!rows.dense() && IsWanted(grads.weights)) rows.UnpermuteValues(probs_grad, grads.weights);
-  if (w2_now) gemms.Wgrad(activated, out_grad, grads.w2, false);
+  if (w2_now && !memory.w2_last()) gemms.Wgrad(activated, out_grad, grads.w2, false);
   if (IsWanted(grads.b1))
     SumGroups(ctx, {hidden_grad.source(), rows.groups(), TypedPtrOf(grads.b1)});
   const Tensor up_thin = LoraGemm(ctx, rows, hidden_grad, up, GemmPass::kDgrad);
@@ -185,10 +180,12 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
     if (!rows.dense()) rows.Unpermute(buffer, grads.x, {}, grads.x_addend);
   }
   if (!w1_now && !IsWanted(grads.w1_lora_a)) return;
-  const Operand x_rows = gemms.Permute(x, rows.dense() ? Tensor{} : buffer, {false, true});
+  const Operand x_rows = gemms.Permute(x, own, {false, true});
   if (IsWanted(grads.w1_lora_a))
     LoraWgrad(ctx, rows, x_rows, {up_thin}, ThinSide::kColumns, grads.w1_lora_a);
   if (w1_now) gemms.Wgrad(x_rows, hidden_grad, grads.w1, false);
+  if (memory.w2_last())
+    gemms.Wgrad(activated, gemms.Permute(y_grad, own, {false, true}), grads.w2, false);
 }
 
 // `spare` is an output that only a later step writes, and is scratch until then.

@@ -14,8 +14,8 @@ class PlainGemms {
  public:
   // Whether Permute stores a wgrad's operand in the buffer that it is given.
   static constexpr bool kWgradUsesBuffer = true;
-  // Whether Backpropagate needs memory for an unquantised gradient of `hidden`.
-  static constexpr bool kStoresHiddenGrad = true;
+  // Whether it costs nothing to call Permute once for each use, as w2's wgrad needs if it waits.
+  static constexpr bool kW2MayWait = false;
 
   PlainGemms(const Context& ctx, const RoutedRows<Context>& rows, const ExpertLayer& layer)
       : ctx_(ctx), rows_(rows), layer_(layer) {}
@@ -40,11 +40,13 @@ class PlainGemms {
     return {out};
   }
 
-  // Takes the output's gradient through the down-projection and the activation. `kept` names the
-  // results' memory.
+  // Takes the output's gradient through the down-projection and the activation. Results that have
+  // no memory in `kept` take some.
   ActivationGrads Backpropagate(const Operand& out_grad, const Tensor& lora_rows,
                                 const Tensor& probs, const Tensor& hidden, const Tensor& probs_grad,
-                                const ActivationGrads& kept, OperandUses, OperandUses) const {
+                                ActivationGrads kept, BackwardMemory<Context>& memory, OperandUses,
+                                OperandUses) const {
+    kept = memory.Complete(kept, hidden, layer_.width());
     const Tensor &hidden_grad = kept.hidden_grad.data, &activated = kept.activated.data;
     WeightGemm(out_grad, layer_.down, GemmPass::kDgrad, lora_rows, activated);
     VisitDType<float, Float16, BFloat16>(hidden.dtype, [&](auto element) {

@@ -43,12 +43,8 @@ struct ActivationMainloop : Bf16Mainloop<T, false, kBTransposed, ActivationConfi
                                       PipelineState<Shared>& pipe) {
     const GemmOperand& a = p.gemm.a;
     if (a.sources) GatherRows(a, tile, pipe);
-    const int32_t by_tma = (a.sources ? 0 : tile.k) + LowRankK(p, tile);
-#pragma unroll 1
-    for (int32_t done = 0; done < by_tma; done += kLineElements, pipe.Advance()) {
-      pipe.WaitEmpty();
-      CpAsyncMbarrierArrive(pipe.full());
-    }
+    const uint32_t by_tma = (a.sources ? 0 : tile.k) + LowRankK(p, tile);
+    PassStages((by_tma + kLineElements - 1) / kLineElements, pipe);
   }
 
   // With kMayHaveBias, adds bias_at(tile, column in the tile) after the mainloop. Accumulators that

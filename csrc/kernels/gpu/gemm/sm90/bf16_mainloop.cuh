@@ -30,25 +30,27 @@ class DeferredStore {
     for (int i = 0; i < kCount / 2; ++i) twos_[i] = NarrowTwo<T>(acc[2 * i], acc[2 * i + 1]);
     tile_ = tile;
     turns_left_ = kTurns;
+    // A short mainloop has fewer turns. The next tile is likely to be as long as this one.
+    last_turn_ = Min(Max(kTurns + 2 - tile.k / (kLineBytes / 2), 1), kTurns - 1);
   }
 
   // Called once per stage. The idle calls between the two stores let TMA drain the first.
   PMO_DEVICE void TakeTurn(const Parameters& p) {
     const auto two = [&](int i) { return twos_[i]; };
     if (turns_left_ == kTurns) Epilogue<Shared, true>(p, tile_).StoreSubtiles<0, 2>(two);
-    if (turns_left_ == 1) Epilogue<Shared, true>(p, tile_).StoreSubtiles<2, 4>(two);
+    if (turns_left_ == last_turn_) Epilogue<Shared, true>(p, tile_).StoreSubtiles<2, 4>(two);
     --turns_left_;
   }
   PMO_DEVICE void Finish(const Parameters& p) {
 #pragma unroll 1
-    while (turns_left_ > 0) TakeTurn(p);
+    while (turns_left_ >= last_turn_) TakeTurn(p);
   }
 
  private:
   static constexpr int kTurns = 5;
   uint32_t twos_[kAccumulators / 2] = {};
   GemmTile tile_ = {};
-  int32_t turns_left_ = 0;
+  int32_t turns_left_ = 0, last_turn_ = 1;
 };
 
 #endif

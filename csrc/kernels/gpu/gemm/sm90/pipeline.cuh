@@ -1,9 +1,10 @@
 // The warp-specialised pipeline that all sm_90 GEMM kernels share.
 //
-// Blocks are persistent. The two blocks of a cluster take neighbouring columns, and each multicasts
-// half of the rows to both. All warpgroups but the last are consumers, and issue wgmma. The last is
-// the producer: one warp takes tiles from an atomic counter, which evens out tiles of unequal cost,
-// and one issues TMA loads. Its other two can load what TMA cannot (scales, gathered rows).
+// Blocks are persistent. As a rule, the two blocks of a cluster take neighbouring columns, and each
+// multicasts half of the rows to both. All warpgroups but the last are consumers, and issue wgmma.
+// The last is the producer: one warp takes tiles from an atomic counter, which evens out tiles of
+// unequal cost, and one issues TMA loads. Its other two can load what TMA cannot (scales, gathered
+// rows).
 //
 // A line is 128 bytes of one row in shared memory, the unit of the swizzle. A slab is 64 lines.
 #pragma once
@@ -19,8 +20,9 @@
 
 namespace pmo::gpu::sm90 {
 
-inline constexpr int kClusterBlocks = 2;
-inline constexpr int kLineBytes = 128;  // a stage's share of K
+inline constexpr int kTileSlots = 4;
+inline constexpr int kBoxColumns = 128;  // of an operand that is not transposed
+inline constexpr int kLineBytes = 128;   // a stage's share of K
 inline constexpr int kSlabLines = 64, kSlabBytes = kSlabLines * kLineBytes;
 
 // How the epilogue writes the output. Unaligned rows rule out TMA.
@@ -39,13 +41,14 @@ struct Parameters {
   Gemm gemm;
   int32_t low_rank_k;  // in whole stages
   StoreMode store_mode;
+  int32_t tiles_ahead;  // how far the scheduler may lead the consumers
   int32_t* tile_counter;
 };
 
 // A kernel derives its own config from this one.
 struct TileConfig {
   static constexpr int kTileRows = 256, kTileColumns = 128, kWarpgroups = 2;
-  static constexpr int kStages = 4, kOutSlabs = 2;
+  static constexpr int kStages = 4, kOutSlabs = 2, kClusterBlocks = 2;
   static constexpr int kExtraProducerWarps = 0;  // or 2
   static constexpr int kProducerRegisters = 40;  // for each producer thread
   static constexpr int kArrivals = 0;            // on a stage's full barrier, besides TMA's
@@ -65,19 +68,29 @@ struct SharedMemory : Config {
   Stage stages[Config::kStages];
   uint8_t out[Config::kWarpgroups][Config::kOutSlabs * kSlabBytes];
   typename Config::Extra extras[Config::kStages];
-  GemmTile tile;
+  GemmTile tiles[kTileSlots];
   uint64_t full[Config::kStages], empty[Config::kStages];
-  uint64_t tile_full, tile_empty, out_full, out_empty;
+  uint64_t tile_full[kTileSlots], tile_empty[kTileSlots], out_full, out_empty;
 };
 
 template <typename Kernel>
-using Scheduler = TileScheduler<Kernel::Shared::kTileRows,
-                                kClusterBlocks * Kernel::Shared::kTileColumns, Kernel::kRowUnit>;
+using Scheduler =
+    TileScheduler<Kernel::Shared::kTileRows,
+                  Kernel::Shared::kClusterBlocks * Kernel::Shared::kTileColumns, Kernel::kRowUnit>;
+
+// Finding a tile and starting its loads takes several stages' time, so short tiles are found early.
+// Long ones are not, since the blocks then finish less evenly.
+inline int32_t TilesAhead(const Gemm& gemm) {
+  const int64_t k = gemm.a.k() / (gemm.groups_split_k() ? Max(gemm.groups.count, 1) : 1);
+  const int64_t stages = CeilDiv(k * SizeOf(gemm.a.dtype), kLineBytes);
+  return stages <= 8 ? 3 : stages <= 16 ? 2 : 1;
+}
 
 template <typename Kernel>
 void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gemm& gemm,
             const Kernel& gemm_kernel) {
   using Shared = typename Kernel::Shared;
+  constexpr int kClusterBlocks = Shared::kClusterBlocks;
   const int out_bytes = SizeOf(gemm.out.dtype);
   const bool aligned =
       (reinterpret_cast<uintptr_t>(gemm.out.memory) | int64_t{gemm.columns()} * out_bytes) % 16 ==
@@ -87,7 +100,7 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gem
                                : out_bytes == 2 ? StoreMode::kTma16Bit
                                                 : StoreMode::kTma32Bit;
   const auto maps_of = [](const GemmOperand& a, const GemmOperand& b) -> OperandMaps {
-    const int b_lines = b.transposed ? kSlabLines : Shared::kTileColumns;
+    const int b_lines = b.transposed ? kSlabLines : kBoxColumns;
     return {MapWindows(a.data, a.dtype, a.lines, a.width, a.pitch,
                        a.transposed ? kSlabLines : Shared::kTileRows / kClusterBlocks),
             a.transposed
@@ -104,6 +117,7 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gem
       gemm,
       static_cast<int32_t>(RoundUp(gemm.low_rank.a.k(), kLineBytes / 2)),
       store_mode,
+      TilesAhead(gemm),
       ctx.Scratch<int32_t>(1)};
   const int64_t clusters =
       Min<int64_t>(Scheduler<Kernel>::MostTiles(gemm), ctx.gemm_multiprocessors() / kClusterBlocks);
@@ -147,12 +161,17 @@ class PipelineState {
   }
   PMO_DEVICE auto& extra() const { return SharedAt<Shared>(base_)->extras[index_]; }
   PMO_DEVICE uint32_t full() const { return base_ + offsetof(Shared, full) + 8 * index_; }
+  PMO_DEVICE uint32_t Empty(int index) const { return base_ + offsetof(Shared, empty) + 8 * index; }
 
   PMO_DEVICE void WaitFull() const { MbarrierWait(full(), parity_); }
   PMO_DEVICE void WaitEmpty() const { MbarrierWait(Empty(index_), parity_ ^ 1); }
-  // Both blocks multicast into the stage, so arrive on both empty barriers.
+  // Every block of the cluster multicasts into the stage, so arrive on all their empty barriers.
   PMO_DEVICE void Release(int index) const {
-    if (Lane() < kClusterBlocks) MbarrierArrive(MapToBlock(Lane(), Empty(index)));
+    if constexpr (Shared::kClusterBlocks == 1) {
+      MbarrierArriveIf(ElectOne(), Empty(index));
+    } else if (Lane() < Shared::kClusterBlocks) {
+      MbarrierArrive(MapToBlock(Lane(), Empty(index)));
+    }
   }
   PMO_DEVICE void Advance() {
     index_ = index_ + 1 == Shared::kStages ? 0 : index_ + 1;
@@ -160,8 +179,6 @@ class PipelineState {
   }
 
  private:
-  PMO_DEVICE uint32_t Empty(int index) const { return base_ + offsetof(Shared, empty) + 8 * index; }
-
   // The shuffle stops the compiler from working this out again in every loop.
   uint32_t base_ = Shfl(SharedAddress(&SharedOfBlock<Shared>()), 0);
   uint32_t first_unit_ = Shfl(OperandUnit(base_), 0);
@@ -169,24 +186,41 @@ class PipelineState {
   uint32_t parity_ = 0;
 };
 
+// Hands a tile to each block of the cluster.
+template <typename Shared>
+PMO_DEVICE void SendTile(GemmTile tile, int slot) {
+  Shared& shared = SharedOfBlock<Shared>();
+  if (Lane() >= Shared::kClusterBlocks) return;
+  if constexpr (Shared::kClusterBlocks == 1) {
+    shared.tiles[slot] = tile;
+    MbarrierArrive(SharedAddress(&shared.tile_full[slot]));
+  } else {
+    tile.first_column += Lane() * Shared::kTileColumns;
+    const uint32_t sent = MapToBlock(Lane(), SharedAddress(&shared.tile_full[slot]));
+    const uint32_t place = MapToBlock(Lane(), SharedAddress(&shared.tiles[slot]));
+    const auto words = BitCast<Array<uint4, 2>>(tile);
+    MbarrierExpectTx(sent, sizeof(tile));
+    StAsync(place, words[0], sent);
+    StAsync(place + sizeof(uint4), words[1], sent);
+  }
+}
+
 template <typename Kernel>
 PMO_DEVICE void ScheduleTiles(const Parameters& p) {
   using Shared = typename Kernel::Shared;
   Shared& shared = SharedOfBlock<Shared>();
   Scheduler<Kernel> scheduler(p.gemm);
-  for (uint32_t parity = 1;; parity ^= 1) {
-    MbarrierWait(SharedAddress(&shared.tile_empty), parity);
-    GemmTile tile = scheduler.Find(Shfl(Lane() == 0 ? atomicAdd(p.tile_counter, 1) : 0, 0));
-    if (Lane() < kClusterBlocks) {
-      tile.first_column += Lane() * Shared::kTileColumns;
-      const uint32_t sent = MapToBlock(Lane(), SharedAddress(&shared.tile_full));
-      const uint32_t slot = MapToBlock(Lane(), SharedAddress(&shared.tile));
-      const auto words = BitCast<Array<uint4, 2>>(tile);
-      MbarrierExpectTx(sent, sizeof(tile));
-      StAsync(slot, words[0], sent);
-      StAsync(slot + sizeof(uint4), words[1], sent);
-    }
+  // The counter starts after the clusters' first tiles, which saves a trip to it.
+  const int32_t clusters = gridDim.x / Shared::kClusterBlocks;
+  int32_t index = blockIdx.x / Shared::kClusterBlocks;
+  for (uint32_t turn = 0;; ++turn) {
+    const GemmTile tile = scheduler.Find(index);
+    SendTile<Shared>(tile, turn % kTileSlots);
     if (tile.rows == 0) return;
+    // A turn before the first has parity 1, for which nothing waits.
+    const uint32_t begun = turn + 1 - p.tiles_ahead;
+    MbarrierWait(SharedAddress(&shared.tile_empty[begun % kTileSlots]), begun / kTileSlots % 2);
+    index = clusters + Shfl(Lane() == 0 ? atomicAdd(p.tile_counter, 1) : 0, 0);
   }
 }
 
@@ -195,26 +229,40 @@ template <typename Shared, typename Body>
 PMO_DEVICE void ForEachTile(const Body& body) {
   Shared& shared = SharedOfBlock<Shared>();
   PipelineState<Shared> pipe;
-  for (uint32_t parity = 0;; parity ^= 1) {
-    MbarrierWait(SharedAddress(&shared.tile_full), parity);
-    auto words = BitCast<Array<int32_t, 8>>(shared.tile);
+  for (uint32_t turn = 0;; ++turn) {
+    const uint32_t slot = turn % kTileSlots, empty = SharedAddress(&shared.tile_empty[slot]);
+    MbarrierWait(SharedAddress(&shared.tile_full[slot]), turn / kTileSlots % 2);
+    auto words = BitCast<Array<int32_t, 8>>(shared.tiles[slot]);
 #pragma unroll
     for (int i = 0; i < 8; ++i) words[i] = Shfl(words[i], 0);  // now known to be uniform
     const auto tile = BitCast<GemmTile>(words);
     if (tile.rows == 0) return;
-    if (Lane() == 0) MbarrierArrive(MapToBlock(0, SharedAddress(&shared.tile_empty)));
+    if (Lane() == 0) MbarrierArrive(Shared::kClusterBlocks == 1 ? empty : MapToBlock(0, empty));
     body(tile, pipe);
   }
 }
 
-// Starts loading the tile's share of one matrix of `b`. If that is transposed, the tile's second 64
-// columns start `gap` after its first.
+// Starts loading the tile's share of one matrix of `b`. If that comes in two boxes, the second
+// one's columns start `gap` after the first's.
 template <bool kTransposed, typename Shared>
 PMO_DEVICE void LoadWeight(const CUtensorMap& b, const PipelineState<Shared>& pipe, int32_t matrix,
-                           int32_t column, int32_t k, int32_t gap = kSlabLines) {
-  if (!kTransposed) return TmaLoad(pipe.b(), b, {k, column, matrix, 0}, pipe.full());
-  TmaLoad(pipe.b(), b, {column, k, matrix, 0}, pipe.full());
-  TmaLoad(pipe.b() + kSlabBytes, b, {column + gap, k, matrix, 0}, pipe.full());
+                           int32_t column, int32_t k, int32_t gap = Shared::kTileColumns / 2) {
+  constexpr int kBox = kTransposed ? kSlabLines : kBoxColumns;
+#pragma unroll
+  for (int box = 0; box < Shared::kTileColumns / kBox; ++box, column += gap) {
+    TmaLoad(pipe.b() + box * kBox * kLineBytes, b,
+            {kTransposed ? column : k, kTransposed ? k : column, matrix, 0}, pipe.full());
+  }
+}
+
+// For extra producer warps with nothing to load: every stage counts on their arrival.
+template <typename Shared>
+PMO_DEVICE void PassStages(int32_t stages, PipelineState<Shared>& pipe) {
+#pragma unroll 1
+  for (; stages > 0; --stages, pipe.Advance()) {
+    pipe.WaitEmpty();
+    CpAsyncMbarrierArrive(pipe.full());
+  }
 }
 
 // A block's half of a tile's rows, which it multicasts to both blocks.
@@ -247,7 +295,7 @@ class SharedRows {
   }
 
  private:
-  static constexpr int kHalf = Shared::kTileRows / kClusterBlocks;
+  static constexpr int kHalf = Shared::kTileRows / 2;
   const GemmTile& tile_;
   const uint32_t halves_;
   const int32_t top_ = RankInCluster() * kHalf;
@@ -320,22 +368,26 @@ PMO_DEVICE void RunBlock(const Parameters& p, const Kernel& gemm_kernel) {
   using Shared = typename Kernel::Shared;
   Shared& shared = SharedOfBlock<Shared>();
   constexpr int kConsumerWarps = 4 * Shared::kWarpgroups;
+  // The warpgroups can trade only the registers that the block starts with.
+  constexpr int kRegisters = 512 / (Shared::kWarpgroups + 1) / 8 * 8 * (Shared::kWarpgroups + 1);
   constexpr int kConsumerRegisters =
-      (512 - Shared::kProducerRegisters) / Shared::kWarpgroups / 8 * 8;
+      (kRegisters - Shared::kProducerRegisters) / Shared::kWarpgroups / 8 * 8;
   if (threadIdx.x == 0) {
     for (int i = 0; i < Shared::kStages; ++i) {
       MbarrierInit(SharedAddress(&shared.full[i]), 1 + Shared::kArrivals);
-      MbarrierInit(SharedAddress(&shared.empty[i]), kClusterBlocks * kConsumerWarps);
+      MbarrierInit(SharedAddress(&shared.empty[i]), Shared::kClusterBlocks * kConsumerWarps);
     }
-    MbarrierInit(SharedAddress(&shared.tile_full), 1);
-    MbarrierInit(SharedAddress(&shared.tile_empty),
-                 kClusterBlocks * (kConsumerWarps + 1 + Shared::kExtraProducerWarps));
+    for (int i = 0; i < kTileSlots; ++i) {
+      MbarrierInit(SharedAddress(&shared.tile_full[i]), 1);
+      MbarrierInit(SharedAddress(&shared.tile_empty[i]),
+                   Shared::kClusterBlocks * (kConsumerWarps + 1 + Shared::kExtraProducerWarps));
+    }
     MbarrierInit(SharedAddress(&shared.out_full), kConsumerWarps);
     MbarrierInit(SharedAddress(&shared.out_empty), kConsumerWarps);
     FenceMbarrierInit();
   }
   __syncthreads();
-  SyncCluster();
+  if constexpr (Shared::kClusterBlocks > 1) SyncCluster();
   PdlWait();
   const int warp = UniformWarp();
   if (warp < kConsumerWarps) {
@@ -345,16 +397,19 @@ PMO_DEVICE void RunBlock(const Parameters& p, const Kernel& gemm_kernel) {
   } else {
     SetMaxRegistersDec<Shared::kProducerRegisters>();
     if (warp == kConsumerWarps) {
-      if (RankInCluster() == 0) ScheduleTiles<Kernel>(p);
+      if (Shared::kClusterBlocks == 1 || RankInCluster() == 0) ScheduleTiles<Kernel>(p);
     } else if (warp == kConsumerWarps + 1) {
       ForEachTile<Shared>(
           [&](const GemmTile& tile, auto& pipe) { gemm_kernel.Produce(p, tile, pipe); });
+      // Not sooner, or the next kernel would wait on multiprocessors that were left for others.
+      PdlLaunchDependents();
     } else if constexpr (Shared::kExtraProducerWarps > 0) {
       ForEachTile<Shared>(
           [&](const GemmTile& tile, auto& pipe) { gemm_kernel.ProduceExtra(p, tile, pipe); });
     }
   }
-  SyncCluster();  // the other block may still signal this one's barriers
+  // The other block may still signal this one's barriers.
+  if constexpr (Shared::kClusterBlocks > 1) SyncCluster();
 }
 
 #endif
