@@ -68,8 +68,10 @@ class _Layer:
             weight = quant.dequantise(data, scales, quant.BLOCK)
         out: Array = self.operand(rows) @ (weight.T if transposed else weight)
         if adapters := self.adapters(name, expert):
-            update = adapters[0] @ adapters[1]
-            out += rows @ (update.T if transposed else update)
+            a, b = (adapters[1].T, adapters[0].T) if transposed else adapters
+            # Over FP8 weights, the adapters add to a result that has been stored with its bias.
+            bias = 0 if transposed else self.bias(name.replace("w", "b"), expert)
+            out = self.stored(out + bias) - bias + self.stored(rows @ a) @ b
         return out
 
     def activate(
