@@ -119,6 +119,8 @@ def _checked(a: Argument) -> str:
     checked = packed.get(a.type, "{}").format(checked)
     if a.true_above or a.type not in _PLAIN_VALUES:
         return checked
+    if a.optional:
+        checked = f"NO_INTEGER if {a.name} is None else {checked}"
     return f"{_PLAIN_VALUES[a.type].format(a.name)} else {checked}"
 
 
@@ -197,7 +199,7 @@ from collections.abc import Sequence
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
-from paddle_moe_ops._runtime.dtypes import dtype_code
+from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
 from paddle_moe_ops._runtime.op_call import run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
-from paddle_moe_ops._runtime.dtypes import dtype_code
+from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
 from paddle_moe_ops._runtime.op_call import run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
@@ -161,7 +161,7 @@ def moe_gate_dispatch_grad(
             k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
             capacity if type(capacity) is int and 0 <= capacity < 2**30 else check.integer("capacity", capacity),
             0 if use_pad is False else 1 if use_pad is True else int(check.flag("use_pad", use_pad)),
-            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else check.integer("num_experts", num_experts, optional=True),
+            num_experts if type(num_experts) is int and 0 <= num_experts < 2**30 else NO_INTEGER if num_experts is None else check.integer("num_experts", num_experts, optional=True),
         ],
         [],
         ["pmo_moe_gate_dispatch_vjp"],
@@ -1059,7 +1059,7 @@ def moe_route(
             k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
             int(check.flag("normalize", bool(k > 1) if normalize is None else normalize)),
             num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups),
-            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else check.integer("group_topk", group_topk, optional=True),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else NO_INTEGER if group_topk is None else check.integer("group_topk", group_topk, optional=True),
             group_score_k if type(group_score_k) is int and 0 <= group_score_k < 2**30 else check.integer("group_score_k", group_score_k),
         ],
         [
@@ -1147,7 +1147,7 @@ def moe_router(
             k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
             0 if normalize is False else 1 if normalize is True else int(check.flag("normalize", normalize)),
             num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups),
-            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else check.integer("group_topk", group_topk, optional=True),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else NO_INTEGER if group_topk is None else check.integer("group_topk", group_topk, optional=True),
             group_score_k if type(group_score_k) is int and 0 <= group_score_k < 2**30 else check.integer("group_score_k", group_score_k),
             0 if rank_by_logits is False else 1 if rank_by_logits is True else int(check.flag("rank_by_logits", rank_by_logits)),
             0 if sequence_loss is False else 1 if sequence_loss is True else int(check.flag("sequence_loss", sequence_loss)),
@@ -1204,7 +1204,7 @@ def moe_router_infer(
             k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
             0 if normalize is False else 1 if normalize is True else int(check.flag("normalize", normalize)),
             num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups),
-            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else check.integer("group_topk", group_topk, optional=True),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else NO_INTEGER if group_topk is None else check.integer("group_topk", group_topk, optional=True),
             group_score_k if type(group_score_k) is int and 0 <= group_score_k < 2**30 else check.integer("group_score_k", group_score_k),
             0 if rank_by_logits is False else 1 if rank_by_logits is True else int(check.flag("rank_by_logits", rank_by_logits)),
             0 if sequence_loss is False else 1 if sequence_loss is True else int(check.flag("sequence_loss", sequence_loss)),
@@ -2819,7 +2819,7 @@ def moe_experts(
             0 if x_trains is False else 1 if x_trains is True else int(check.flag("x_trains", x_trains)),
             0 if w1_trains is False else 1 if w1_trains is True else int(check.flag("w1_trains", w1_trains)),
             0 if w2_trains is False else 1 if w2_trains is True else int(check.flag("w2_trains", w2_trains)),
-            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else check.integer("max_rows", max_rows, optional=True),
+            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else NO_INTEGER if max_rows is None else check.integer("max_rows", max_rows, optional=True),
         ],
         [],
         [
@@ -2898,7 +2898,7 @@ def moe_experts_ext(
             0 if shared_w1_trains is False else 1 if shared_w1_trains is True else int(check.flag("shared_w1_trains", shared_w1_trains)),
             0 if shared_w2_trains is False else 1 if shared_w2_trains is True else int(check.flag("shared_w2_trains", shared_w2_trains)),
             0 if biases_train is False else 1 if biases_train is True else int(check.flag("biases_train", biases_train)),
-            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else check.integer("max_rows", max_rows, optional=True),
+            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else NO_INTEGER if max_rows is None else check.integer("max_rows", max_rows, optional=True),
         ],
         [
             limit if type(limit) is float else check.real("limit", limit),
@@ -2966,7 +2966,7 @@ def moe_experts_infer(
         [x, x_scales, expert_ids, weights, w1, w1_scales, b1, w1_lora_a, w1_lora_b, w2, w2_scales, b2, w2_lora_a, w2_lora_b, shared_ids, shared_weights, shared_w1, shared_w1_scales, shared_b1, shared_w1_lora_a, shared_w1_lora_b, shared_w2, shared_w2_scales, shared_b2, shared_w2_lora_a, shared_w2_lora_b],
         [
             0 if weigh_input is False else 1 if weigh_input is True else int(check.flag("weigh_input", weigh_input)),
-            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else check.integer("max_rows", max_rows, optional=True),
+            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else NO_INTEGER if max_rows is None else check.integer("max_rows", max_rows, optional=True),
         ],
         [
             limit if type(limit) is float else check.real("limit", limit),
@@ -3024,7 +3024,7 @@ def moe_experts_fprop(
         [x, x_scales, expert_ids, weights, addend, w1, w1_scales, b1, w1_lora_a, w1_lora_b, w2, w2_scales, b2, w2_lora_a, w2_lora_b],
         [
             0 if weigh_input is False else 1 if weigh_input is True else int(check.flag("weigh_input", weigh_input)),
-            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else check.integer("max_rows", max_rows, optional=True),
+            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else NO_INTEGER if max_rows is None else check.integer("max_rows", max_rows, optional=True),
         ],
         [
             limit if type(limit) is float else check.real("limit", limit),

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
-from paddle_moe_ops._runtime.dtypes import dtype_code
+from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
 from paddle_moe_ops._runtime.op_call import run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
-from paddle_moe_ops._runtime.dtypes import dtype_code
+from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
 from paddle_moe_ops._runtime.op_call import run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
@@ -78,7 +78,7 @@ def te_permute_by_mask(
         [
             *with_length(check.integers("tokens_per_expert", tokens_per_expert)),
             align_size if type(align_size) is int and 0 <= align_size < 2**30 else check.integer("align_size", align_size),
-            num_out_tokens if type(num_out_tokens) is int and 0 <= num_out_tokens < 2**30 else check.integer("num_out_tokens", num_out_tokens, optional=True),
+            num_out_tokens if type(num_out_tokens) is int and 0 <= num_out_tokens < 2**30 else NO_INTEGER if num_out_tokens is None else check.integer("num_out_tokens", num_out_tokens, optional=True),
         ],
         [],
         [
@@ -257,8 +257,8 @@ def te_topk(
             topk if type(topk) is int and 0 <= topk < 2**30 else check.integer("topk", topk),
             0 if use_pre_softmax is False else 1 if use_pre_softmax is True else int(check.flag("use_pre_softmax", use_pre_softmax)),
             0 if bitmap is False else 1 if bitmap is True else int(check.flag("bitmap", bitmap)),
-            num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups, optional=True),
-            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else check.integer("group_topk", group_topk, optional=True),
+            num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else NO_INTEGER if num_groups is None else check.integer("num_groups", num_groups, optional=True),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else NO_INTEGER if group_topk is None else check.integer("group_topk", group_topk, optional=True),
         ],
         [scaling_factor if type(scaling_factor) is float else check.real("scaling_factor", scaling_factor)],
         [

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
-from paddle_moe_ops._runtime.dtypes import dtype_code
+from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
 from paddle_moe_ops._runtime.op_call import run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
@@ -547,7 +547,7 @@ def tokens_unzip_slice(
             total_unzipped_rows if type(total_unzipped_rows) is int and 0 <= total_unzipped_rows < 2**30 else check.integer("total_unzipped_rows", total_unzipped_rows),
             start_idx if type(start_idx) is int and 0 <= start_idx < 2**30 else check.integer("start_idx", start_idx),
             end_idx if type(end_idx) is int and 0 <= end_idx < 2**30 else check.integer("end_idx", end_idx),
-            num_tokens if type(num_tokens) is int and 0 <= num_tokens < 2**30 else check.integer("num_tokens", num_tokens, optional=True),
+            num_tokens if type(num_tokens) is int and 0 <= num_tokens < 2**30 else NO_INTEGER if num_tokens is None else check.integer("num_tokens", num_tokens, optional=True),
         ],
         [],
         [

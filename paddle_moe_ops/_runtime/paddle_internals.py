@@ -64,11 +64,15 @@ class BackwardPass(NamedTuple):
 
 def running_backward_pass() -> BackwardPass:
     """Paddle tells a hook none of this, so it is read from the call that began the pass."""
-    for module, frame in _callers():
-        if module.startswith("paddle.") and "retain_graph" in frame.f_code.co_varnames:
+    frame: FrameType | None = sys._getframe(1)
+    while frame := frame and frame.f_back:  # not `_callers`, since every op's gradient asks
+        code = frame.f_code
+        if "retain_graph" not in code.co_varnames:
+            continue
+        if (frame.f_globals.get("__name__") or "").startswith("paddle."):
             given = frame.f_locals
             creates_graph = bool(given.get("create_graph"))
-            if frame.f_code.co_name == "grad":  # which works on a copy of the graph
+            if code.co_name == "grad":  # which works on a copy of the graph
                 return BackwardPass(creates_graph, False, paddle.utils.flatten(given["inputs"]))
             return BackwardPass(creates_graph, not given["retain_graph"])
     return BackwardPass()
@@ -78,7 +82,9 @@ def in_recompute_replay() -> bool:
     """Whether `recompute(use_reentrant=False)` is running its function for the second time."""
     frame: FrameType | None = sys._getframe(1)
     while frame := frame and frame.f_back:  # not `_callers`, since every forward pass asks
-        if frame.f_code.co_name == "unpack" and frame.f_globals["__name__"].endswith(".recompute"):
+        if frame.f_code.co_name != "unpack":
+            continue
+        if (frame.f_globals.get("__name__") or "").endswith(".recompute"):
             return True
     return False
 
@@ -145,6 +151,13 @@ class Registered:
                 if name in table:
                     return table[name]
         raise AttributeError(name)  # which leaves it to Paddle
+
+
+def calls_only_forward(layer: Any, kind: Any) -> bool:
+    """Whether calling the layer would run that class's `forward`, and no hook."""
+    return type(layer) is kind and not (
+        layer._forward_pre_hooks or layer._forward_post_hooks or "forward" in layer.__dict__
+    )
 
 
 class KeepsDtype(paddle.nn.Layer):

@@ -161,6 +161,20 @@ class Experts(KeepsMainGrads, ShardedLayer):
         lora_scale = self.lora_alpha / self.lora_rank if self.lora_rank else 1.0
         return ExpertSettings(self._fp8, self._fuse_wgrad_accumulation, *self._maths, lora_scale)
 
+    def plain_parameters(self, dtype: paddle.dtype, records: bool) -> tuple[Any, ...] | None:
+        """w1, w2, b1 and b2, if the ops take them as they are and autograd gets their gradients."""
+        if self._fp8 or self.lora_rank or self.expert_shard:
+            return None
+        w1, w2 = self.w1, self.w2
+        if (w1.dtype, w2.dtype) != (dtype, dtype) or (records and self._fuse_wgrad_accumulation):
+            return None
+        return w1, w2, self.b1, self.b2
+
+    def op_attributes(self) -> tuple[Any, ...]:
+        """`op_settings().attributes()`, where there are `plain_parameters`."""
+        activation, limit, alpha, weigh_input = self._maths
+        return "none", activation, limit or 0.0, alpha, weigh_input
+
     def _adapters(self, w1: Tensor) -> Sequence[Tensor] | None:
         if not self.lora_rank:
             return None

@@ -22,6 +22,7 @@ from paddle_moe_ops.distributed._topology import token_groups
 
 from . import _lora
 from . import _routing_controls as controls
+from ._direct_call import call_directly
 from ._experts import Experts, checked_maths, op_parameters
 from ._fp8_weight import Fp8Weight
 from ._parameters import as_rows, check_rows, checked_dtype, positive
@@ -240,6 +241,9 @@ class MoELayer(paddle.nn.Layer):
     def _forward(
         self, x: Tensor, mask: Tensor | None, expert_ids: Tensor | None, return_routing: bool
     ) -> Any:
+        is_plain = mask is None and expert_ids is None and not return_routing
+        if is_plain and (results := call_directly(self, x)):
+            return results
         experts, autocast = self.experts, autocast_dtype()
         may_wait = paddle.is_grad_enabled() or not paddle.in_dynamic_mode()
         with _without(autocast):

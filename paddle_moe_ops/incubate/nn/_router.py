@@ -57,6 +57,7 @@ class TopKRouter(KeepsDtype):
 
     weight: Any = Registered()
     bias: Any = Registered()
+    load: Any = Registered()
 
     def __init__(
         self,
@@ -145,17 +146,24 @@ class TopKRouter(KeepsDtype):
             mask is not None
             or expert_ids is not None
             or return_logits
-            or self.z_loss_coeff
-            or (self.training and self.capacity_factor is not None)
+            or self._has_controls()
             or not paddle.in_dynamic_mode()
         ):
             check_rows(_NAME, x, self.hidden_size)
             with paddle.amp.auto_cast(enable=False):
                 results = self._with_controls(x, mask, expert_ids)
             return results if return_logits else (*results[:3], results[4])
+        return self._without_controls(x, paddle.is_grad_enabled())
+
+    def _has_controls(self) -> bool:
+        """Whether the settings ask for more than the op does."""
+        return bool(self.z_loss_coeff) or (self.training and self.capacity_factor is not None)
+
+    def _without_controls(self, x: Tensor, records: bool) -> tuple[Tensor, ...]:
+        """The ids, weights, loss and x of an eager call. `records` is whether gradients are on."""
         inputs = x, self.weight, self.logit_bias, self.bias
         # Reentrant recompute runs first without gradients, and so counts once.
-        if not paddle.is_grad_enabled():
+        if not records:
             return *_ops.moe_router_infer(*inputs + self._settings(), _NAME), x
         load = self.load if self.training and not in_recompute_replay() else None
         ids, weights, aux_loss, _, _, x = route(_NAME, *inputs, load, self._settings())
