@@ -143,11 +143,20 @@ def gemm_dgrad(library: Library, shape: str) -> Workload:
     return _m_grouped_gemm(library, shape, forward=False)
 
 
-def gemm_fwd_sm80(library: Library, shape: str) -> Workload:
-    """The kernel for GPUs before Hopper."""
-    workload = gemm_fwd(library.acting_as(80), shape)
+def _portable_gemm_fwd(library: Library, shape: str, capability: int) -> Workload:
+    workload = gemm_fwd(library.acting_as(capability), shape)
     workload.peers = {"cuBLAS loop": workload.peers["cuBLAS loop"]}
     return workload
+
+
+def gemm_fwd_sm80(library: Library, shape: str) -> Workload:
+    """The portable kernel, with an A100's shared memory."""
+    return _portable_gemm_fwd(library, shape, 80)
+
+
+def gemm_fwd_sm89(library: Library, shape: str) -> Workload:
+    """The portable kernel, with the least shared memory of any GPU."""
+    return _portable_gemm_fwd(library, shape, 89)
 
 
 def gemm_wgrad(library: Library, shape: str) -> Workload:

@@ -66,6 +66,7 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[str, ...]] = {
     gemms.fp8_gemm_wgrad: _GROUPS,
     gemms.fp8_gemm_wgrad_f32: _GROUPS,
     gemms.gemm_fwd_sm80: ("A", "C"),
+    gemms.gemm_fwd_sm89: ("A", "C"),
     layers.moe_layer: (*_LAYERS, "gpt-oss", "ernie lora", "skewed", "128 tokens"),
     layers.moe_layer_fp8: _LAYERS,
     layers.moe_layer_sm80: ("ernie",),

@@ -42,7 +42,7 @@ def _in_order(rows: Sequence[Row]) -> list[Row]:
     def place(row: Row) -> tuple[bool, ...]:
         counts_flops = "flops" in row
         is_fp8_gemm = counts_flops and "fp8" in row["op"]
-        return not _is_layer(row), not counts_flops, is_fp8_gemm, "sm80" in row["op"]
+        return not _is_layer(row), not counts_flops, is_fp8_gemm, "_sm8" in row["op"]
 
     return sorted(rows, key=place)
 

@@ -14,7 +14,7 @@ from tools import c_api
 from tools.registry import ROOT
 
 HAS_PADDLE = importlib.util.find_spec("paddle") is not None
-RUNNERS = ["paddle-cpu", "paddle-gpu", "c-cpu", "c-cuda", "c-cuda-portable"]
+RUNNERS = ["paddle-cpu", "paddle-gpu", "c-cpu", "c-cuda", "c-cuda-portable", "c-cuda-sm80"]
 # Which runners each fixture stands for.
 FIXTURES = {"runner": "", "c_runner": "c-", "cuda_runner": "c-cuda"}
 

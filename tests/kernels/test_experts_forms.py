@@ -22,7 +22,7 @@ FORMS = {
     "relu2 of weighted input": ("relu2", {"weigh_input": True}, False),
 }
 each_form = pytest.mark.parametrize("form", FORMS)
-# On Hopper: unfused; fused, with columns that end inside either half of a tile; FP8, fused and not.
+# On a GPU: unfused; fused, with columns that end inside either half of a tile; FP8, fused and not.
 each_path = pytest.mark.parametrize(
     ("dtype", "fp8", "hidden", "width"),
     [

@@ -283,6 +283,20 @@ def test_a_gpu_without_fp8_hardware_runs_fp8_too(cuda_runner, make_runner):
         sample(op, [9, 4], 24, 40).check(make_runner("c-cuda-sm80"))
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "trans_weight"),
+    [
+        ("grouped_linear", "bfloat16", True),
+        ("grouped_linear", "float16", False),
+        ("grouped_wgrad", "bfloat16", None),
+    ],
+)
+def test_the_wide_tiles_of_an_a100(cuda_runner, make_runner, op, dtype, trans_weight):
+    case = sample(op, [1500, 0, 2500, 90, 1290], 1160, 3080, dtype, tail=600)
+    case = with_layout(case, trans_weight) if op == "grouped_linear" else case
+    check_exactly(make_runner("c-cuda-sm80"), case)
+
+
 def test_gemms_past_2_to_the_31_elements(cuda_runner):
     torch, call = cuda_runner.memory.torch, cuda_runner.library.call
     groups, rows, width = 4100, 128, 4096

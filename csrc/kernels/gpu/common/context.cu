@@ -22,6 +22,12 @@ __global__ void StoreArgumentKernel(const __grid_constant__ HostWords words) {
   PdlWait();
 }
 
+// The shared memory that a block can have on a GPU of this compute capability.
+int MaxSharedBytesOf(int capability) {
+  const bool has_most = capability >= 90 && capability < 120;
+  return (has_most ? 227 : capability == 80 || capability == 87 ? 163 : 99) * 1024;
+}
+
 }  // namespace
 
 int DeviceGuard::Current() {
@@ -41,6 +47,7 @@ GpuContext::GpuContext(Allocator& allocator, const char* op, void* stream, int a
   Check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device));
   Check(
       cudaDeviceGetAttribute(&max_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  if (act_as) max_shared_bytes_ = Min(max_shared_bytes_, MaxSharedBytesOf(act_as));
   int major = 0, minor = 0;
   Check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
   Check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));

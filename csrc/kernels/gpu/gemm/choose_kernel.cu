@@ -3,6 +3,7 @@
 #include "kernels/gpu/common/for_each.cuh"
 #include "kernels/gpu/common/pack.cuh"
 #include "kernels/gpu/gemm/kernels.cuh"
+#include "kernels/gpu/gemm/sm80/kernels.cuh"
 
 namespace pmo {
 namespace {
@@ -70,6 +71,11 @@ void Align(const GpuContext& ctx, const Gemm& gemm, GemmOperand* operand) {
 
 }  // namespace
 
+void gpu::Sm80Gemm(const GpuContext& ctx, const Gemm& gemm) {
+  const int64_t size = SizeOf(gemm.a.dtype);
+  (size == 1 ? Sm80Fp8Gemm : size == 2 ? Sm80Bf16Gemm : Sm80Fp32Gemm)(ctx, gemm);
+}
+
 void GroupedGemm(const GpuContext& ctx, const Gemm& given) {
   if (given.out_rows() == 0 || given.columns() == 0) return;
   Gemm gemm = given;
@@ -80,8 +86,10 @@ void GroupedGemm(const GpuContext& ctx, const Gemm& given) {
   const bool sixteen_bit = SizeOf(gemm.a.dtype) == 2;
   if (sixteen_bit && gemm.thin != ThinSide::kNeither) return ThinGemm(ctx, gemm);
   const bool wgmma = ctx.features().wgmma && gemm.a.dtype != DType::kFloat32;
-  if (wgmma && sixteen_bit)
+  if (sixteen_bit) {
+    if (!wgmma) return Sm80Gemm(ctx, gemm);
     return gemm.groups_split_k() ? Sm90Bf16WgradGemm(ctx, gemm) : Sm90Bf16Gemm(ctx, gemm);
+  }
   const Gemm low_rank = gemm.LowRankGemm();
   gemm.low_rank = {};
   wgmma ? Sm90Fp8Gemm(ctx, gemm) : Sm80Gemm(ctx, gemm);
@@ -92,13 +100,15 @@ void GroupedGemm(const GpuContext& ctx, const Gemm& given) {
 template <typename T>
 void GemmWithActivation(const GpuContext& ctx, const Gemm& gemm,
                         const ActivationArgs<T>& activation) {
-  Sm90GemmWithActivation(ctx, gemm, activation);
+  (ctx.features().wgmma ? Sm90GemmWithActivation<T> : Sm80GemmWithActivation<T>)(ctx, gemm,
+                                                                                 activation);
 }
 
 template <typename T>
 void GemmWithActivationGrad(const GpuContext& ctx, const Gemm& gemm,
                             const ActivationArgs<T>& activation) {
-  Sm90GemmWithActivationGrad(ctx, gemm, activation);
+  (ctx.features().wgmma ? Sm90GemmWithActivationGrad<T>
+                        : Sm80GemmWithActivationGrad<T>)(ctx, gemm, activation);
 }
 
 template void GemmWithActivation(const GpuContext&, const Gemm&, const ActivationArgs<Float16>&);

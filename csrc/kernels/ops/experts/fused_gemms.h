@@ -13,14 +13,13 @@ class FusedGemms {
  public:
   static constexpr bool kWgradUsesBuffer = false, kW2MayWait = true;
 
-  // Whether the GPU has the kernels, and every row of these matrices is whole aligned vectors.
-  static bool Suit(const GpuContext& ctx, std::initializer_list<const Tensor*> matrices) {
-    return ctx.features().wgmma &&
-           std::all_of(matrices.begin(), matrices.end(), [](const Tensor* rows) {
-             return !rows->present ||
-                    (SizeOf(rows->dtype) == 2 && GemmOperand::Of(*rows, false).IsAligned() &&
-                     rows->numel() < GemmOperand::kMostGathered);
-           });
+  // Whether every row of these matrices is whole aligned vectors.
+  static bool Suit(const GpuContext&, std::initializer_list<const Tensor*> matrices) {
+    return std::all_of(matrices.begin(), matrices.end(), [](const Tensor* rows) {
+      return !rows->present ||
+             (SizeOf(rows->dtype) == 2 && GemmOperand::Of(*rows, false).IsAligned() &&
+              rows->numel() < GemmOperand::kMostGathered);
+    });
   }
 
   FusedGemms(const GpuContext& ctx, const RoutedRows<GpuContext>& rows, const ExpertLayer& layer)
