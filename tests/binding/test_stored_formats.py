@@ -23,7 +23,8 @@ def signatures(registrations):
 
 def test_registered_ops_keep_their_signatures():
     today = signatures((ROOT / "csrc/generated/paddle_registrations.cc").read_text())
-    stored = (FIXTURES / "op_signatures_1.txt").read_text().splitlines()
+    files = FIXTURES.glob("op_signatures_*.txt")
+    stored = [line for path in files for line in path.read_text().splitlines()]
     assert stored
     assert [line for line in stored if line not in today] == []
 
