@@ -38,8 +38,7 @@ def test_the_step_uses_the_main_operators(calls):
     with_gradient = {case.op for case, _, output_grads in calls if output_grads}
     assert with_gradient == {
         "fused_rms_norm_ext",
-        "moe_route",
-        "moe_sequence_aux_loss",
+        "moe_router",
         "moe_experts_ext",
     }
 
