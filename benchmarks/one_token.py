@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpy.random  # before Paddle 2.6, whose own zlib would crash this import
 import paddle
 
 import paddle_moe_ops
