@@ -11,7 +11,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -374,6 +374,19 @@ def before_writes(hook: Callable[[Any], None]) -> None:
 
         return write
 
+    def with_out(op: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(op)
+        def call(*given: Any, **named: Any) -> Any:
+            if "out" in named:
+                hook((named["out"],))
+            return op(*given, **named)
+
+        return call
+
+    # Any other op writes to its `out`, and nothing says which ones are given one.
+    for name, op in list(vars(paddle._C_ops).items()):
+        if isinstance(op, BuiltinFunctionType) and name == name.strip("_"):
+            setattr(paddle._C_ops, name, with_out(op))
     for owner, names, targets in _WRITERS:
         for name in list(filter(re.compile(names).fullmatch, vars(owner))):
             setattr(owner, name, announced(getattr(owner, name), targets))

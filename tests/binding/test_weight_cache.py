@@ -124,6 +124,18 @@ def test_an_edit_is_noticed(conversions, edit):
     assert_noticed(weight, lambda: (EDITS | NEW_MEMORY)[edit](weight))
 
 
+@pytest.mark.skipif(PADDLE_VERSION < (3, 3), reason="few functions have `out`")
+@pytest.mark.parametrize(
+    "name", ["add", "subtract", "multiply", "maximum", "pow", "abs", "exp", "sqrt", "where", "sum"]
+)
+def test_a_write_to_out_is_noticed(conversions, name):
+    weight, values = linear().weight, other().abs()
+    unary = dict.fromkeys(["abs", "exp", "sqrt"], (values,))
+    special = {"where": (values > 1, values, other(2)), "sum": (values.unsqueeze(0), 0)}
+    given = (unary | special).get(name, (values, other(2)))
+    assert_noticed(weight, lambda: getattr(paddle, name)(*given, out=weight.detach()))
+
+
 @pytest.mark.parametrize("view", VIEWS)
 def test_an_edit_through_an_older_view_is_noticed(conversions, view):
     for edit in VIEW_EDITS.values():
