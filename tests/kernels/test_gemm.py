@@ -291,10 +291,12 @@ def test_a_gpu_without_fp8_hardware_runs_fp8_too(cuda_runner, make_runner):
         ("grouped_wgrad", "bfloat16", None),
     ],
 )
-def test_the_wide_tiles_of_an_a100(cuda_runner, make_runner, op, dtype, trans_weight):
+def test_wide_tiles(cuda_runner, make_runner, op, dtype, trans_weight):
+    """The portable kernel's have two stages on an sm_89, and three on an sm_80."""
     case = sample(op, [1500, 0, 2500, 90, 1290], 1160, 3080, dtype, tail=600)
     case = with_layout(case, trans_weight) if op == "grouped_linear" else case
-    check_exactly(make_runner("c-cuda-sm80"), case)
+    for runner in (cuda_runner, make_runner("c-cuda-sm80")):
+        check_exactly(runner, case)
 
 
 def test_gemms_past_2_to_the_31_elements(cuda_runner):

@@ -6,21 +6,21 @@
 namespace pmo::gpu::sm80 {
 
 // Two narrow blocks fit on any GPU's multiprocessor, and hide each other's start and epilogue. A
-// wide one loads a quarter less, in whole cache lines, but takes 144 KiB, and has no registers to
-// spare for a low-rank term.
+// wide one loads a quarter less, in whole cache lines, but has no registers to spare for a low-rank
+// term. Its stages take 48 KiB each.
 template <typename T>
 using NarrowTiling = Tiling<T, 128, 64, 64, 3>;
-template <typename T>
-using WideTiling = Tiling<T, 256, 64, 128, 3>;
+template <typename T, int kStages>
+using WideTiling = Tiling<T, 256, 64, 128, kStages>;
 template <typename Tiles>
 inline constexpr int kResidentBlocks = 256 / Tiles::kThreads;
 
 // Each step of 16 along K loads the next one's fragments, so a stage's barrier comes before its
-// last step. The two steps after the barrier start the copies into the stage that it freed.
+// last step. The first kCopySteps steps after the barrier refill the stage that it freed.
 template <int kLiveBands, typename Tiles, bool kATransposed, bool kBTransposed>
 PMO_DEVICE void AddStages(StageLoader<Tiles, kATransposed, kBTransposed>& loader, uint32_t shared,
                           int32_t k, typename Tiles::Accumulators& acc) {
-  constexpr int kSteps = Tiles::kStageK / 16, kCopySteps = 2;
+  constexpr int kSteps = Tiles::kStageK / 16, kCopySteps = Tiles::kStages - 1;
   PipelineState<Tiles> pipe(shared);
   uint4 a[2][kLiveBands], b[2][Tiles::kAcross / 2];
   const auto prepare = [&](int step) {

@@ -35,12 +35,11 @@ void LaunchWith(const GpuContext& ctx, const Gemm& gemm) {
 
 // Wide tiles need a long mainloop, enough of them for a few waves, and few unused columns.
 bool SuitsWideTiles(const GpuContext& ctx, const Gemm& gemm) {
-  constexpr int kColumns = WideTiling<Float16>::kColumns, kLongK = 1024, kWaves = 4;
+  constexpr int kColumns = WideTiling<Float16, 2>::kColumns, kLongK = 1024, kWaves = 4;
   const int64_t k = gemm.a.k() / (gemm.groups_split_k() ? Max(gemm.groups.count, 1) : 1);
   const int64_t across = CeilDiv(gemm.columns(), kColumns);
   const int64_t unused = across * kColumns - RoundUp(gemm.columns(), kColumns / 2);
-  return WideTiling<Float16>::kSharedBytes <= ctx.max_shared_bytes() && !gemm.has_low_rank() &&
-         k >= kLongK && 20 * unused <= gemm.columns() &&
+  return !gemm.has_low_rank() && k >= kLongK && 20 * unused <= gemm.columns() &&
          gemm.out_rows() / kTileRows * across >= kWaves * ctx.multiprocessors();
 }
 
@@ -49,8 +48,10 @@ bool SuitsWideTiles(const GpuContext& ctx, const Gemm& gemm) {
 void Sm80Bf16Gemm(const GpuContext& ctx, const Gemm& gemm) {
   VisitDType<BFloat16, Float16>(gemm.a.dtype, [&](auto element) {
     using T = decltype(element);
-    SuitsWideTiles(ctx, gemm) ? LaunchWith<WideTiling<T>>(ctx, gemm)
-                              : LaunchWith<NarrowTiling<T>>(ctx, gemm);
+    if (!SuitsWideTiles(ctx, gemm)) return LaunchWith<NarrowTiling<T>>(ctx, gemm);
+    WideTiling<T, 3>::kSharedBytes <= ctx.max_shared_bytes()
+        ? LaunchWith<WideTiling<T, 3>>(ctx, gemm)
+        : LaunchWith<WideTiling<T, 2>>(ctx, gemm);
   });
 }
 
