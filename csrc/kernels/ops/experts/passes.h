@@ -15,6 +15,7 @@
 #include <optional>
 
 #include "kernels/funcs/group_sum.h"
+#include "kernels/ops/experts/decode.h"
 #include "kernels/ops/experts/fused_fp8_gemms.h"
 #include "kernels/ops/experts/fused_gemms.h"
 #include "kernels/ops/experts/lora_gemms.h"
@@ -111,6 +112,9 @@ void ExpertsForward(const Context& ctx, const ChosenExperts& experts, const Toke
 template <typename Context>
 void ExpertsInference(const Context& ctx, const ChosenExperts& routed, const ChosenExperts& shared,
                       const Tokens& x, std::optional<int64_t> max_rows, const Tensor& y) {
+  if constexpr (!Context::kOnHost) {
+    if (TryDecode(ctx, routed, shared, x, max_rows, y)) return;
+  }
   const auto unsaved = [&](const ChosenExperts& experts, int64_t most) -> SavedRows {
     const int64_t rows = experts.ids.present ? Min(experts.ids.numel(), most) : y.dim(0);
     const DType dtype = experts.layer.recipe == Fp8Recipe::kNone ? y.dtype : DType::kBFloat16;
