@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from benchmarks import command_line, profiling, results_file, timing
+from benchmarks import decode_workloads as decoding
 from benchmarks import dispatch_workloads as dispatch
 from benchmarks import gemm_workloads as gemms
 from benchmarks import layer_workloads as layers
@@ -59,6 +60,8 @@ ROWS: dict[Callable[[c_api.Library, str], Workload], tuple[str, ...]] = {
     quant.swiglu: ("4096",),
     quant.swiglu_grad: ("4096",),
     quant.gate_dispatch_quant: ("dsv3",),
+    decoding.decode: decoding.SHAPES,
+    decoding.decode_fp8: decoding.SHAPES,
     gemms.gemm_fwd: _GROUPS,
     gemms.gemm_dgrad: _GROUPS,
     gemms.gemm_wgrad: _GROUPS,
@@ -101,7 +104,7 @@ def _measure(
     times = timing.rounded_us(replays, repeats, sustained=bool(workload.flops))
     ours = times.pop("ours")
     if not workload.peers:
-        times["copy"] = round(workload.min_bytes / copy_rate, 2)
+        times[workload.copy_name] = round(workload.min_bytes / copy_rate, 2)
     fastest = min(times, key=times.__getitem__, default=None)
     peer = workload.rival if workload.rival in times else fastest
     return {

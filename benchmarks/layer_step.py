@@ -17,9 +17,9 @@ Filled = Callable[[tuple[int, ...], "float | None", str], Any]  # shape, value o
 
 _FP8_PARTS = ("data", "scales", "data_t", "scales_t")
 _DIGESTS, _SAMPLES, _READ_WHOLE = 256, 32768, 8 << 20  # as in the layer's weight cache
-_ROUTER: Tensors = {"score_function": "softmax", "norm_min": 2.0**-23, "scaling_factor": 1.0}
-_ROUTER |= {"num_groups": 1, "loss_coeff": LOSS_COEFF, "sequence_loss": False}
-_GATE: Tensors = _ROUTER | {"score_function": "sigmoid", "norm_min": 0.0, "loss_coeff": 0.0}
+ROUTER: Tensors = {"score_function": "softmax", "norm_min": 2.0**-23, "scaling_factor": 1.0}
+ROUTER |= {"num_groups": 1, "loss_coeff": LOSS_COEFF, "sequence_loss": False}
+_GATE: Tensors = ROUTER | {"score_function": "sigmoid", "norm_min": 0.0, "loss_coeff": 0.0}
 _GATE |= {"k": 1, "normalize": False, "group_score_k": 1}
 
 
@@ -74,7 +74,7 @@ class LayerStep:
         shape, known = self._shape, dict(self._given)
         results, routers = {}, []
         if shape.router:
-            settings = _ROUTER | {"k": shape.k, "normalize": shape.k > 1, "bias": self._bias}
+            settings = ROUTER | {"k": shape.k, "normalize": shape.k > 1, "bias": self._bias}
             router = self._route(known["router"], known.get("logit_bias"), self._loads[0], settings)
             known |= {name: router[name] for name in ("expert_ids", "weights")}
             results["loss"] = router["loss"]

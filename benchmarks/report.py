@@ -36,6 +36,10 @@ def _is_layer(row: Row) -> bool:
     return "kernels_us" in row
 
 
+def _decodes(row: Row) -> bool:
+    return bool(row["peer"] == "weights")
+
+
 def _in_order(rows: Sequence[Row]) -> list[Row]:
     """The layers and the GEMMs come first, since they take most of a model's time."""
 
@@ -77,7 +81,11 @@ def gemm_section(rows: Sequence[Row]) -> str:
 
 
 def bandwidth_section(rows: Sequence[Row]) -> str:
-    return _gpu_table([row for row in rows if "bytes" in row], "GB/s")
+    return _gpu_table([row for row in rows if "bytes" in row and not _decodes(row)], "GB/s")
+
+
+def decode_section(rows: Sequence[Row]) -> str:
+    return _gpu_table([row for row in rows if _decodes(row)], "GB/s")
 
 
 def runs_section(rows: Sequence[Row]) -> str:
@@ -181,6 +189,7 @@ def host_section(rows: Sequence[Row]) -> str:
 _SECTIONS = {
     "gemms": ("h100.json", gemm_section),
     "bandwidth": ("h100.json", bandwidth_section),
+    "decode": ("h100.json", decode_section),
     "runs": ("h100.json", runs_section),
     "layers": ("h100.json", memory_section),
     "kernels": ("h100.json", kernels_section),
@@ -202,7 +211,7 @@ def with_current_tables(page: str) -> str:
 
 def _draw_bars(axes: Any, rows: Sequence[Row], slots: int) -> None:
     labels = [f"{row['op']} {row['shape']}" for row in rows]
-    colours = ["#7f8b96" if row["peer"] == "copy" else "#3b7dbf" for row in rows]
+    colours = ["#7f8b96" if row["peer"] == "copy" or _decodes(row) else "#3b7dbf" for row in rows]
     axes.barh(labels, [min(_ratio(row), _CHART_END) for row in rows], color=colours, height=0.75)
     for place, row in enumerate(rows):
         axes.text(0.03, place, f"{_ratio(row):.2f}", va="center", color="white", size=8)

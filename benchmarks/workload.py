@@ -45,6 +45,7 @@ class Workload:
     reset: Work | None = None  # for work that adds to its output
     itemised: bool = False  # whether to record peak memory, and the time of each of our kernels
     rival: str | None = None  # the peer that the ratio is against if it ran, and else the fastest
+    copy_name: str = "copy"  # what the results call the plain copy
 
     def checked_replay(self, work: Work) -> Work:
         replay, outputs = capture(work)
