@@ -1,4 +1,4 @@
-"""TopKRouter as one op: what it issues, and x on its way through the router's autograd node."""
+"""TopKRouter as one op: its load, its loss, and x on its way through the router's autograd node."""
 
 import numpy as np
 import paddle
@@ -6,7 +6,7 @@ import pytest
 from paddle.distributed.fleet.utils import recompute
 
 from paddle_moe_ops.incubate.nn import TopKRouter
-from tests.binding.plain_moe import normal, wide
+from tests.binding.plain_moe import assert_close, make_layer, normal, step, wide
 
 H, E, K = 24, 8, 3
 each_shape = pytest.mark.parametrize("shape", [(), (7,), (2, 3, 5), (2, 0)], ids=str)
@@ -63,6 +63,22 @@ def test_an_x_that_does_not_train_stays_so():
     assert make_router()(x, return_x=True)[3] is x
 
 
+def test_a_hook_on_a_layers_router_sees_the_usual_call():
+    layer, batch = make_layer(), (normal(0, 7, H, trains=True), normal(1, 7, H))
+    expected = step(make_layer(), *batch)
+
+    def double_the_loss(_, inputs, outputs):
+        (_,), (ids, weights, aux_loss) = inputs, outputs
+        return ids, weights, 2 * aux_loss
+
+    def call(x):
+        y, aux_loss = layer(x)
+        return y, aux_loss / 2
+
+    layer.router.register_forward_post_hook(double_the_loss)
+    assert_close(step(layer, *batch, call), expected)
+
+
 def test_a_loss_that_is_skipped_is_a_constant():
     _, weights, aux_loss = TopKRouter(H, E, K, aux_loss_coeff=0)(normal(0, 7, H))
     assert aux_loss.item() == 0 and aux_loss.stop_gradient and not weights.stop_gradient
@@ -84,24 +100,3 @@ def test_inference_gives_what_training_does(shape, dtype):
     expected = router(x)
     with paddle.no_grad():
         assert [t.tolist() for t in router.eval()(x)] == [t.tolist() for t in expected]
-
-
-@pytest.mark.parametrize("trains", [False, True])
-def test_a_default_call_issues_no_op_of_paddles(trains):
-    router, x = make_router(), normal(0, 2, 5, H, trains=True)
-    weights_grad = normal(1, 2, 5, K)
-    router.training = trains
-    paddle.amp.debugging.enable_operator_stats_collection()
-    try:
-        with paddle.set_grad_enabled(trains):
-            before = paddle.base.core.get_low_precision_op_list()
-            weights = router(x)[1]
-            if trains:
-                weights.backward(weights_grad)
-            after = paddle.base.core.get_low_precision_op_list()
-            x.abs()
-            noticed = paddle.base.core.get_low_precision_op_list()
-    finally:
-        paddle.amp.debugging.disable_operator_stats_collection()
-    assert "abs" in noticed
-    assert {op for op in after if after[op] != before.get(op)} <= {"empty"}

@@ -10,7 +10,7 @@ import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike
-from paddle_moe_ops._runtime.paddle_internals import Registered, autocast_dtype
+from paddle_moe_ops._runtime.paddle_internals import Registered, autocast_dtype, calls_only_forward
 from paddle_moe_ops._runtime.tracing import never_traced, require_dynamic_mode, trainable_call
 from paddle_moe_ops._runtime.training import as_dtype, is_master
 from paddle_moe_ops.distributed._adapt import adapt_to_experts
@@ -298,7 +298,12 @@ class MoELayer(paddle.nn.Layer):
         check_rows(_NAME, x, self.hidden_size)
         dtype = self._compute_dtype(x, autocast)
         real = None if mask is None else controls.real_tokens(Checker(_NAME), mask, x)
-        ids, weights, aux_loss, *logits, x = self.router(x, mask, expert_ids, return_routing, True)
+        router, options = self.router, (mask, expert_ids, return_routing)
+        if calls_only_forward(router, TopKRouter):
+            ids, weights, aux_loss, *logits, x = router(x, *options, True)
+        else:  # a hook, or a router of the user's own, sees the usual call
+            is_plain = mask is None and expert_ids is None and not return_routing
+            ids, weights, aux_loss, *logits = router(x) if is_plain else router(x, *options)
         gate = None
         if self.shared_gate is not None:
             gate, x = self.shared_gate(x, real)
