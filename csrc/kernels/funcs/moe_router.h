@@ -34,10 +34,14 @@ bool RunFusedRouter(const GpuContext& ctx, const MoeRouter& op);
 
 // The index is an expert.
 struct AddLoad {
-  const int64_t* counts;
+  const int64_t* counts;  // [sequences, experts]
+  int32_t sequences;
+  int32_t experts;
   int64_t* load;
 
-  PMO_ELEMENT void operator()(int64_t expert) const { load[expert] += counts[expert]; }
+  PMO_ELEMENT void operator()(int64_t expert) const {
+    for (int64_t s = 0; s < sequences; ++s) load[expert] += counts[s * experts + expert];
+  }
 };
 
 // The sum of what reaches the logits through the weights, through the loss and directly. Any of

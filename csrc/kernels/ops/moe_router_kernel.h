@@ -41,26 +41,33 @@ void ComposeRouter(const Context& ctx, const MoeRouter& op, const std::string& s
       router.bias = nullptr;
     }
   }
-  if (op.load) router.counts = ctx.template Scratch<int64_t>(experts);
-  RouteTokens(ctx, router);
-  if (op.load) ForEach(ctx, experts, AddLoad{router.counts, op.load});
-
   const BalancingLoss& balancing = op.balancing;
   const int64_t num_counts = int64_t{balancing.sequences} * experts;
-  if (balancing.gain == 0) {
-    if (balancing.counts) ClearWords(ctx, balancing.counts, num_counts * sizeof(int64_t));
-    return ClearWords(ctx, op.loss, sizeof(float));
+  const bool has_loss = balancing.gain != 0;
+  const bool one_choice = has_loss && router.scoring.function == ScoreFunction::kSoftmax &&
+                          !router.bias && !router.groups.limit_choice();
+  if (!one_choice) {
+    if (op.load) router.counts = ctx.template Scratch<int64_t>(experts);
+    RouteTokens(ctx, router);
   }
-  const Shape sequences{balancing.sequences, balancing.sequence_length.value(), experts};
-  const Tensor by_sequence = ViewOf(logits, sequences, DType::kFloat32);
-  Router unbiased = NewRouter(ctx, by_sequence, router.pairs.k, ShareScoring(score_function));
-  unbiased.by_logits = true;
-  unbiased.counts = balancing.counts ? balancing.counts : ctx.template Scratch<int64_t>(num_counts);
-  unbiased.sequences = balancing.sequences;
-  ComputeSequenceLoss(ctx, unbiased, balancing.gain, op.loss);
+  if (has_loss) {
+    const Tensor table = ViewOf(logits, {op.gemm.tokens, experts}, DType::kFloat32);
+    Router unbiased =
+        one_choice ? router : NewRouter(ctx, table, router.pairs.k, ShareScoring(score_function));
+    unbiased.by_logits = true;
+    unbiased.counts =
+        balancing.counts ? balancing.counts : ctx.template Scratch<int64_t>(num_counts);
+    unbiased.sequences = balancing.sequences;
+    ComputeSequenceLoss(ctx, unbiased, balancing.gain, op.loss);
+    if (one_choice) router = unbiased;
+  } else {
+    if (balancing.counts) ClearWords(ctx, balancing.counts, num_counts * sizeof(int64_t));
+    ClearWords(ctx, op.loss, sizeof(float));
+  }
+  if (op.load) ForEach(ctx, experts, AddLoad{router.counts, router.sequences, experts, op.load});
 }
 
-// The last three outputs, and `load`, are absent or null for moe_router_infer.
+// For moe_router_infer, `load` is absent and the last three outputs are null.
 template <typename T, typename Context>
 void MoeRouterKernel(const Context& ctx, const Tensor& x, const Tensor& weight,
                      const Tensor& logit_bias, const Tensor& bias, const Tensor& load, int64_t k,
