@@ -21,6 +21,9 @@ from tools.registry import CALLER
 
 pytestmark = pytest.mark.skipif(paddle.version.major == "2", reason="reads Paddle 3's own records")
 AUTOGRAD_LOGS = ("backward", "grad_tensor_holder")
+if paddle.version.major != "2":
+    # A log line that has run before its file has a level never heeds one.
+    paddle.base.core.set_vlog_level(dict.fromkeys(AUTOGRAD_LOGS, 0))
 
 
 @dataclass
