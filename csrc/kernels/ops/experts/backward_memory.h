@@ -39,9 +39,9 @@ class BackwardMemory {
 
   // Unquantised rows for whichever of the two has none.
   ActivationGrads Complete(ActivationGrads grads, const Tensor& hidden, int64_t width) {
-    if (!grads.activated.data.memory)
+    if (grads.activated.data.numel() <= 0)
       grads.activated.data = Take(ReadBy::kW2Wgrad, {rows_.count(), width}, hidden.dtype);
-    if (!grads.hidden_grad.data.memory)
+    if (grads.hidden_grad.data.numel() <= 0)
       grads.hidden_grad.data = Take(ReadBy::kW1Wgrad, hidden.shape, hidden.dtype);
     return grads;
   }
