@@ -80,7 +80,8 @@ def test_raw_gradients_take_paddles_positional_arguments(op, arguments):
 
 @each_op
 def test_only_differentiable_outputs_join_the_graph(op):
-    outputs = call(op, tensors_of(OpTest.sample(op), trainable=not REGISTRY[op].inplace))
+    trainable = bool(REGISTRY[op].backward) or not REGISTRY[op].inplace
+    outputs = call(op, tensors_of(OpTest.sample(op), trainable=trainable))
     in_graph = [
         name
         for name, output in outputs.items()

@@ -65,7 +65,8 @@ class _Layer:
         weight = self._given[name][expert]
         if self._fp8:
             data, scales = (self._given[f"{name}_{part}"][expert] for part in ("data", "scales"))
-            weight = quant.dequantise(data, scales, quant.BLOCK)
+            # Frozen weights hold their FP8 data as uint8.
+            weight = quant.dequantise(data.view(ml_dtypes.float8_e4m3fn), scales, quant.BLOCK)
         out: Array = self.operand(rows) @ (weight.T if transposed else weight)
         if adapters := self.adapters(name, expert):
             a, b = (adapters[1].T, adapters[0].T) if transposed else adapters
