@@ -8,7 +8,7 @@
 
 namespace pmo {
 
-// These two are for sm_90. `a` may be gathered, all rows are aligned, and the probabilities are
+// These two are for GPUs. `a` may be gathered, all rows are aligned, and the probabilities are
 // float32.
 //
 // GroupedGemm with b transposed, whose result is the activation's x, then ApplyActivation. If

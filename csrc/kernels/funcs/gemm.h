@@ -51,8 +51,8 @@ struct GemmOperand {
   int32_t width;
   int64_t pitch;  // from one line to the next, in elements
   GemmScales scales = {};
-  // If set, line i is line sources[i] of the data. Only for one aligned 16-bit operand of a
-  // GEMM on sm_90: in a wgrad, in GemmWithActivation, or the wide one of a thin GEMM.
+  // If set, line i is line sources[i] of the data. Only on a GPU, and for one aligned operand: of a
+  // GEMM in activation_fusions.h, of a 16-bit wgrad, or the wide one of a thin GEMM.
   const int64_t* sources = nullptr;
   static constexpr int64_t kMostGathered = int64_t{8} << 32;  // elements of such data
 
@@ -91,7 +91,7 @@ struct alignas(16) GemmTile {
 enum class GemmPass : int32_t { kForward, kDgrad, kWgrad };
 
 // a * b^T, added to a GEMM whose groups split M. Both are laid out as that GEMM's own operands, but
-// are never FP8 or gathered. On sm_90, a 16-bit GEMM takes it as further steps along K.
+// are never FP8 or gathered. On a GPU, a 16-bit GEMM takes it as further steps along K.
 struct LowRankTerm {
   GemmOperand a = {}, b = {};
 };
