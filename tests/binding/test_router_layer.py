@@ -5,7 +5,7 @@ import paddle
 import pytest
 from paddle.distributed.fleet.utils import recompute
 
-from paddle_moe_ops.incubate.nn import TopKRouter
+from paddle_moe_ops.incubate.nn import MoELayer, TopKRouter
 from tests.binding.plain_moe import assert_close, make_layer, normal, step, wide
 
 H, E, K = 24, 8, 3
@@ -100,3 +100,15 @@ def test_inference_gives_what_training_does(shape, dtype):
     expected = router(x)
     with paddle.no_grad():
         assert [t.tolist() for t in router.eval()(x)] == [t.tolist() for t in expected]
+
+
+def test_a_backward_pass_from_two_roots_is_that_of_their_sum():
+    layer, grads = MoELayer(16, 8, 4, 2, aux_loss_coeff=1.0), []
+    for backward in (
+        paddle.autograd.backward,
+        lambda roots: (roots[0].sum() + roots[1]).backward(),
+    ):
+        x = normal(0, 6, 16, trains=True)
+        backward(list(layer(x)))
+        grads.append(x.grad.numpy())
+    np.testing.assert_array_equal(*grads)
