@@ -40,7 +40,9 @@ struct AddLoad {
   int64_t* load;
 
   PMO_ELEMENT void operator()(int64_t expert) const {
-    for (int64_t s = 0; s < sequences; ++s) load[expert] += counts[s * experts + expert];
+    uint64_t total = load[expert];  // wraps around, as a GPU's atomic addition does
+    for (int64_t s = 0; s < sequences; ++s) total += counts[s * experts + expert];
+    load[expert] = total;
   }
 };
 
