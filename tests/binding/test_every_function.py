@@ -64,7 +64,10 @@ def test_a_loss_from_one_output_with_a_broadcast_gradient(op):
     for used in case.output_grads(arrays):
         leaves = tensors_of(case, trainable=True)
         output = bridge.call(case.op, leaves)[used]
-        output.backward(paddle.full([], 0.5, output.dtype).expand(output.shape))
+        if 0 in output.shape:  # which Paddle 2.6 cannot expand to
+            output.backward(paddle.empty(output.shape, output.dtype))
+        else:
+            output.backward(paddle.full([], 0.5, output.dtype).expand(output.shape))
         output_grads = {
             f"{name}_grad": np.full(arrays[name].shape, 0.5 * (name == used))
             for name in case.output_grads(arrays)
