@@ -112,3 +112,5 @@ def test_a_backward_pass_from_two_roots_is_that_of_their_sum():
         backward(list(layer(x)))
         grads.append(x.grad.numpy())
     np.testing.assert_array_equal(*grads)
+    paddle.autograd.backward(list(layer.router(x)[1:]))
+    assert not np.array_equal(x.grad.numpy(), grads[1])

@@ -14,7 +14,7 @@ from paddle_moe_ops._runtime.training import may_train
 
 # The op's attributes, from k to loss_coeff and sequence_loss.
 Settings = tuple[int, str, bool, float, float, int, Optional[int], int, bool, float, bool]
-# Before 3.3, `backward([y, loss])` may run the loss's node twice if y depends on that node too.
+# Before 3.3, `backward([y, loss])` may run a root's node twice if the other root depends on it.
 _ROOTS_MUST_BE_APART = (int(paddle.version.major), int(paddle.version.minor)) < (3, 3)
 
 
@@ -45,7 +45,7 @@ def route(
     if not settings[-2]:  # a ScheduleNode would want a gradient for a loss that is skipped
         loss.stop_gradient = True
     elif _ROOTS_MUST_BE_APART and eager and not loss.stop_gradient:
-        loss = loss.clone()
-    if eager and x_trains and not link.stop_gradient:
+        weights, loss = weights.clone(), loss.clone()
+    if eager and x_trains and not link.stop_gradient and paddle_internals.has_memory(x):
         x = paddle_internals.with_history_of(x, link)
     return ids, weights, loss, logits, load, x
