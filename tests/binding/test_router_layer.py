@@ -108,7 +108,7 @@ def test_a_backward_pass_from_two_roots_is_that_of_their_sum():
         paddle.autograd.backward,
         lambda roots: (roots[0].sum() + roots[1]).backward(),
     ):
-        x = normal(0, 6, 16, trains=True)
+        x = normal(0, 7, 16, trains=True)  # an even load would give the loss no gradient
         backward(list(layer(x)))
         grads.append(x.grad.numpy())
     np.testing.assert_array_equal(*grads)
