@@ -403,6 +403,21 @@ def before_writes(hook: Callable[[Any], None]) -> None:
     _core.eval_frame_skip_file_prefix((__file__, hook.__code__.co_filename))
 
 
+def before_exports(hook: Callable[[Any], None]) -> None:
+    """From now on Paddle first calls the hook with a tensor that it makes a DLPack capsule of."""
+
+    def announced(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def export(tensor: Any, *given: Any, **named: Any) -> Any:
+            hook(tensor)
+            return original(tensor, *given, **named)
+
+        return export
+
+    for name in [name for name in vars(_DenseTensor) if name.startswith("_to_dlpack")]:
+        setattr(_DenseTensor, name, announced(getattr(_DenseTensor, name)))
+
+
 def any_hooked(layers: Sequence[paddle.nn.Layer]) -> bool:
     """Whether calling one of the layers does more than its class's `forward`."""
     return any(

@@ -13,7 +13,7 @@ from paddle.nn import initializer
 
 from paddle_moe_ops._testing import numpy_bridge as bridge
 from paddle_moe_ops.distributed import load_checkpoint, save_checkpoint
-from paddle_moe_ops.incubate.nn import GroupedLinear, _weight_cache
+from paddle_moe_ops.incubate.nn import GroupedLinear, _weight_cache, _weight_writes
 from tests.binding.blind_copies import bits_of_copy, blind_the_device
 from tests.binding.eager import auto_cast
 from tests.binding.old_paddle import PADDLE_VERSION
@@ -238,9 +238,24 @@ def test_a_small_weight_is_read_whole():
     assert_noticed(weight, lambda: write_through_its_address(weight, 77))
 
 
+@pytest.mark.skipif(PADDLE_VERSION < (3, 3), reason="no writable DLPack export")
+@pytest.mark.parametrize("used_before", [False, True])
+def test_a_weight_that_dlpack_exported_is_read_whole(monkeypatch, used_before):
+    monkeypatch.setattr(_weight_cache, "_READ_WHOLE", 0)
+    monkeypatch.setattr(_weight_cache, "_SAMPLES", 4)
+    monkeypatch.setattr(_weight_writes, "_exported", set())
+    weight = linear().weight
+    if used_before:
+        bits_of_copy(weight)
+    array = np.from_dlpack(weight.detach()).reshape(-1)
+    for element in range(0, 256, 7):
+        assert_noticed(weight, lambda: array.__setitem__(element, 9.0))  # noqa: B023
+
+
 def test_samples_show_a_bulk_write_that_goes_round_paddle(monkeypatch):
     monkeypatch.setattr(_weight_cache, "_READ_WHOLE", 0)
     monkeypatch.setattr(_weight_cache, "_SAMPLES", 4)
+    monkeypatch.setattr(_weight_writes, "_exported", set())
     weight, values = linear().weight, other()
     assert_noticed(weight, lambda: ctypes.memmove(weight.data_ptr(), values.data_ptr(), 512))
 

@@ -21,7 +21,7 @@ from paddle_moe_ops._runtime.paddle_internals import alias, allocation_of, is_ca
 from paddle_moe_ops._runtime.tracing import never_traced
 from paddle_moe_ops._runtime.training import trains
 
-from ._weight_writes import running_capture, watch
+from ._weight_writes import is_exported, running_capture, watch
 
 _DIGESTS = 256
 _SAMPLES = 32768  # of 16 bytes each
@@ -56,7 +56,7 @@ class _Copy:
         self.form, self.address, self.version = form, weight.data_ptr(), weight.inplace_version
         self.source = weight.detach()
         is_small = math.prod(weight.shape) * weight.element_size() <= _READ_WHOLE
-        self.samples = 0 if is_small else _SAMPLES
+        self.samples, self.exported = 0 if is_small else _SAMPLES, is_exported(weight)
         # The first refresh finds that these differ, and fills the parts.
         self.digests = buffers.zeros([_DIGESTS], paddle.int64, weight)
         if form in _RECIPES:
@@ -80,6 +80,7 @@ class _Copy:
     def before_replay(self) -> None:
         if self.version != self.source.inplace_version:
             self.digests.zero_()
+            self.exported = is_exported(self.source)
             self.version = self.source.inplace_version
             watch(self.source, self)
 
@@ -126,7 +127,8 @@ def _current(weights: Sequence[Tensor], form: str, caller: str) -> list[_Copy]:
     copy_of = _copy_for_graph if is_capturing() else _copy_of
     copies = [copy_of(weight, form) for weight in weights]
     sources, digests = [c.source for c in copies], [c.digests for c in copies]
-    parts, samples = [p for c in copies for p in c.parts], max([c.samples for c in copies])
+    parts = [p for c in copies for p in c.parts]
+    samples = 0 if any(c.exported for c in copies) else max([c.samples for c in copies])
     if form in _RECIPES:
         _ops.fp8_weights_refresh(sources, digests, parts[::2], parts[1::2], form, samples, caller)
     else:

@@ -13,7 +13,12 @@ from typing import Any, Protocol
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.paddle_internals import allocation_of, before_writes, wrap
+from paddle_moe_ops._runtime.paddle_internals import (
+    allocation_of,
+    before_exports,
+    before_writes,
+    wrap,
+)
 
 
 class Watcher(Protocol):
@@ -32,6 +37,7 @@ class Capture:
 
 _watchers: dict[int, weakref.WeakSet[Watcher]] = {}
 _captures: list[Capture] = []  # the one that is running, if any
+_exported: set[int] = set()  # allocations that another library may write to at any time
 
 
 def watch(weight: Tensor, watcher: Watcher) -> None:
@@ -39,6 +45,10 @@ def watch(weight: Tensor, watcher: Watcher) -> None:
     _install()
     if address := allocation_of(weight):
         _watchers.setdefault(address, weakref.WeakSet()).add(watcher)
+
+
+def is_exported(weight: Tensor) -> bool:
+    return allocation_of(weight) in _exported
 
 
 def running_capture() -> Capture | None:
@@ -59,6 +69,12 @@ def _announce(targets: Any) -> None:
                 _tell(address)
             if _captures:
                 _captures[-1].written.add(address)
+
+
+def _export(tensor: Any) -> None:
+    if address := allocation_of(tensor):
+        _exported.add(address)
+        _tell(address)
 
 
 def _capture_begin(original: Callable[..., Any], graph: Any, *given: Any, **named: Any) -> None:
@@ -97,3 +113,6 @@ def _install() -> None:
     wrap("capture_end", _capture_end)
     wrap("replay", _replay)
     wrap("executor", _run_program)
+
+
+before_exports(_export)  # now, as a weight may be exported before its first use
