@@ -1462,9 +1462,10 @@
     data_type : x
 
 # SwiGLU of min(g, clamp_value) and of u clipped to that magnitude. Infinity is no clamp.
+# `activation` and `alpha` can choose GPT-OSS's form, as in fused_moe_experts.
 - op : clamped_swiglu
   wrapped : true
-  args : (Tensor x, Tensor prob, float clamp_value)
+  args : (Tensor x, Tensor prob, float clamp_value, str activation = 'swiglu', float alpha = 1.702)
   output : Tensor(out)
   infer_meta :
     func : ClampedSwigluInferMeta
@@ -1475,7 +1476,7 @@
   backward : clamped_swiglu_backward
 
 - backward_op : clamped_swiglu_backward
-  args : (Tensor x, Tensor prob, Tensor out_grad, float clamp_value)
+  args : (Tensor x, Tensor prob, Tensor out_grad, float clamp_value, str activation, float alpha)
   output : Tensor(x_grad), Tensor(prob_grad)
   infer_meta :
     func : WeightedSwigluBackwardInferMeta
@@ -1487,13 +1488,13 @@
 # The same gradients by hand. Without recompute, `out` is empty.
 - op : clamped_swiglu_bwd
   wrapped : true
-  args : (Tensor x, Tensor prob, Tensor out_grad, float clamp_value, bool recompute)
+  args : (Tensor x, Tensor prob, Tensor out_grad, float clamp_value, bool recompute, str activation = 'swiglu', float alpha = 1.702)
   output : Tensor(x_grad), Tensor(prob_grad), Tensor(out)
   infer_meta :
     func : ClampedSwigluBwdInferMeta
   kernel :
     func : clamped_swiglu_bwd
-    param : [x, prob, out_grad, clamp_value]
+    param : [x, prob, out_grad, clamp_value, activation, alpha]
     data_type : x
     dtypes : *narrow_floats
 

@@ -1241,12 +1241,14 @@ PMO_EXPORT int32_t pmo_clamped_swiglu(
     const PmoTensor* x,
     const PmoTensor* prob,
     float clamp_value,
+    const char* activation,
+    float alpha,
     const char* caller) {
   return pmo::CallFromC(
       pmo::kClampedSwiglu,
       runtime,
       {{x}, {prob}},
-      {clamp_value, std::string(caller)});
+      {clamp_value, std::string(activation), alpha, std::string(caller)});
 }
 
 PMO_EXPORT int32_t pmo_clamped_swiglu_backward(
@@ -1254,12 +1256,14 @@ PMO_EXPORT int32_t pmo_clamped_swiglu_backward(
     const PmoTensor* x,
     const PmoTensor* prob,
     const PmoTensor* out_grad,
-    float clamp_value) {
+    float clamp_value,
+    const char* activation,
+    float alpha) {
   return pmo::CallFromC(
       pmo::kClampedSwigluBackward,
       runtime,
       {{x}, {prob}, {out_grad}},
-      {clamp_value});
+      {clamp_value, std::string(activation), alpha});
 }
 
 PMO_EXPORT int32_t pmo_clamped_swiglu_bwd(
@@ -1269,12 +1273,14 @@ PMO_EXPORT int32_t pmo_clamped_swiglu_bwd(
     const PmoTensor* out_grad,
     float clamp_value,
     bool recompute,
+    const char* activation,
+    float alpha,
     const char* caller) {
   return pmo::CallFromC(
       pmo::kClampedSwigluBwd,
       runtime,
       {{x}, {prob}, {out_grad}},
-      {clamp_value, recompute, std::string(caller)});
+      {clamp_value, recompute, std::string(activation), alpha, std::string(caller)});
 }
 
 PMO_EXPORT int32_t pmo_clamped_swiglu_quant(

@@ -705,6 +705,8 @@ void ClampedSwigluInferMeta(
     const MetaTensor& x,
     const MetaTensor& prob,
     float clamp_value,
+    const std::string& activation,
+    float alpha,
     MetaTensor* out);
 
 void ClampedSwigluBwdInferMeta(
@@ -713,6 +715,8 @@ void ClampedSwigluBwdInferMeta(
     const MetaTensor& out_grad,
     float clamp_value,
     bool recompute,
+    const std::string& activation,
+    float alpha,
     MetaTensor* x_grad,
     MetaTensor* prob_grad,
     MetaTensor* out);

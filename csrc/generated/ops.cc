@@ -2857,6 +2857,8 @@ static void InferClampedSwiglu(Call& call) {
       /*x=*/call.inputs[0],
       /*prob=*/call.inputs[1],
       /*clamp_value=*/call.Get<float>(0),
+      /*activation=*/call.Get<std::string>(1),
+      /*alpha=*/call.Get<float>(2),
       /*out=*/&call.outputs[0]);
 }
 
@@ -2868,6 +2870,8 @@ static void RunClampedSwiglu(const Context& ctx, Call& call) {
         /*x=*/call.inputs[0],
         /*prob=*/call.inputs[1],
         /*clamp_value=*/call.Get<float>(0),
+        /*activation=*/call.Get<std::string>(1),
+        /*alpha=*/call.Get<float>(2),
         /*out=*/&call.outputs[0]);
   });
 }
@@ -2899,6 +2903,8 @@ static void RunClampedSwigluBackward(const Context& ctx, Call& call) {
         /*prob=*/call.inputs[1],
         /*out_grad=*/call.inputs[2],
         /*clamp_value=*/call.Get<float>(0),
+        /*activation=*/call.Get<std::string>(1),
+        /*alpha=*/call.Get<float>(2),
         /*x_grad=*/&call.outputs[0],
         /*prob_grad=*/&call.outputs[1]);
   });
@@ -2920,6 +2926,8 @@ static void InferClampedSwigluBwd(Call& call) {
       /*out_grad=*/call.inputs[2],
       /*clamp_value=*/call.Get<float>(0),
       /*recompute=*/call.Get<bool>(1),
+      /*activation=*/call.Get<std::string>(2),
+      /*alpha=*/call.Get<float>(3),
       /*x_grad=*/&call.outputs[0],
       /*prob_grad=*/&call.outputs[1],
       /*out=*/&call.outputs[2]);
@@ -2934,6 +2942,8 @@ static void RunClampedSwigluBwd(const Context& ctx, Call& call) {
         /*prob=*/call.inputs[1],
         /*out_grad=*/call.inputs[2],
         /*clamp_value=*/call.Get<float>(0),
+        /*activation=*/call.Get<std::string>(2),
+        /*alpha=*/call.Get<float>(3),
         /*x_grad=*/&call.outputs[0],
         /*prob_grad=*/&call.outputs[1],
         /*out=*/&call.outputs[2]);

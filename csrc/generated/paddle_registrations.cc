@@ -695,27 +695,27 @@ static void AddWeightedSwiglu() {
       .PMO_SET_CALLBACKS(kWeightedSwigluGradient);
 }
 
-static const Binding kClampedSwigluForward = {kClampedSwiglu, {0, 1}, {}, {}, {}, true, {1, 2}, {0}};
-static const Binding kClampedSwigluGradient = {kClampedSwigluBackward, {0}, {}, {}, {}, true, {0, 1, 2}, {0, 1}};
+static const Binding kClampedSwigluForward = {kClampedSwiglu, {0, 1, 2, 3}, {}, {}, {}, true, {1, 2}, {0}};
+static const Binding kClampedSwigluGradient = {kClampedSwigluBackward, {0, 1, 2}, {}, {}, {}, true, {0, 1, 2}, {0, 1}};
 static void AddClampedSwiglu() {
   PMO_BUILD_OP(pmo_clamped_swiglu)
       .Inputs({"x", "prob"})
       .Outputs({"out"})
-      .Attrs({"clamp_value: float", "caller: std::string"})
+      .Attrs({"clamp_value: float", "activation: std::string", "alpha: float", "caller: std::string"})
       .PMO_SET_CALLBACKS(kClampedSwigluForward);
   PMO_BUILD_GRAD_OP(pmo_clamped_swiglu)
       .Inputs({"x", "prob", "out@GRAD"})
       .Outputs({"x@GRAD", "prob@GRAD"})
-      .Attrs({"clamp_value: float", "caller: std::string"})
+      .Attrs({"clamp_value: float", "activation: std::string", "alpha: float", "caller: std::string"})
       .PMO_SET_CALLBACKS(kClampedSwigluGradient);
 }
 
-static const Binding kClampedSwigluBwdForward = {kClampedSwigluBwd, {0, 1, 2}, {}, {}, {}, true, {}, {}};
+static const Binding kClampedSwigluBwdForward = {kClampedSwigluBwd, {0, 1, 2, 3, 4}, {}, {}, {}, true, {}, {}};
 static void AddClampedSwigluBwd() {
   PMO_BUILD_OP(pmo_clamped_swiglu_bwd)
       .Inputs({"x", "prob", "out_grad"})
       .Outputs({"x_grad", "prob_grad", "out"})
-      .Attrs({"clamp_value: float", "recompute: bool", "caller: std::string"})
+      .Attrs({"clamp_value: float", "recompute: bool", "activation: std::string", "alpha: float", "caller: std::string"})
       .PMO_SET_CALLBACKS(kClampedSwigluBwdForward);
 }
 
@@ -1210,8 +1210,8 @@ const std::unordered_map<std::string_view, Operator> kOperators = {
     {"pmo_moe_gate_dispatch_and_quant", {"iibb", &kMoeGateDispatchAndQuantForward, nullptr, AddMoeGateDispatchAndQuant}},
     {"pmo_swiglu", {"s", &kSwigluForward, &kSwigluGradient, AddSwiglu}},
     {"pmo_weighted_swiglu", {"s", &kWeightedSwigluForward, &kWeightedSwigluGradient, AddWeightedSwiglu}},
-    {"pmo_clamped_swiglu", {"fs", &kClampedSwigluForward, &kClampedSwigluGradient, AddClampedSwiglu}},
-    {"pmo_clamped_swiglu_bwd", {"fbs", &kClampedSwigluBwdForward, nullptr, AddClampedSwigluBwd}},
+    {"pmo_clamped_swiglu", {"fsfs", &kClampedSwigluForward, &kClampedSwigluGradient, AddClampedSwiglu}},
+    {"pmo_clamped_swiglu_bwd", {"fbsfs", &kClampedSwigluBwdForward, nullptr, AddClampedSwigluBwd}},
     {"pmo_clamped_swiglu_quant", {"bbfs", &kClampedSwigluQuantForward, nullptr, AddClampedSwigluQuant}},
     {"pmo_grouped_matmul", {"lbbbs", &kGroupedMatmulForward, &kGroupedMatmulGradient, AddGroupedMatmul}},
     {"pmo_grouped_dgrad", {"lbs", &kGroupedDgradForward, nullptr, AddGroupedDgrad}},

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "generated/infermeta.h"
 #include "infermeta/quant_checks.h"
 
@@ -27,15 +29,19 @@ void WeightedSwigluBackwardInferMeta(const MetaTensor& x, const MetaTensor& prob
 }
 
 void ClampedSwigluInferMeta(const MetaTensor& x, const MetaTensor& probs, float clamp_value,
-                            MetaTensor* out) {
+                            const std::string& activation, float alpha, MetaTensor* out) {
   WeightedSwigluInferMeta(x, probs, out);
   RequireClampValue(clamp_value);
+  Require(activation == "swiglu" || activation == "gpt_oss",
+          "activation must be 'swiglu' or 'gpt_oss', but received '", activation, "'");
+  Require(std::isfinite(alpha), "alpha must be finite, but received ", alpha);
 }
 
 void ClampedSwigluBwdInferMeta(const MetaTensor& x, const MetaTensor& probs,
                                const MetaTensor& out_grad, float clamp_value, bool recompute,
-                               MetaTensor* x_grad, MetaTensor* probs_grad, MetaTensor* out) {
-  ClampedSwigluInferMeta(x, probs, clamp_value, out);
+                               const std::string& activation, float alpha, MetaTensor* x_grad,
+                               MetaTensor* probs_grad, MetaTensor* out) {
+  ClampedSwigluInferMeta(x, probs, clamp_value, activation, alpha, out);
   WeightedSwigluBackwardInferMeta(x, probs, out_grad, x_grad, probs_grad);
   if (!recompute) out->shape = {0};
 }

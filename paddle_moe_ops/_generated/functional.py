@@ -1778,7 +1778,7 @@ def weighted_swiglu(
 
 _CLAMPED_SWIGLU = Signature(
     inputs=["x", "prob"],
-    attribute_types="fs",
+    attribute_types="fsfs",
     new_outputs=1,
     gradient=Gradient([0, 1], [0], [[-1], [], [], [0, 1]], [0]),
 )
@@ -1789,6 +1789,8 @@ def clamped_swiglu(
     x: Tensor,
     prob: Tensor,
     clamp_value: float,
+    activation: str = "swiglu",
+    alpha: float = 1.702,
     caller: str = "clamped_swiglu",
 ) -> Tensor:
     check = Checker(caller)
@@ -1797,9 +1799,13 @@ def clamped_swiglu(
         _CLAMPED_SWIGLU,
         [x, prob],
         [],
-        [clamp_value if type(clamp_value) is float else check.real("clamp_value", clamp_value)],
+        [
+            clamp_value if type(clamp_value) is float else check.real("clamp_value", clamp_value),
+            alpha if type(alpha) is float else check.real("alpha", alpha),
+        ],
         [
             "pmo_clamped_swiglu",
+            activation if type(activation) is str and activation.isascii() else check.text("activation", activation),
             caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )
@@ -1808,7 +1814,7 @@ def clamped_swiglu(
 
 _CLAMPED_SWIGLU_BWD = Signature(
     inputs=["x", "prob", "out_grad"],
-    attribute_types="fbs",
+    attribute_types="fbsfs",
     new_outputs=3,
 )
 
@@ -1820,6 +1826,8 @@ def clamped_swiglu_bwd(
     out_grad: Tensor,
     clamp_value: float,
     recompute: bool,
+    activation: str = "swiglu",
+    alpha: float = 1.702,
     caller: str = "clamped_swiglu_bwd",
 ) -> tuple[Tensor, Tensor, Tensor]:
     check = Checker(caller)
@@ -1828,9 +1836,13 @@ def clamped_swiglu_bwd(
         _CLAMPED_SWIGLU_BWD,
         [x, prob, out_grad],
         [0 if recompute is False else 1 if recompute is True else int(check.flag("recompute", recompute))],
-        [clamp_value if type(clamp_value) is float else check.real("clamp_value", clamp_value)],
+        [
+            clamp_value if type(clamp_value) is float else check.real("clamp_value", clamp_value),
+            alpha if type(alpha) is float else check.real("alpha", alpha),
+        ],
         [
             "pmo_clamped_swiglu_bwd",
+            activation if type(activation) is str and activation.isascii() else check.text("activation", activation),
             caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
         ],
     )

@@ -569,7 +569,7 @@ OPS = {
     "clamped_swiglu": OpInfo(
         module="paddle_moe_ops._generated.functional",
         dtypes=["float32", "float16", "bfloat16"],
-        arguments=["x", "prob", "clamp_value", "caller"],
+        arguments=["x", "prob", "clamp_value", "activation", "alpha", "caller"],
         outputs=["out"],
         differentiable=["out"],
         gradients=["x", "prob"],
@@ -578,7 +578,7 @@ OPS = {
     "clamped_swiglu_bwd": OpInfo(
         module="paddle_moe_ops._generated.functional",
         dtypes=["float32", "float16", "bfloat16"],
-        arguments=["x", "prob", "out_grad", "clamp_value", "recompute", "caller"],
+        arguments=["x", "prob", "out_grad", "clamp_value", "recompute", "activation", "alpha", "caller"],
         outputs=["x_grad", "prob_grad", "out"],
         differentiable=[],
         gradients=[],

@@ -52,6 +52,14 @@ def test_a_clamp_that_is_not_above_zero_raises(runner, op, value):
     case.check_raises(runner, ValueError, "clamp_value must be above 0")
 
 
+@pytest.mark.parametrize("op", ["clamped_swiglu", "clamped_swiglu_bwd"])
+@pytest.mark.parametrize("hidden", [37, 256])
+def test_gpt_oss_form_of_the_clamped_swiglu(runner, op, hidden):
+    case = OpTest.sample(op, "bfloat16", hidden=hidden).given(activation="gpt_oss", alpha=1.5)
+    case.check_output(runner)
+    case.given(activation="relu2").check_raises(runner, ValueError, "be 'swiglu' or 'gpt_oss'")
+
+
 def test_an_infinite_clamp_is_the_plain_swiglu(runner):
     plain = OpTest.sample("weighted_swiglu", "bfloat16", hidden=256)
     clamped = runner.run("clamped_swiglu", plain.arguments | {"clamp_value": np.inf})

@@ -40,30 +40,37 @@ void SwigluBwdInPlaceKernel(const Context& ctx, const Tensor& x, const Tensor& o
 }
 
 // With no clamp, it is the plain functor.
-inline ActivationSpec ClampedSwiglu(float clamp_value) {
-  return ParseActivation("swiglu", std::isinf(clamp_value) ? 0 : clamp_value, 1, false);
+inline ActivationSpec ClampedSwiglu(float clamp_value, const std::string& activation = "swiglu",
+                                    float alpha = 1) {
+  return ParseActivation(activation, std::isinf(clamp_value) ? 0 : clamp_value, alpha, false);
 }
 
 template <typename T, typename Context>
 void ClampedSwigluKernel(const Context& ctx, const Tensor& x, const Tensor& probs,
-                         float clamp_value, Tensor* out) {
-  ApplyActivation(ctx, ActivationOf<T>(ClampedSwiglu(clamp_value), x, probs, *out));
+                         float clamp_value, const std::string& activation, float alpha,
+                         Tensor* out) {
+  const ActivationSpec spec = ClampedSwiglu(clamp_value, activation, alpha);
+  ApplyActivation(ctx, ActivationOf<T>(spec, x, probs, *out));
 }
 
 template <typename T, typename Context>
 void ClampedSwigluBwdKernel(const Context& ctx, const Tensor& x, const Tensor& probs,
-                            const Tensor& out_grad, float clamp_value, Tensor* x_grad,
+                            const Tensor& out_grad, float clamp_value,
+                            const std::string& activation, float alpha, Tensor* x_grad,
                             Tensor* probs_grad, Tensor* out) {
-  ApplyActivation(ctx, ActivationGradOf<T>(ClampedSwiglu(clamp_value), x, probs, out_grad, *x_grad,
-                                           *probs_grad, out->numel() ? *out : Tensor{}));
+  const ActivationSpec spec = ClampedSwiglu(clamp_value, activation, alpha);
+  ApplyActivation(ctx, ActivationGradOf<T>(spec, x, probs, out_grad, *x_grad, *probs_grad,
+                                           out->numel() ? *out : Tensor{}));
 }
 
 template <typename T, typename Context>
 void ClampedSwigluBackwardKernel(const Context& ctx, const Tensor& x, const Tensor& probs,
-                                 const Tensor& out_grad, float clamp_value, Tensor* x_grad,
+                                 const Tensor& out_grad, float clamp_value,
+                                 const std::string& activation, float alpha, Tensor* x_grad,
                                  Tensor* probs_grad) {
   Tensor no_out;
-  ClampedSwigluBwdKernel<T>(ctx, x, probs, out_grad, clamp_value, x_grad, probs_grad, &no_out);
+  ClampedSwigluBwdKernel<T>(ctx, x, probs, out_grad, clamp_value, activation, alpha, x_grad,
+                            probs_grad, &no_out);
 }
 
 }  // namespace pmo

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from . import quant
+from . import activations, quant
 from .arrays import Array, assert_matches
 
 _SCALE_ERROR = 1e-5
@@ -56,21 +57,25 @@ def fused_swiglu_weighted_bwd(**arguments: Any) -> tuple[Array, ...]:
     return do1, _by_row(probs_grad, do1), o2_s
 
 
-def _clamped(x: Array, clamp_value: float) -> Array:
-    limit, (gate, up) = float(np.float32(clamp_value)), np.split(x, 2, axis=-1)
-    return np.concatenate([np.minimum(gate, limit), np.clip(up, -limit, limit)], -1)
+def _clamped_form(
+    x: Array, clamp_value: float, activation: str = "swiglu", alpha: float = 1.702, **_: Any
+) -> tuple[Array, Array]:
+    """The value, and its derivative by each column of x."""
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    value, slopes = activations.evaluate(activation, rows, clamp_value, alpha)
+    return value.reshape(*x.shape[:-1], value.shape[1]), slopes.reshape(x.shape)
 
 
-def clamped_swiglu(x: Array, prob: Array | None, clamp_value: float) -> tuple[Array]:
-    return weighted_swiglu(_clamped(x, clamp_value), prob)
+def clamped_swiglu(x: Array, prob: Array | None, **form: Any) -> tuple[Array]:
+    return (_clamped_form(x, **form)[0] * _by_row(prob, x),)
 
 
 def clamped_swiglu_backward(
-    x: Array, prob: Array, out_grad: Array, clamp_value: float, **_: Any
+    x: Array, prob: Array, out_grad: Array, **form: Any
 ) -> tuple[Array, Array]:
-    clamped = _clamped(x, clamp_value)
-    x_grad, prob_grad = weighted_swiglu_backward(clamped, prob, out_grad)
-    return np.where(abs(x) > abs(clamped), 0, x_grad), prob_grad
+    value, slopes = _clamped_form(x, **form)
+    x_grad = np.tile(out_grad * _by_row(prob, x), 2) * slopes
+    return x_grad, (out_grad * value).sum(-1).reshape(prob.shape)
 
 
 def clamped_swiglu_bwd(out_grad: Array, recompute: bool, **forward: Any) -> tuple[Array, ...]:
@@ -136,7 +141,8 @@ def check_clamped_swiglu_quant(
         whole = quant.unpacked(scales.T)
         scales = whole[: len(fp8_data), : -(-fp8_data.shape[1] // quant.BLOCK)].copy()
         np.testing.assert_array_equal(whole, quant.padded(scales, 4, 4), "the scales' padding")
-    x = _clamped(x, clamp_value)
+    limit, (gate, up) = float(np.float32(clamp_value)), np.split(x, 2, axis=-1)
+    x = np.concatenate([np.minimum(gate, limit), np.clip(up, -limit, limit)], -1)
     check_fused_spaq(fp8_data, scales, x, prob, using_pow2_scaling or use_ue8m0)
 
 

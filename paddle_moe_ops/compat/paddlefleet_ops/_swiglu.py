@@ -29,13 +29,13 @@ def fused_swiglu_scale(x: Tensor, scale: Tensor) -> Tensor:
 
 def fused_swiglu_scale_clamp(x: Tensor, scale: Tensor, clamp_value: float) -> Tensor:
     """[R, I], with autograd."""
-    return _ops.clamped_swiglu(x, scale, clamp_value, "fused_swiglu_scale_clamp")
+    return _ops.clamped_swiglu(x, scale, clamp_value, caller="fused_swiglu_scale_clamp")
 
 
 def fused_swiglu_scale_bwd(x: Tensor, scale: Tensor, dout: Tensor) -> list[Tensor]:
     """The gradients of x and of the scale, each in its shape."""
     caller = "fused_swiglu_scale_bwd"
-    return list(_ops.clamped_swiglu_bwd(x, scale, dout, math.inf, False, caller)[:2])
+    return list(_ops.clamped_swiglu_bwd(x, scale, dout, math.inf, False, caller=caller)[:2])
 
 
 def fused_swiglu_scale_clamp_bwd(
@@ -43,7 +43,9 @@ def fused_swiglu_scale_clamp_bwd(
 ) -> list[Tensor]:
     """The gradients of x and, as [R, 1], of the scale."""
     caller = "fused_swiglu_scale_clamp_bwd"
-    x_grad, scale_grad, _ = _ops.clamped_swiglu_bwd(x, scale, dout, clamp_value, False, caller)
+    x_grad, scale_grad, _ = _ops.clamped_swiglu_bwd(
+        x, scale, dout, clamp_value, False, caller=caller
+    )
     return [x_grad, scale_grad.flatten().unsqueeze(1)]
 
 
@@ -52,5 +54,7 @@ def fused_swiglu_weighted_clamp_bwd(
 ) -> list[Tensor]:
     """The gradients of x and, as [R, 1], of probs; then the forward value again."""
     caller = "fused_swiglu_weighted_clamp_bwd"
-    x_grad, probs_grad, out = _ops.clamped_swiglu_bwd(x, probs, dout, clamp_value, True, caller)
+    x_grad, probs_grad, out = _ops.clamped_swiglu_bwd(
+        x, probs, dout, clamp_value, True, caller=caller
+    )
     return [x_grad, probs_grad.flatten().unsqueeze(1), out]
