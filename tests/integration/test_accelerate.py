@@ -14,6 +14,7 @@ from paddle.distributed.fleet.utils import mix_precision_utils, recompute
 
 import paddle_moe_ops
 from paddle_moe_ops._dropin import fused_experts
+from paddle_moe_ops._dropin.expert_layers import swiglu_experts
 from paddle_moe_ops.incubate.nn import _weight_cache
 from tests.binding.eager import auto_cast
 from tests.binding.plain_moe import assert_close, gradients, normal, wide
@@ -40,25 +41,41 @@ STACKED = {"fd_fallback": True}
 FORMS = [(family, {}) for family in FAMILIES] + [
     (family, STACKED) for family in ("deepseek_v3", "glm4_moe", "qwen2_moe", "qwen3_moe")
 ]
+# For these, the size of the batch decides whether w1 is copied. Here it is read in place otherwise.
+COPIED = {"copies_w1": True}
+FORMS += [("deepseek_v3", COPIED), ("gpt_oss", COPIED)]
 # Gate and up as one weight, apart and interleaved; and a stack.
 LAYOUTS = [("qwen3_moe", {}), ("deepseek_v3", {}), ("gpt_oss", {}), ("qwen3_moe", STACKED)]
+PATHS = LAYOUTS + FORMS[-2:]
+COPY_IS_CHEAPER = fused_experts._copy_is_cheaper
 
 
 def cases(forms):
-    names = [family + "-stacked" * bool(changes) for family, changes in forms]
+    names = ["-".join([family, *changes]) for family, changes in forms]
     return pytest.mark.parametrize(("family", "changes"), forms, ids=names)
+
+
+@pytest.fixture(autouse=True)
+def copy_or_not(request, monkeypatch):
+    copies = "changes" in request.fixturenames and request.getfixturevalue("changes") is COPIED
+    monkeypatch.setattr(fused_experts, "_copy_is_cheaper", lambda *_: copies)
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The addresses of w1 and w2 in each call of the op."""
-    seen, op = [], fused_experts.fused_moe_experts
+    """The addresses of the weights in each call of the op, or of its unfused steps."""
+    seen, op, steps = [], fused_experts.fused_moe_experts, fused_experts.unfused_experts
 
     def spy(x, ids, weights, w1, w2, **options):
         seen.append((w1.data_ptr(), w2.data_ptr()))
         return op(x, ids, weights, w1, w2, **options)
 
+    def spy_on_steps(x, ids, weights, linears, *others, **options):
+        seen.append(tuple(linear.weight.data_ptr() for linear in linears))
+        return steps(x, ids, weights, linears, *others, **options)
+
     monkeypatch.setattr(fused_experts, "fused_moe_experts", spy)
+    monkeypatch.setattr(fused_experts, "unfused_experts", spy_on_steps)
     return seen
 
 
@@ -104,7 +121,7 @@ def test_outputs_gradients_and_state_are_the_stock_models(family, changes, calls
         stock.eval()
     model.eval()
     with paddle.no_grad():
-        for ids in (tokens(), tokens()[:1, :2]):  # the second copies the chosen experts alone
+        for ids in (tokens(), tokens()[:1, :2]):
             assert_close(*({"y": wide(logits_of(each, ids))} for each in (model, stock)), 1e-4)
 
 
@@ -129,8 +146,8 @@ def test_ernie_drops_the_same_pairs_and_has_the_same_router_loss(changes):
     assert_close(actual, expected)
 
 
-@cases(LAYOUTS)
-def test_no_second_copy_is_held_at_any_time(family, changes):
+@cases(PATHS)
+def test_no_second_copy_is_held_between_passes(family, changes):
     widths = {"moe_intermediate_size": 1024, "intermediate_size": 1024, "num_hidden_layers": 1}
     model = build(family, **changes | widths)
     block, x = block_of(model), normal(5, 1, 2, HIDDEN)
@@ -146,6 +163,36 @@ def test_no_second_copy_is_held_at_any_time(family, changes):
     assert allocated() - before > 3 * w2_bytes
     model.clear_gradients(set_to_zero=False)
     assert allocated() - before < w2_bytes / 4
+
+
+@cases(LAYOUTS[1:3])
+def test_w1_is_copied_only_for_a_batch_that_outweighs_it(family, changes, calls, monkeypatch):
+    monkeypatch.setattr(fused_experts, "_copy_is_cheaper", COPY_IS_CHEAPER)
+    block = block_of(pair(family)[1])
+    own = {parameter.data_ptr() for parameter in block.experts.parameters()}
+    # 8 * 12 * 32 * 24 elements against 2 * 8 * (32 + 24) for each token
+    for rows, in_place in ((1, True), (82, True), (83, False)):
+        block(normal(5, 1, rows, HIDDEN))
+        assert own.issuperset(calls[-1]) == in_place
+
+
+@pytest.mark.parametrize("fp8", [None, "block"])
+def test_dropped_pairs_and_an_empty_batch_with_gate_and_up_apart(fp8):
+    stock, model = map(block_of, pair("deepseek_v3", fp8))
+    experts, ids = swiglu_experts(model.experts), paddle.to_tensor([[3, -1], [-1, -1], [0, 3]])
+    x, weights = normal(1, 3, HIDDEN, trains=True), normal(2, 3, 2, trains=True)
+    results = []
+    for y in (
+        model.accelerated.fused(experts, x, ids, weights),
+        stock.moe(x, ids.clip(min=0), weights * (ids >= 0).astype("float32")),
+    ):
+        y.backward(normal(3, 3, HIDDEN))
+        results.append({"y": wide(y), "x": wide(x.grad), "weights": wide(weights.grad)})
+        x.clear_gradient()
+        weights.clear_gradient()
+    assert_close(*results, 0.3 if fp8 else 1e-5)
+    assert not any(array[1].any() for array in results[0].values())
+    assert model.accelerated.fused(experts, x[:0], ids[:0], weights[:0]).shape == [0, HIDDEN]
 
 
 def reinitialise(model):
@@ -237,20 +284,22 @@ def flatten(parameters):
     return flat
 
 
+@pytest.mark.parametrize("family", ["qwen3_moe", "deepseek_v3"])
 @pytest.mark.parametrize("flatten_first", [False, True])
-def test_parameters_stay_in_an_optimizers_flat_buffer(flatten_first):
-    stock, model = build("qwen3_moe"), build("qwen3_moe")
+def test_parameters_stay_in_an_optimizers_flat_buffer(family, flatten_first):
+    stock, model = build(family), build(family)
     if not flatten_first:
         paddle_moe_ops.accelerate(model)
     flat = flatten(model.parameters())
     paddle_moe_ops.accelerate(model)
     logits_of(model, tokens())
     flat.scale_(-1)
-    load_others(stock)
+    for parameter in stock.parameters():
+        parameter.set_value(-parameter)
     assert_close(step(model), step(stock), 1e-4)
 
 
-@cases(LAYOUTS[:2])
+@cases(LAYOUTS[:3])
 def test_gradients_reach_main_grad(family, changes):
     stock, model = pair(family, **changes)
     mix_precision_utils.MixPrecisionLayer(model, "bfloat16")
@@ -268,7 +317,7 @@ def test_frozen_experts_get_no_gradient():
     assert block_of(model).experts[1].down_proj.weight.grad is None
 
 
-@cases(LAYOUTS)
+@cases(PATHS)
 @pytest.mark.parametrize("reentrant", [True, False])
 def test_recompute(family, changes, reentrant):
     stock, model = map(block_of, pair(family, **changes))
@@ -302,7 +351,7 @@ def assert_near(actual, expected, least, most):
     assert least < max(errors) < most, dict(zip(expected, errors))
 
 
-@cases(LAYOUTS)
+@cases(PATHS)
 @pytest.mark.parametrize("level", ["O1", "O2"])
 def test_amp(family, changes, level, monkeypatch):
     stock, model = map(block_of, pair(family, **changes))
@@ -340,19 +389,33 @@ def test_fp8_follows_the_weights(family, changes):
             block.clear_gradients()
 
 
-@cases([LAYOUTS[0], LAYOUTS[3]])
+@cases(LAYOUTS[:2])
+def test_fp8_of_a_list_in_a_flat_buffer(family, changes):
+    stock, model = map(block_of, pair(family, "block"))
+    flatten(model.parameters())
+    assert_near(block_step(model), block_step(stock), 0.01, 0.3)
+
+
+def test_fp8_with_adapters_on_gate_and_up_apart():
+    models = pair("deepseek_v3", "block")
+    stock, model = (block_of(with_lora(each, [".*experts.*_proj"]).model) for each in models)
+    assert_near(block_step(model), block_step(stock), 0.01, 0.15)
+
+
+@cases(LAYOUTS)
 def test_fp8_weights_are_kept_until_a_write_and_go_with_the_weights(family, changes, monkeypatch):
-    block = block_of(pair(family, "block", moe_intermediate_size=512, **changes)[1])
+    widths = {"moe_intermediate_size": 512, "intermediate_size": 512}
+    block, stacks = block_of(pair(family, "block", **widths | changes)[1]), 2 + ("deep" in family)
     made, new_copy = [], _weight_cache._new_copy
     monkeypatch.setattr(_weight_cache, "_new_copy", lambda *a: made.append(1) or new_copy(*a))
-    x, weight = normal(5, 1, 40, HIDDEN), block.experts.parameters()[-1]
+    x, weight = normal(5, 1, 40, HIDDEN), block.experts.parameters()[0]
     gc.collect()
     start = allocated()
     with paddle.no_grad():
         before = [wide(block(x)[0]) for _ in range(2)]
-        assert len(made) == 2
+        assert len(made) == stacks
         weight.set_value(-weight.numpy())
-        assert np.abs(wide(block(x)[0]) - before[1]).max() > 0.1 and len(made) == 3
+        assert np.abs(wide(block(x)[0]) - before[1]).max() > 0.1 and len(made) == stacks + 1
     block.to(dtype="bfloat16")
     assert start - allocated() > 0.9 * 3 * EXPERTS * HIDDEN * 512 * 2
 
@@ -363,6 +426,8 @@ LORA = [
     ("glm4_moe", {}, [".*down_proj"]),
     ("deepseek_v3", {}, [".*_proj"]),
     ("deepseek_v3", {}, [".*up_proj"]),
+    ("deepseek_v3", COPIED, [".*_proj"]),
+    ("deepseek_v3", COPIED, [".*up_proj"]),
     ("ernie4_5_moe", {}, [".*up_gate_proj"]),
     ("ernie4_5_moe", {}, [r".*layers\.1.*o_proj"]),
     ("gpt_oss", {}, [".*o_proj"]),

@@ -90,15 +90,23 @@ def test_training_and_saving_give_the_stock_models_files(family, tmp_path):
     assert_close(state_of(loaded), state_of(model), 2**-8)
 
 
-@pytest.mark.parametrize("form", ["flex_checkpoint", "unified_checkpoint"])
-def test_a_resumed_run_ends_where_the_whole_one_does(form, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("family", "form"),
+    [
+        ("qwen3_moe", "flex_checkpoint"),
+        ("qwen3_moe", "unified_checkpoint"),
+        ("deepseek_v3", "flex_checkpoint"),
+        ("gpt_oss", "flex_checkpoint"),
+    ],
+)
+def test_a_resumed_run_ends_where_the_whole_one_does(family, form, tmp_path, monkeypatch):
     # The Trainer asks for Fleet's groups to resume, though one process does not use them.
     monkeypatch.setattr(paddle.distributed.fleet, "get_hybrid_communicate_group", lambda: None)
     saving = {"save_checkpoint_format": form, "load_checkpoint_format": form, "save_steps": 2}
     runs = []
     for resume in (None, tmp_path / "checkpoint-2"):
         with paddle.utils.unique_name.guard():  # as in a new process
-            model = build("qwen3_moe")
+            model = build(family)
             paddle_moe_ops.accelerate(model)
             steps = train(model, tmp_path, resume=resume, save_strategy="steps", **saving)
         runs.append((losses(steps), state_of(model)))
