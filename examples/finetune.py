@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import gc
-import json
 import statistics
 import tempfile
 import time
@@ -14,9 +13,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import paddle
+from model_folder import FolderError, ModelFolder
 from paddleformers.trainer import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 from paddleformers.utils.log import logger
-from paddleformers_setup import CLASSES, model_class
+from paddleformers_setup import model_class
 from tqdm import tqdm
 from transformers import AutoTokenizer
 
@@ -132,19 +132,6 @@ def read_text(parser: argparse.ArgumentParser, path: Path | None) -> str:
         parser.error(f"cannot read --text as UTF-8: {error}")
 
 
-def read_model_type(parser: argparse.ArgumentParser, folder: Path) -> str:
-    try:
-        config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        parser.error(f"--model must be a folder with a config.json: {error}")
-    if (model_type := config.get("model_type")) not in CLASSES:
-        parser.error(f"--model must be one of {', '.join(CLASSES)}, but is {model_type}")
-    # paddleformers would read the quantised values without their scales.
-    if method := (config.get("quantization_config") or {}).get("quant_method"):
-        parser.error(f"--model must hold plain weights, but is quantised as {method}")
-    return str(model_type)
-
-
 def parse() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="a new or empty folder for the result")
@@ -168,22 +155,21 @@ def parse() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     return parser, options
 
 
-def finetune(parser: argparse.ArgumentParser, options: argparse.Namespace, folder: Path) -> None:
-    text, kind = read_text(parser, options.text), model_class(read_model_type(parser, folder))
-    tokenizer = AutoTokenizer.from_pretrained(folder) if any(folder.glob("tokenizer*")) else None
+def finetune(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, folder: ModelFolder
+) -> None:
+    text, tokenizer = read_text(parser, options.text), None
+    if any(folder.path.glob("tokenizer*")):
+        tokenizer = AutoTokenizer.from_pretrained(folder.path)
+    elif folder.config.get("vocab_size") != BYTE_VALUES:
+        raise FolderError(f"must hold a tokenizer, unless its vocabulary is {BYTE_VALUES} bytes")
     ids = np.array(tokenizer(text)["input_ids"] if tokenizer else list(text.encode()), np.int64)
     if len(ids) <= options.batch * options.length:
         needed = options.batch * options.length + 1
         parser.error(f"--text must give {needed} tokens for one batch, but gives {len(ids)}")
-    config = kind.config_class.from_pretrained(str(folder))
-    # Many folders count multi-token prediction layers whose weights they lack.
-    config.num_nextn_predict_layers = 0
-    if not tokenizer and config.vocab_size != BYTE_VALUES:
-        parser.error(f"--model must hold a tokenizer, unless its vocabulary is {BYTE_VALUES} bytes")
-    options.output.mkdir(parents=True, exist_ok=True)
 
-    dtype = "float32" if paddle.get_device() == "cpu" else "bfloat16"
-    model = kind.from_pretrained(str(folder), config=config, dtype=dtype)
+    model = folder.load("float32" if paddle.get_device() == "cpu" else "bfloat16")
+    options.output.mkdir(parents=True, exist_ok=True)
     data, stock = Windows(ids, options.length), None
     if not options.no_baseline:
         # A learning rate of 0 leaves the weights as they are.
@@ -191,11 +177,13 @@ def finetune(parser: argparse.ArgumentParser, options: argparse.Namespace, folde
 
     blocks = paddle_moe_ops.accelerate(model, fp8="block" if options.fp8 else None)
     ours = train(model, data, options.batch, "accelerated", options.steps, options.learning_rate)
-    model.save_pretrained(str(options.output))
+    folder.save(model, options.output)
     if tokenizer:
         tokenizer.save_pretrained(options.output)
 
-    print(f"accelerated {len(blocks)} blocks of a {config.model_type} on {paddle.get_device()}")
+    print(
+        f"accelerated {len(blocks)} blocks of a {model.config.model_type} on {paddle.get_device()}"
+    )
     print(f"loss {ours.losses[0]:.4f} at first, {np.mean(ours.losses[-10:]):.4f} at the end")
     print(f"step time {ours.milliseconds():.1f} ms")
     if stock:
@@ -210,10 +198,13 @@ def finetune(parser: argparse.ArgumentParser, options: argparse.Namespace, folde
 def main() -> None:
     parser, options = parse()
     logger.set_level("ERROR")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as tiny, tempfile.TemporaryDirectory() as links:
         if not options.model:
-            make_tiny_model(Path(scratch))
-        finetune(parser, options, options.model or Path(scratch))
+            make_tiny_model(Path(tiny))
+        try:
+            finetune(parser, options, ModelFolder(options.model or Path(tiny), Path(links)))
+        except FolderError as error:
+            parser.error(f"--model {error}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 import sys
 import types
-from typing import Any
+from typing import Any, ClassVar, NoReturn
 
 import paddle
 
@@ -29,11 +29,23 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"paddleformers.{name}")
 
 
+class _Provider:
+    """Qwen's and GLM's files subclass PaddleFleet's provider, for the PaddleFleet models alone."""
+
+    transform_rules: ClassVar[dict[str, str]] = {}
+
+    @classmethod
+    def from_config(cls, config: Any) -> NoReturn:
+        raise ImportError(
+            f"This class builds a PaddleFleet model, and PaddleFleet is not installed. Load the "
+            f"folder with paddleformers.transformers.{CLASSES[config.model_type]}."
+        )
+
+
 def _stand_in_for_provider() -> None:
-    """Qwen's and GLM's files subclass it, for the PaddleFleet models alone."""
     if not _module("utils.import_utils").is_paddlefleet_available():
         provider: Any = types.ModuleType("paddleformers.transformers.gpt_provider")
-        provider.GPTModelProvider = type("GPTModelProvider", (), {"transform_rules": {}})
+        provider.GPTModelProvider = _Provider
         sys.modules.setdefault(provider.__name__, provider)
 
 

@@ -8,8 +8,10 @@ import sys
 import numpy as np
 import paddle
 import pytest
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from tests.binding.plain_moe import assert_close
 from tests.integration.tiny_models import BLOCKS, build, model_class, state_of
 from tests.processes import run_on_ranks, run_python
 from tests.tooling.test_docs import run_examples
@@ -114,6 +116,62 @@ def test_the_example_takes_a_folder_and_a_text(finetune, folder, tmp_path):
     )
     assert np.flatnonzero((before != after).any(1)).tolist() == [3, 4, 5]
     assert (tmp_path / "out/tokenizer.json").exists()
+
+
+@pytest.fixture
+def opened(monkeypatch, tmp_path_factory):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    module = importlib.import_module("model_folder")
+    return lambda path: module.ModelFolder(path, tmp_path_factory.mktemp("links"))
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss", "deepseek_v3"])
+def test_a_config_of_transformers_5_is_read_and_saved_whole(family, opened, tmp_path):
+    source, out, model = tmp_path / "model", tmp_path / "out", build(family)
+    model.save_pretrained(str(source))
+    config, older = json.loads((source / "config.json").read_text()), {"rope_scaling", "rope_theta"}
+    renamed = {"num_experts": "num_local_experts"}
+    config = {renamed.get(key, key): value for key, value in config.items() if key not in older}
+    config["rope_parameters"] = {"rope_type": "default", "rope_theta": 37.0}
+    (source / "config.json").write_text(json.dumps(config), encoding="utf-8-sig")
+    (source / "generation_config.json").write_text('{"eos_token_id": [2, 7]}')
+    files = sorted(source.iterdir())
+    folder = opened(source)
+    folder.save(folder.load("float32"), out)
+    assert sorted(source.iterdir()) == files
+    saved = json.loads((out / "config.json").read_text())
+    assert saved.pop("rope_parameters").items() >= config.pop("rope_parameters").items()
+    assert saved.items() >= config.items() and older.isdisjoint(saved)
+    assert "[2, 7]" in (out / "generation_config.json").read_text()
+    assert_close(state_of(type(model).from_pretrained(str(out))), state_of(model), 2**-8)
+
+
+def test_a_folder_in_paddles_layout_loads_whole_or_is_refused(opened, tmp_path):
+    model, path = build("gpt_oss"), tmp_path / "model.safetensors"
+    layout = {"save_to_hf": False, "save_checkpoint_format": "unified_checkpoint"}
+    model.save_pretrained(str(tmp_path), safe_serialization=True, **layout)
+    assert_close(state_of(opened(tmp_path).load("float32")), state_of(model), 0)
+    arrays = load_file(path)
+    del arrays["model.norm.weight"]
+    save_file(arrays, path, {"format": "np"})
+    with pytest.raises(Exception, match=r"all the weights, but lacks model\.norm\.weight"):
+        opened(tmp_path).load("float32")
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(Exception, match=r"whole files, but model\.safetensors"):
+        opened(tmp_path)
+    path.unlink()
+    with pytest.raises(Exception, match=r"as \.safetensors files"):
+        opened(tmp_path)
+
+
+def test_the_auto_class_names_the_one_that_works_without_paddlefleet(tmp_path):
+    from paddleformers import transformers
+
+    model = build("qwen3_moe")
+    model.save_pretrained(str(tmp_path))
+    with pytest.raises(ImportError, match="PaddleFleet is not installed") as refusal:
+        transformers.AutoModelForCausalLM.from_pretrained(str(tmp_path))
+    assert getattr(transformers, str(refusal.value).split(".")[-2]) is type(model)
 
 
 def test_the_example_names_what_is_wrong_with_its_input(finetune, folder, tmp_path, capsys):
