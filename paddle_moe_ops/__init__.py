@@ -28,7 +28,7 @@ def accelerate(model: Any, fp8: str | None = None) -> list[str]:
         fp8: None, or 'block' for DeepSeek-V3's FP8 GEMMs in the routed experts.
 
     Returns:
-        The names of the blocks that now use the op.
+        The names of the blocks that it changed.
 
     Raises:
         ValueError: If there is none, except in a pipeline's stage of dense layers. It names each

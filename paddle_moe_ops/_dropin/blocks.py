@@ -147,6 +147,12 @@ def is_pipeline_stage(model: Layer) -> bool:
 def family_of(block: Layer, kind: type) -> Family:
     """A subclass, or a method that was replaced, may compute anything."""
     name = f"{kind.__module__}.{kind.__qualname__}"
+    if name.startswith("paddlefleet."):
+        raise Unsupported(
+            "it is PaddleFleet's, which AutoModelForCausalLM builds for Qwen and GLM. Load the "
+            "folder with Qwen2MoeForCausalLMDeprecated, Qwen3MoeForCausalLMDeprecated or "
+            "Glm4MoeForCausalLMDeprecated from paddleformers.transformers"
+        )
     if name not in _FAMILIES:
         raise Unsupported(f"its class is {name}")
     for method in _SKIPPED_METHODS:

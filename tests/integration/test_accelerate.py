@@ -534,6 +534,13 @@ def subclassed(model):
     return model
 
 
+def of_paddlefleet():
+    where = {"__module__": "paddlefleet.transformer.moe.moe_layer"}
+    block = type("MoELayer", (paddle.nn.Layer,), where)()
+    block.grouped_gemm_experts = paddle.nn.Linear(2, 2)
+    return paddle.nn.Sequential(block)
+
+
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
@@ -541,6 +548,7 @@ def subclassed(model):
         (lambda: build("ernie4_5_moe", moe_dropout_prob=0.1), "1.mlp: its experts have dropout"),
         (lambda: spread(build("ernie4_5_moe")), "spread over ranks"),
         (lambda: subclassed(build("qwen2_moe")), r"its class is \S+Mine"),
+        (of_paddlefleet, "0: it is PaddleFleet's.* Qwen3MoeForCausalLMDeprecated"),
         (lambda: build("qwen2_moe", hidden_act="relu", **STACKED), "activation is ReLU"),
         (lambda: build("qwen3_moe").to(dtype="float64"), "dtype is paddle.float64"),
         (lambda: with_lora(build("gpt_oss"), [".*experts"]), "use a LoRAMoeExperts"),

@@ -1,7 +1,6 @@
 """paddleformers' ERNIE 4.5 code, unedited, on our operators."""
 
 import importlib
-import types
 import warnings
 
 import numpy as np
@@ -9,6 +8,7 @@ import paddle
 import pytest
 
 import paddle_moe_ops
+from examples.paddleformers_setup import model_class
 from tests.binding.plain_moe import assert_close, gradients, normal, wide
 
 EXPERTS, TOP_K, HIDDEN, TOKENS = 8, 2, 32, 48
@@ -19,15 +19,7 @@ def ernie():
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "paddle_moe_ops")
         paddle_moe_ops.install()
-    modeling = importlib.import_module("paddleformers.transformers.ernie4_5_moe.modeling")
-    with pytest.MonkeyPatch.context() as patch:
-        # Paddle's offload is GPU-only, and paddleformers reads this global without defining it.
-        done = types.SimpleNamespace(cpu_wait=lambda: None)
-        layer = importlib.import_module("paddleformers.nn.moe.moe_allgather_layer")
-        patch.setattr(layer, "async_offload", lambda tensor, loader: (tensor.cpu(), done))
-        utils = importlib.import_module("paddleformers.nn.moe.utils")
-        patch.setattr(utils, "async_loader", object(), raising=False)
-        yield modeling
+    yield importlib.import_module(model_class("ernie4_5_moe").__module__)
     paddle_moe_ops.uninstall()
 
 
