@@ -631,6 +631,7 @@
 # The same, without what only training needs.
 - op : moe_router_infer
   wrapped : true
+  prepared : true
   args : (Tensor x, Tensor weight, Tensor logit_bias, Tensor bias, int64_t k, str score_function, bool normalize, float norm_min, float scaling_factor, int64_t num_groups, int64_t group_topk = None, int64_t group_score_k = 2, bool rank_by_logits = false, float loss_coeff = 0.0, bool sequence_loss = false)
   output : Tensor(expert_ids), Tensor(weights), Tensor(loss)
   infer_meta :
@@ -1831,6 +1832,21 @@
     scales_t : Their scales.
 
 # fp8_weight_quant in place, under a name that stored graphs may hold. `digests` is left as it is.
+# That op with more inputs and outputs, which cost the host time even where they are absent or empty.
+# `gate_weight` gives shared_weights = sigmoid(x @ gate_weight). A token whose `mask` is 0 is padding: it
+# has ids of -1, shared_ids included, zeros in the other outputs, and no part in the loss.
+- op : moe_router_infer_ext
+  wrapped : true
+  args : (Tensor x, Tensor weight, Tensor logit_bias, Tensor bias, Tensor gate_weight, Tensor mask, int64_t k, str score_function, bool normalize, float norm_min, float scaling_factor, int64_t num_groups, int64_t group_topk = None, int64_t group_score_k = 2, bool rank_by_logits = false, float loss_coeff = 0.0, bool sequence_loss = false, bool keep_logits = false)
+  output : Tensor(expert_ids), Tensor(weights), Tensor(loss), Tensor(logits), Tensor(shared_ids), Tensor(shared_weights)
+  infer_meta :
+    func : MoeRouterInferenceExtInferMeta
+  kernel :
+    func : moe_router_infer_ext
+    data_type : x
+    dtypes : *narrow_floats
+  optional : logit_bias, bias, gate_weight, mask
+
 - op : fp8_weight_refresh
   wrapped : true
   needs_float8 : true
@@ -1977,9 +1993,12 @@
 # Its y alone, for a call that does not train, and with LoRA. In this op and the next two, a weight that
 # has scales is the FP8 data that the pass reads: the transposes for a forward pass. With no ids, every
 # token visits the only expert. With no weights, all are 1.
+# With a `dtype`, this op first casts x to it, and y has it. Beside FP8 weights, float32 tokens, and any
+# with LoRA, then pass through bfloat16.
 - op : moe_experts_infer
   wrapped : true
-  args : (Tensor x, Tensor x_scales, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w1_scales, Tensor b1, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2, Tensor w2_scales, Tensor b2, Tensor w2_lora_a, Tensor w2_lora_b, Tensor shared_ids, Tensor shared_weights, Tensor shared_w1, Tensor shared_w1_scales, Tensor shared_b1, Tensor shared_w1_lora_a, Tensor shared_w1_lora_b, Tensor shared_w2, Tensor shared_w2_scales, Tensor shared_b2, Tensor shared_w2_lora_a, Tensor shared_w2_lora_b, str recipe, str activation, float limit, float alpha, bool weigh_input, float lora_scale, int64_t max_rows = None)
+  prepared : true
+  args : (Tensor x, Tensor x_scales, Tensor expert_ids, Tensor weights, Tensor w1, Tensor w1_scales, Tensor b1, Tensor w1_lora_a, Tensor w1_lora_b, Tensor w2, Tensor w2_scales, Tensor b2, Tensor w2_lora_a, Tensor w2_lora_b, Tensor shared_ids, Tensor shared_weights, Tensor shared_w1, Tensor shared_w1_scales, Tensor shared_b1, Tensor shared_w1_lora_a, Tensor shared_w1_lora_b, Tensor shared_w2, Tensor shared_w2_scales, Tensor shared_b2, Tensor shared_w2_lora_a, Tensor shared_w2_lora_b, str recipe, str activation, float limit, float alpha, bool weigh_input, float lora_scale, int64_t max_rows = None, DataType dtype = None)
   output : Tensor(y)
   infer_meta :
     func : MoeExpertsInferInferMeta

@@ -16,6 +16,7 @@ OUTPUT_DTYPES = {
     "moe_sequence_aux_loss": ["float32", "int64"],
     "moe_router": ["int32", "float32", "float32", "float32", "int64", "x", "int64"],
     "moe_router_infer": ["int32", "float32", "float32"],
+    "moe_router_infer_ext": ["int32", "float32", "float32", "float32", "int32", "float32"],
     "moe_update_bias": ["float32"],
     "moe_permute": ["hidden_states", "int32", "float32", "float32", "int32"],
     "moe_unpermute": ["hidden_states_unzipped", "float32"],

@@ -117,6 +117,8 @@ def _checked(a: Argument) -> str:
     checked = f'check.{_TYPES[a.type][1]}("{a.name}", {value}{optional})'
     packed = {"bool": "int({})", "DataType": "dtype_code({})", "int64_t[]": "*with_length({})"}
     checked = packed.get(a.type, "{}").format(checked)
+    if a.type == "DataType" and a.optional:
+        return f"0 if {a.name} is None else {checked}"
     if a.true_above or a.type not in _PLAIN_VALUES:
         return checked
     if a.optional:
@@ -157,9 +159,22 @@ def _signature_constant(op: Op, registry: Registry) -> str:
     return f"_{op.name.upper()} = Signature(\n{lines})\n"
 
 
+def _checker(op: Op) -> str:
+    return f"check = checker_of({CALLER})" if op.wrapped else f'check = checker_of("{op.name}")'
+
+
+def _preparer(op: Op) -> str:
+    parameters = "".join(f"    {_parameter(a)},\n" for a in op.attributes)
+    arguments = ["check,", f"_{op.name.upper()},", *_packed_attributes(op)]
+    lines = [_checker(op), "return PreparedOp(", *(f"    {line}" for line in arguments), ")"]
+    body = textwrap.indent("\n".join(lines), " " * 4)
+    signature = f"prepare_{op.name}(\n{parameters}) -> PreparedOp"
+    return f"\n\n@functools.lru_cache\ndef {signature}:\n{body}\n"
+
+
 def _function(op: Op, registry: Registry) -> str:
     lines = [
-        f"check = Checker({CALLER})" if op.wrapped else f'check = Checker("{op.name}")',
+        _checker(op),
         *["check.require_float8()"] * op.needs_float8,
         "outputs = run_op(",
         "    check,",
@@ -173,7 +188,7 @@ def _function(op: Op, registry: Registry) -> str:
     docstring = "" if op.wrapped else f"{_docstring(op)}\n"
     decorators = "@traceable\n" + ("" if op.wrapped else "@may_replace_paddles\n")
     function = f"{decorators}def {_signature(op)}:\n{docstring}{body}\n"
-    return f"{_signature_constant(op, registry)}\n\n{function}"
+    return f"{_signature_constant(op, registry)}\n\n{function}{_preparer(op) * op.prepared}"
 
 
 def definitions(namespace: Namespace, registry: Registry) -> list[Definition]:
@@ -194,14 +209,15 @@ def functions(namespace: Namespace, registry: Registry) -> str:
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.checks import DTypeLike, checker_of
 from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.op_call import PreparedOp, run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 

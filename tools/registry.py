@@ -40,6 +40,7 @@ _FIELDS = {
         "namespace",
         "wrapped",
         "step",
+        "prepared",
         "inplace",
         "needs_float8",
     },
@@ -139,6 +140,7 @@ class Op:
     namespace: Namespace
     wrapped: bool
     is_step: bool  # of a hand-written backward pass, and tested there
+    prepared: bool
     needs_float8: bool
     name_argument: bool
     doc: str
@@ -362,6 +364,7 @@ def _parse_entry(number: int, values: Any) -> Op:
         namespace=namespace,
         wrapped=wrapped,
         is_step=fields.get("step", bool, False),
+        prepared=fields.get("prepared", bool, False),
         needs_float8=fields.get("needs_float8", bool, False),
         name_argument=fields.get(
             "name_argument", bool, namespace.name_argument and not (is_backward or wrapped)

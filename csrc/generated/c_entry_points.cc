@@ -1679,6 +1679,34 @@ PMO_EXPORT int32_t pmo_fp8_weight_quant(
       {std::string(recipe)});
 }
 
+PMO_EXPORT int32_t pmo_moe_router_infer_ext(
+    PmoRuntime* runtime,
+    const PmoTensor* x,
+    const PmoTensor* weight,
+    const PmoTensor* logit_bias,
+    const PmoTensor* bias,
+    const PmoTensor* gate_weight,
+    const PmoTensor* mask,
+    int64_t k,
+    const char* score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor,
+    int64_t num_groups,
+    int64_t group_topk,
+    int64_t group_score_k,
+    bool rank_by_logits,
+    float loss_coeff,
+    bool sequence_loss,
+    bool keep_logits,
+    const char* caller) {
+  return pmo::CallFromC(
+      pmo::kMoeRouterInferExt,
+      runtime,
+      {{x}, {weight}, {logit_bias}, {bias}, {gate_weight}, {mask}},
+      {k, std::string(score_function), normalize, norm_min, scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits, loss_coeff, sequence_loss, keep_logits, std::string(caller)});
+}
+
 PMO_EXPORT int32_t pmo_fp8_weight_refresh(
     PmoRuntime* runtime,
     const PmoTensor* weight,
@@ -1950,12 +1978,13 @@ PMO_EXPORT int32_t pmo_moe_experts_infer(
     bool weigh_input,
     float lora_scale,
     int64_t max_rows,
+    int64_t dtype,
     const char* caller) {
   return pmo::CallFromC(
       pmo::kMoeExpertsInfer,
       runtime,
       {{x}, {x_scales}, {expert_ids}, {weights}, {w1}, {w1_scales}, {b1}, {w1_lora_a}, {w1_lora_b}, {w2}, {w2_scales}, {b2}, {w2_lora_a}, {w2_lora_b}, {shared_ids}, {shared_weights}, {shared_w1}, {shared_w1_scales}, {shared_b1}, {shared_w1_lora_a}, {shared_w1_lora_b}, {shared_w2}, {shared_w2_scales}, {shared_b2}, {shared_w2_lora_a}, {shared_w2_lora_b}},
-      {std::string(recipe), std::string(activation), limit, alpha, weigh_input, lora_scale, max_rows, std::string(caller)});
+      {std::string(recipe), std::string(activation), limit, alpha, weigh_input, lora_scale, max_rows, dtype, std::string(caller)});
 }
 
 PMO_EXPORT int32_t pmo_moe_experts_fprop(

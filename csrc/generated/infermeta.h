@@ -914,6 +914,32 @@ void Fp8WeightQuantInferMeta(
     MetaTensor* codes_t,
     MetaTensor* scales_t);
 
+void MoeRouterInferenceExtInferMeta(
+    const MetaTensor& x,
+    const MetaTensor& weight,
+    const MetaTensor& logit_bias,
+    const MetaTensor& bias,
+    const MetaTensor& gate_weight,
+    const MetaTensor& mask,
+    int64_t k,
+    const std::string& score_function,
+    bool normalize,
+    float norm_min,
+    float scaling_factor,
+    int64_t num_groups,
+    std::optional<int64_t> group_topk,
+    int64_t group_score_k,
+    bool rank_by_logits,
+    float loss_coeff,
+    bool sequence_loss,
+    bool keep_logits,
+    MetaTensor* expert_ids,
+    MetaTensor* weights,
+    MetaTensor* loss,
+    MetaTensor* logits,
+    MetaTensor* shared_ids,
+    MetaTensor* shared_weights);
+
 void Fp8WeightRefreshInferMeta(
     const MetaTensor& weight,
     const MetaTensor& digests,
@@ -1097,6 +1123,7 @@ void MoeExpertsInferInferMeta(
     bool weigh_input,
     float lora_scale,
     std::optional<int64_t> max_rows,
+    DType dtype,
     MetaTensor* y);
 
 void MoeExpertsFpropInferMeta(

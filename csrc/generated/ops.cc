@@ -3777,6 +3777,75 @@ const OpDef kFp8WeightQuant = {
     RunFp8WeightQuant<CpuContext>,
     PMO_IF_CUDA(RunFp8WeightQuant<GpuContext>)};
 
+static void InferMoeRouterInferExt(Call& call) {
+  RequireDType(call.inputs[0], {kDTypeOf<float>, kDTypeOf<Float16>, kDTypeOf<BFloat16>});
+  MoeRouterInferenceExtInferMeta(
+      /*x=*/call.inputs[0],
+      /*weight=*/call.inputs[1],
+      /*logit_bias=*/call.inputs[2],
+      /*bias=*/call.inputs[3],
+      /*gate_weight=*/call.inputs[4],
+      /*mask=*/call.inputs[5],
+      /*k=*/call.Get<int64_t>(0),
+      /*score_function=*/call.Get<std::string>(1),
+      /*normalize=*/call.Get<bool>(2),
+      /*norm_min=*/call.Get<float>(3),
+      /*scaling_factor=*/call.Get<float>(4),
+      /*num_groups=*/call.Get<int64_t>(5),
+      /*group_topk=*/call.GetOptional(6),
+      /*group_score_k=*/call.Get<int64_t>(7),
+      /*rank_by_logits=*/call.Get<bool>(8),
+      /*loss_coeff=*/call.Get<float>(9),
+      /*sequence_loss=*/call.Get<bool>(10),
+      /*keep_logits=*/call.Get<bool>(11),
+      /*expert_ids=*/&call.outputs[0],
+      /*weights=*/&call.outputs[1],
+      /*loss=*/&call.outputs[2],
+      /*logits=*/&call.outputs[3],
+      /*shared_ids=*/&call.outputs[4],
+      /*shared_weights=*/&call.outputs[5]);
+}
+
+template <typename Context>
+static void RunMoeRouterInferExt(const Context& ctx, Call& call) {
+  VisitDType<float, Float16, BFloat16>(call.inputs[0].dtype, [&](auto element) {
+    MoeRouterInferExtKernel<decltype(element)>(
+        ctx,
+        /*x=*/call.inputs[0],
+        /*weight=*/call.inputs[1],
+        /*logit_bias=*/call.inputs[2],
+        /*bias=*/call.inputs[3],
+        /*gate_weight=*/call.inputs[4],
+        /*mask=*/call.inputs[5],
+        /*k=*/call.Get<int64_t>(0),
+        /*score_function=*/call.Get<std::string>(1),
+        /*normalize=*/call.Get<bool>(2),
+        /*norm_min=*/call.Get<float>(3),
+        /*scaling_factor=*/call.Get<float>(4),
+        /*num_groups=*/call.Get<int64_t>(5),
+        /*group_topk=*/call.GetOptional(6),
+        /*group_score_k=*/call.Get<int64_t>(7),
+        /*rank_by_logits=*/call.Get<bool>(8),
+        /*loss_coeff=*/call.Get<float>(9),
+        /*sequence_loss=*/call.Get<bool>(10),
+        /*keep_logits=*/call.Get<bool>(11),
+        /*expert_ids=*/&call.outputs[0],
+        /*weights=*/&call.outputs[1],
+        /*loss=*/&call.outputs[2],
+        /*logits=*/&call.outputs[3],
+        /*shared_ids=*/&call.outputs[4],
+        /*shared_weights=*/&call.outputs[5]);
+  });
+}
+
+const OpDef kMoeRouterInferExt = {
+    "moe_router_infer_ext",
+    {{"x", false, false}, {"weight", false, false}, {"logit_bias", true, false}, {"bias", true, false}, {"gate_weight", true, false}, {"mask", true, false}},
+    {"expert_ids", "weights", "loss", "logits", "shared_ids", "shared_weights"},
+    InferMoeRouterInferExt,
+    RunMoeRouterInferExt<CpuContext>,
+    PMO_IF_CUDA(RunMoeRouterInferExt<GpuContext>)};
+
 static void InferFp8WeightRefresh(Call& call) {
   RequireDType(call.inputs[0], {kDTypeOf<BFloat16>, kDTypeOf<Float16>});
   Fp8WeightRefreshInferMeta(
@@ -4277,6 +4346,7 @@ static void InferMoeExpertsInfer(Call& call) {
       /*weigh_input=*/call.Get<bool>(4),
       /*lora_scale=*/call.Get<float>(5),
       /*max_rows=*/call.GetOptional(6),
+      /*dtype=*/call.GetDType(7),
       /*y=*/&call.outputs[0]);
 }
 
@@ -4318,6 +4388,7 @@ static void RunMoeExpertsInfer(const Context& ctx, Call& call) {
         /*weigh_input=*/call.Get<bool>(4),
         /*lora_scale=*/call.Get<float>(5),
         /*max_rows=*/call.GetOptional(6),
+        /*dtype=*/call.GetDType(7),
         /*y=*/&call.outputs[0]);
   });
 }

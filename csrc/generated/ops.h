@@ -113,6 +113,7 @@ extern const OpDef kLabelledGemm;
 extern const OpDef kFp8MaskedGemm;
 extern const OpDef kFp8GroupedQuant;
 extern const OpDef kFp8WeightQuant;
+extern const OpDef kMoeRouterInferExt;
 extern const OpDef kFp8WeightRefresh;
 extern const OpDef kFp8WeightsRefresh;
 extern const OpDef kRoundedWeightsRefresh;

@@ -925,6 +925,15 @@ static void AddFp8WeightQuant() {
       .PMO_SET_CALLBACKS(kFp8WeightQuantForward);
 }
 
+static const Binding kMoeRouterInferExtForward = {kMoeRouterInferExt, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, {}, {}, {}, true, {}, {}};
+static void AddMoeRouterInferExt() {
+  PMO_BUILD_OP(pmo_moe_router_infer_ext)
+      .Inputs({"x", "weight", "logit_bias@OPTIONAL", "bias@OPTIONAL", "gate_weight@OPTIONAL", "mask@OPTIONAL"})
+      .Outputs({"expert_ids", "weights", "loss", "logits", "shared_ids", "shared_weights"})
+      .Attrs({"k: int64_t", "score_function: std::string", "normalize: bool", "norm_min: float", "scaling_factor: float", "num_groups: int64_t", "group_topk: int64_t", "group_score_k: int64_t", "rank_by_logits: bool", "loss_coeff: float", "sequence_loss: bool", "keep_logits: bool", "caller: std::string"})
+      .PMO_SET_CALLBACKS(kMoeRouterInferExtForward);
+}
+
 static const Binding kFp8WeightRefreshForward = {kFp8WeightRefresh, {0, 1}, {}, {}, {1, 2, 3, 4, 5}, true, {}, {}};
 static void AddFp8WeightRefresh() {
   PMO_BUILD_OP(pmo_fp8_weight_refresh)
@@ -1010,12 +1019,12 @@ static void AddMoeExpertsExt() {
       .PMO_SET_CALLBACKS(kMoeExpertsExtGradient);
 }
 
-static const Binding kMoeExpertsInferForward = {kMoeExpertsInfer, {0, 1, 2, 3, 4, 5, 6, 7}, {}, {}, {}, true, {}, {}};
+static const Binding kMoeExpertsInferForward = {kMoeExpertsInfer, {0, 1, 2, 3, 4, 5, 6, 7, 8}, {}, {}, {}, true, {}, {}};
 static void AddMoeExpertsInfer() {
   PMO_BUILD_OP(pmo_moe_experts_infer)
       .Inputs({"x", "x_scales@OPTIONAL", "expert_ids@OPTIONAL", "weights@OPTIONAL", "w1", "w1_scales@OPTIONAL", "b1@OPTIONAL", "w1_lora_a@OPTIONAL", "w1_lora_b@OPTIONAL", "w2", "w2_scales@OPTIONAL", "b2@OPTIONAL", "w2_lora_a@OPTIONAL", "w2_lora_b@OPTIONAL", "shared_ids@OPTIONAL", "shared_weights@OPTIONAL", "shared_w1@OPTIONAL", "shared_w1_scales@OPTIONAL", "shared_b1@OPTIONAL", "shared_w1_lora_a@OPTIONAL", "shared_w1_lora_b@OPTIONAL", "shared_w2@OPTIONAL", "shared_w2_scales@OPTIONAL", "shared_b2@OPTIONAL", "shared_w2_lora_a@OPTIONAL", "shared_w2_lora_b@OPTIONAL"})
       .Outputs({"y"})
-      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "lora_scale: float", "max_rows: int64_t", "caller: std::string"})
+      .Attrs({"recipe: std::string", "activation: std::string", "limit: float", "alpha: float", "weigh_input: bool", "lora_scale: float", "max_rows: int64_t", "dtype: int64_t", "caller: std::string"})
       .PMO_SET_CALLBACKS(kMoeExpertsInferForward);
 }
 
@@ -1232,6 +1241,7 @@ const std::unordered_map<std::string_view, Operator> kOperators = {
     {"pmo_fp8_masked_gemm", {"s", &kFp8MaskedGemmForward, nullptr, AddFp8MaskedGemm}},
     {"pmo_fp8_grouped_quant", {"lssbbs", &kFp8GroupedQuantForward, nullptr, AddFp8GroupedQuant}},
     {"pmo_fp8_weight_quant", {"s", &kFp8WeightQuantForward, nullptr, AddFp8WeightQuant}},
+    {"pmo_moe_router_infer_ext", {"isbffiiibfbbs", &kMoeRouterInferExtForward, nullptr, AddMoeRouterInferExt}},
     {"pmo_fp8_weight_refresh", {"ss", &kFp8WeightRefreshForward, nullptr, AddFp8WeightRefresh}},
     {"pmo_fp8_weights_refresh", {"sis", &kFp8WeightsRefreshForward, nullptr, AddFp8WeightsRefresh}},
     {"pmo_rounded_weights_refresh", {"is", &kRoundedWeightsRefreshForward, nullptr, AddRoundedWeightsRefresh}},
@@ -1239,7 +1249,7 @@ const std::unordered_map<std::string_view, Operator> kOperators = {
     {"pmo_fp8_transpose", {"s", &kFp8TransposeForward, nullptr, AddFp8Transpose}},
     {"pmo_moe_experts", {"bbbis", &kMoeExpertsForward, &kMoeExpertsGradient, AddMoeExperts}},
     {"pmo_moe_experts_ext", {"ssffbbbbbbbis", &kMoeExpertsExtForward, &kMoeExpertsExtGradient, AddMoeExpertsExt}},
-    {"pmo_moe_experts_infer", {"ssffbfis", &kMoeExpertsInferForward, nullptr, AddMoeExpertsInfer}},
+    {"pmo_moe_experts_infer", {"ssffbfiis", &kMoeExpertsInferForward, nullptr, AddMoeExpertsInfer}},
     {"pmo_moe_experts_fprop", {"ssffbfis", &kMoeExpertsFpropForward, nullptr, AddMoeExpertsFprop}},
     {"pmo_moe_experts_dgrad", {"ssffbfbbbbbs", &kMoeExpertsDgradForward, nullptr, AddMoeExpertsDgrad}},
     {"pmo_moe_experts_wgrad", {"sibbs", &kMoeExpertsWgradForward, nullptr, AddMoeExpertsWgrad}},

@@ -1,4 +1,6 @@
 // The fused expert layer.
+#include "infermeta/experts.h"
+
 #include "core/fp8_recipe.h"
 #include "generated/infermeta.h"
 #include "infermeta/group_checks.h"
@@ -387,14 +389,21 @@ void MoeExpertsInferInferMeta(
     const MetaTensor& shared_w2, const MetaTensor& shared_w2_scales, const MetaTensor& shared_b2,
     const MetaTensor& shared_w2_lora_a, const MetaTensor& shared_w2_lora_b,
     const std::string& recipe, const std::string& activation, float limit, float alpha,
-    bool weigh_input, float, std::optional<int64_t> max_rows, MetaTensor* y) {
+    bool weigh_input, float, std::optional<int64_t> max_rows, DType dtype, MetaTensor* y) {
   const ActivationSpec spec = ParseActivation(activation, limit, alpha, weigh_input);
-  const MetaTensor tokens = AsRows(x);
+  MetaTensor tokens = AsRows(x);
+  y->Set(x.shape, dtype == DType::kUnknown ? ResultDType(x) : dtype);
+  RequireFloat({"dtype", true, false, {}, dtype});
+  if (IsFloat8(x.dtype)) {
+    Require(y->dtype == DType::kBFloat16, "dtype must be None or bfloat16 for an FP8 x, but is ",
+            dtype);
+  } else if (x.dtype != DType::kUnknown && dtype != DType::kUnknown) {
+    tokens.dtype = GemmInputDType(y->dtype, ParseExpertsRecipe(recipe), w1_lora_a.present);
+  }
   Layer::OfPass({w1, w1_scales, b1, w1_lora_a, w1_lora_b},
                 {w2, w2_scales, b2, w2_lora_a, w2_lora_b}, ParseExpertsRecipe(recipe), spec,
                 /*forward=*/true, expert_ids.present, tokens, x_scales)
       .CheckRouting(AsRows(expert_ids), AsRows(weights), b2, tokens.dim(0), max_rows);
-  y->Set(x.shape, ResultDType(x));
   if (!shared_w1.present) {
     return RequireNone({&shared_ids, &shared_weights, &shared_w1_scales, &shared_b1,
                         &shared_w1_lora_a, &shared_w1_lora_b, &shared_w2, &shared_w2_scales,
@@ -406,7 +415,7 @@ void MoeExpertsInferInferMeta(
                 {shared_w2, shared_w2_scales, shared_b2, shared_w2_lora_a, shared_w2_lora_b},
                 ParseExpertsRecipe(recipe), OfShared(spec), /*forward=*/true, /*routed=*/false,
                 tokens, x_scales)
-      .CheckSharedRouting(shared_ids, shared_weights, shared_b2, tokens.dim(0));
+      .CheckSharedRouting(shared_ids, shared_weights, /*b2=*/kAbsent, tokens.dim(0));
 }
 
 void MoeExpertsFpropInferMeta(

@@ -43,6 +43,37 @@ void MoeRouterInferenceInferMeta(const MetaTensor& x, const MetaTensor& weight,
   loss->Set({}, DType::kFloat32);
 }
 
+void MoeRouterInferenceExtInferMeta(const MetaTensor& x, const MetaTensor& weight,
+                                    const MetaTensor& logit_bias, const MetaTensor& bias,
+                                    const MetaTensor& gate_weight, const MetaTensor& mask,
+                                    int64_t k, const std::string& score_function, bool normalize,
+                                    float norm_min, float scaling_factor, int64_t num_groups,
+                                    std::optional<int64_t> group_topk, int64_t group_score_k,
+                                    bool rank_by_logits, float loss_coeff, bool sequence_loss,
+                                    bool keep_logits, MetaTensor* ids, MetaTensor* weights,
+                                    MetaTensor* loss, MetaTensor* logits, MetaTensor* shared_ids,
+                                    MetaTensor* shared_weights) {
+  MoeRouterInferenceInferMeta(x, weight, logit_bias, bias, k, score_function, normalize, norm_min,
+                              scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits,
+                              loss_coeff, sequence_loss, ids, weights, loss);
+  RequireShape(gate_weight, {weight.dim(0), 1}, "[H, 1]");
+  RequireDType(gate_weight, {DType::kFloat32});
+  const Shape all_logits = LogitsOf(x, weight).shape;
+  Shape tokens = all_logits;
+  tokens.pop_back();
+  if (x.has_shape) RequireShape(mask, tokens, "of x's tokens");
+  RequireDType(mask, {DType::kBool, DType::kInt32, DType::kInt64});
+  if (mask.present && sequence_loss && loss_coeff != 0 && x.rank() > 2) {
+    Require(x.shape.Product(x.rank() - 2) <= 1,
+            "mask must be None with a loss for each of several sequences, but x has shape ",
+            x.shape);
+  }
+  logits->Set(keep_logits ? all_logits : Shape{0}, DType::kFloat32);
+  shared_ids->Set(mask.present ? Shape{tokens.Product(tokens.size()), 1} : Shape{0}, DType::kInt32);
+  shared_weights->Set(gate_weight.present ? LogitsOf(x, gate_weight).shape : Shape{0},
+                      DType::kFloat32);
+}
+
 void MoeRouterInferMeta(const MetaTensor& x, const MetaTensor& weight, const MetaTensor& logit_bias,
                         const MetaTensor& bias, const MetaTensor& load, int64_t k,
                         const std::string& score_function, bool normalize, float norm_min,

@@ -4,14 +4,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.checks import DTypeLike, checker_of
 from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.op_call import PreparedOp, run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 
@@ -93,7 +94,7 @@ def moe_gate_dispatch(
         expert_offset: [E] int64, the inclusive running total of pairs per expert, before dropping.
         expert_id: [S, k] int32, the chosen experts, also of dropped pairs.
     """
-    check = Checker("moe_gate_dispatch")
+    check = checker_of("moe_gate_dispatch")
     outputs = run_op(
         check,
         _MOE_GATE_DISPATCH,
@@ -152,7 +153,7 @@ def moe_gate_dispatch_grad(
         x_grad: [S, H], in y_grad's dtype.
         gate_logits_grad: [S, E] float32.
     """
-    check = Checker("moe_gate_dispatch_grad")
+    check = checker_of("moe_gate_dispatch_grad")
     outputs = run_op(
         check,
         _MOE_GATE_DISPATCH_GRAD,
@@ -211,7 +212,7 @@ def moe_gate_dispatch_permute(
         expert_offset: [E] int64, the inclusive running total of pairs per expert, before dropping.
         expert_id: [S, k] int32, the chosen experts, also of dropped pairs.
     """
-    check = Checker("moe_gate_dispatch_permute")
+    check = checker_of("moe_gate_dispatch_permute")
     outputs = run_op(
         check,
         _MOE_GATE_DISPATCH_PERMUTE,
@@ -263,7 +264,7 @@ def moe_gate_dispatch_permute_grad(
         x_grad: [S, H], in y_grad's dtype.
         gate_logits_grad: [S, E] float32.
     """
-    check = Checker("moe_gate_dispatch_permute_grad")
+    check = checker_of("moe_gate_dispatch_permute_grad")
     outputs = run_op(
         check,
         _MOE_GATE_DISPATCH_PERMUTE_GRAD,
@@ -336,7 +337,7 @@ def moe_gate_dispatch_partial_nosoftmaxtopk(
         expert_nums_local: [E] int64, 0 if not local; else the count, capped at C only without
             padding.
     """
-    check = Checker("moe_gate_dispatch_partial_nosoftmaxtopk")
+    check = checker_of("moe_gate_dispatch_partial_nosoftmaxtopk")
     outputs = run_op(
         check,
         _MOE_GATE_DISPATCH_PARTIAL_NOSOFTMAXTOPK,
@@ -402,7 +403,7 @@ def moe_gate_dispatch_partial_nosoftmaxtopk_grad(
         x_grad: [S, H], in y_grad's dtype.
         combine_weights_grad: [S, k] float32; 0 where combine_weights_out is 0.
     """
-    check = Checker("moe_gate_dispatch_partial_nosoftmaxtopk_grad")
+    check = checker_of("moe_gate_dispatch_partial_nosoftmaxtopk_grad")
     outputs = run_op(
         check,
         _MOE_GATE_DISPATCH_PARTIAL_NOSOFTMAXTOPK_GRAD,
@@ -451,7 +452,7 @@ def moe_combine(
     Returns:
         y: [S, H], in x's dtype.
     """
-    check = Checker("moe_combine")
+    check = checker_of("moe_combine")
     outputs = run_op(
         check,
         _MOE_COMBINE,
@@ -494,7 +495,7 @@ def moe_combine_grad(
         weight_terms: [S, k, H], y_grad[s] * x[scatter_index[s, j]], also for weight 0. Sum its last
             axis.
     """
-    check = Checker("moe_combine_grad")
+    check = checker_of("moe_combine_grad")
     outputs = run_op(
         check,
         _MOE_COMBINE_GRAD,
@@ -537,7 +538,7 @@ def moe_combine_no_weight(
     Returns:
         y: [S, H], in x's dtype.
     """
-    check = Checker("moe_combine_no_weight")
+    check = checker_of("moe_combine_no_weight")
     outputs = run_op(
         check,
         _MOE_COMBINE_NO_WEIGHT,
@@ -578,7 +579,7 @@ def moe_combine_no_weight_grad(
     Returns:
         x_grad: [R, H]. Pairs that share a row add up; unused rows are 0.
     """
-    check = Checker("moe_combine_no_weight_grad")
+    check = checker_of("moe_combine_no_weight_grad")
     outputs = run_op(
         check,
         _MOE_COMBINE_NO_WEIGHT_GRAD,
@@ -640,7 +641,7 @@ def cal_aux_loss(
         seqlen_float: The 0-dimensional n.
         ce: [E], each expert's pairs per token.
     """
-    check = Checker("cal_aux_loss")
+    check = checker_of("cal_aux_loss")
     outputs = run_op(
         check,
         _CAL_AUX_LOSS,
@@ -689,7 +690,7 @@ def cal_aux_loss_grad(
     Returns:
         gate_prob_grad: [S, E], with l_aux_loss_grad * g * ce / n in every row.
     """
-    check = Checker("cal_aux_loss_grad")
+    check = checker_of("cal_aux_loss_grad")
     outputs = run_op(
         check,
         _CAL_AUX_LOSS_GRAD,
@@ -736,7 +737,7 @@ def fused_rms_norm_ext(
         y: scale * invvar * x, in x's shape and scale's dtype.
         invvar: 1 / sqrt(mean(x * x) + epsilon) for each row, flat; float32, or float64 if x is.
     """
-    check = Checker("fused_rms_norm_ext")
+    check = checker_of("fused_rms_norm_ext")
     outputs = run_op(
         check,
         _FUSED_RMS_NORM_EXT,
@@ -777,7 +778,7 @@ def fused_rms_norm_ext_grad(
         x_grad: In x's shape and dtype.
         scale_grad: [H], in scale's dtype.
     """
-    check = Checker("fused_rms_norm_ext_grad")
+    check = checker_of("fused_rms_norm_ext_grad")
     outputs = run_op(
         check,
         _FUSED_RMS_NORM_EXT_GRAD,
@@ -826,7 +827,7 @@ def expand_modality_expert_id(
     Returns:
         expert_id_out: In expert_id's shape and dtype.
     """
-    check = Checker("expand_modality_expert_id")
+    check = checker_of("expand_modality_expert_id")
     outputs = run_op(
         check,
         _EXPAND_MODALITY_EXPERT_ID,
@@ -873,7 +874,7 @@ def build_src_rank_and_local_expert_id(
         src_rank: [sum of counts] int32, g // num_local_experts for each row of expert g.
         local_expert_id: [sum of counts] int32, g % num_local_experts.
     """
-    check = Checker("build_src_rank_and_local_expert_id")
+    check = checker_of("build_src_rank_and_local_expert_id")
     outputs = run_op(
         check,
         _BUILD_SRC_RANK_AND_LOCAL_EXPERT_ID,
@@ -902,7 +903,7 @@ def moe_limit_capacity(
     capacity_factor: float,
     caller: str = "moe_limit_capacity",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_LIMIT_CAPACITY,
@@ -932,7 +933,7 @@ def moe_limit_masked_capacity(
     capacity_factor: float,
     caller: str = "moe_limit_masked_capacity",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_LIMIT_MASKED_CAPACITY,
@@ -975,7 +976,7 @@ def int_bincount(
     Returns:
         out: [high - low] counts.
     """
-    check = Checker("int_bincount")
+    check = checker_of("int_bincount")
     outputs = run_op(
         check,
         _INT_BINCOUNT,
@@ -983,7 +984,7 @@ def int_bincount(
         [
             low if type(low) is int and 0 <= low < 2**30 else check.integer("low", low),
             high if type(high) is int and 0 <= high < 2**30 else check.integer("high", high),
-            dtype_code(check.dtype("dtype", dtype, optional=True)),
+            0 if dtype is None else dtype_code(check.dtype("dtype", dtype, optional=True)),
         ],
         [],
         ["pmo_int_bincount"],
@@ -1050,7 +1051,7 @@ def moe_route(
         weights: [..., k] float32.
         counts: [E] int64, the tokens that chose each expert.
     """
-    check = Checker("moe_route")
+    check = checker_of("moe_route")
     outputs = run_op(
         check,
         _MOE_ROUTE,
@@ -1090,7 +1091,7 @@ def moe_sequence_aux_loss(
     coeff: float,
     caller: str = "moe_sequence_aux_loss",
 ) -> tuple[Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_SEQUENCE_AUX_LOSS,
@@ -1138,7 +1139,7 @@ def moe_router(
     weight_trains: bool = True,
     caller: str = "moe_router",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_ROUTER,
@@ -1195,7 +1196,7 @@ def moe_router_infer(
     sequence_loss: bool = False,
     caller: str = "moe_router_infer",
 ) -> tuple[Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_ROUTER_INFER,
@@ -1221,6 +1222,47 @@ def moe_router_infer(
         ],
     )
     return outputs[0], outputs[1], outputs[2]
+
+
+@functools.lru_cache
+def prepare_moe_router_infer(
+    k: int,
+    score_function: str,
+    normalize: bool,
+    norm_min: float,
+    scaling_factor: float,
+    num_groups: int,
+    group_topk: int | None = None,
+    group_score_k: int = 2,
+    rank_by_logits: bool = False,
+    loss_coeff: float = 0.0,
+    sequence_loss: bool = False,
+    caller: str = "moe_router_infer",
+) -> PreparedOp:
+    check = checker_of(caller)
+    return PreparedOp(
+        check,
+        _MOE_ROUTER_INFER,
+        [
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            0 if normalize is False else 1 if normalize is True else int(check.flag("normalize", normalize)),
+            num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else NO_INTEGER if group_topk is None else check.integer("group_topk", group_topk, optional=True),
+            group_score_k if type(group_score_k) is int and 0 <= group_score_k < 2**30 else check.integer("group_score_k", group_score_k),
+            0 if rank_by_logits is False else 1 if rank_by_logits is True else int(check.flag("rank_by_logits", rank_by_logits)),
+            0 if sequence_loss is False else 1 if sequence_loss is True else int(check.flag("sequence_loss", sequence_loss)),
+        ],
+        [
+            norm_min if type(norm_min) is float else check.real("norm_min", norm_min),
+            scaling_factor if type(scaling_factor) is float else check.real("scaling_factor", scaling_factor),
+            loss_coeff if type(loss_coeff) is float else check.real("loss_coeff", loss_coeff),
+        ],
+        [
+            "pmo_moe_router_infer",
+            score_function if type(score_function) is str and score_function.isascii() else check.text("score_function", score_function),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
+        ],
+    )
 
 
 _MOE_UPDATE_BIAS = Signature(
@@ -1251,7 +1293,7 @@ def moe_update_bias(
     Returns:
         new_bias: bias + rate * sign(mean(load) - load).
     """
-    check = Checker("moe_update_bias")
+    check = checker_of("moe_update_bias")
     outputs = run_op(
         check,
         _MOE_UPDATE_BIAS,
@@ -1287,7 +1329,7 @@ def moe_permute(
     override_buffer_size: int,
     caller: str = "moe_permute",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_PERMUTE,
@@ -1328,7 +1370,7 @@ def moe_unpermute(
     num_experts: int,
     caller: str = "moe_unpermute",
 ) -> tuple[Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_UNPERMUTE,
@@ -1364,7 +1406,7 @@ def moe_unpermute_weighted(
     num_experts: int,
     caller: str = "moe_unpermute_weighted",
 ) -> tuple[Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_UNPERMUTE_WEIGHTED,
@@ -1402,7 +1444,7 @@ def fp8_quant_blockwise(
     output_type: str,
     caller: str = "fp8_quant_blockwise",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -1448,7 +1490,7 @@ def fused_act_dequant(
     Returns:
         out: [M, N] bfloat16, the float32 product rounded once.
     """
-    check = Checker("fused_act_dequant")
+    check = checker_of("fused_act_dequant")
     check.require_float8()
     outputs = run_op(
         check,
@@ -1492,7 +1534,7 @@ def fused_weighted_swiglu_act_quant(
         codes: [R, I] float8_e4m3fn.
         scales: [R, ceil(I / 128)] float32.
     """
-    check = Checker("fused_weighted_swiglu_act_quant")
+    check = checker_of("fused_weighted_swiglu_act_quant")
     check.require_float8()
     outputs = run_op(
         check,
@@ -1534,7 +1576,7 @@ def fused_swiglu_weighted_bwd(
         probs_grad: [..., 1] float32.
         o2_s: [..., I], the weighted value.
     """
-    check = Checker("fused_swiglu_weighted_bwd")
+    check = checker_of("fused_swiglu_weighted_bwd")
     outputs = run_op(
         check,
         _FUSED_SWIGLU_WEIGHTED_BWD,
@@ -1570,7 +1612,7 @@ def fused_stack_transpose_quant(
         codes: [n * K, M] float8_e4m3fn if transposed, else [n * M, K].
         scales: float32, one for each tile of the FP8 data.
     """
-    check = Checker("fused_stack_transpose_quant")
+    check = checker_of("fused_stack_transpose_quant")
     check.require_float8()
     outputs = run_op(
         check,
@@ -1600,7 +1642,7 @@ def stack_quant(
     output_scale_transpose: bool,
     caller: str = "stack_quant",
 ) -> tuple[Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -1641,7 +1683,7 @@ def transpose_split_quant(
     wlch: bool,
     caller: str = "transpose_split_quant",
 ) -> tuple[list[Tensor], list[Tensor]]:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -1701,7 +1743,7 @@ def moe_gate_dispatch_and_quant(
         expert_offset: [E] int64, the inclusive running total of pairs per expert, before dropping.
         expert_id: [S, k] int32, the chosen experts, also of dropped pairs.
     """
-    check = Checker("moe_gate_dispatch_and_quant")
+    check = checker_of("moe_gate_dispatch_and_quant")
     check.require_float8()
     outputs = run_op(
         check,
@@ -1732,7 +1774,7 @@ def swiglu(
     x: Tensor,
     caller: str = "swiglu",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _SWIGLU,
@@ -1761,7 +1803,7 @@ def weighted_swiglu(
     prob: Tensor,
     caller: str = "weighted_swiglu",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _WEIGHTED_SWIGLU,
@@ -1793,7 +1835,7 @@ def clamped_swiglu(
     alpha: float = 1.702,
     caller: str = "clamped_swiglu",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _CLAMPED_SWIGLU,
@@ -1830,7 +1872,7 @@ def clamped_swiglu_bwd(
     alpha: float = 1.702,
     caller: str = "clamped_swiglu_bwd",
 ) -> tuple[Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _CLAMPED_SWIGLU_BWD,
@@ -1866,7 +1908,7 @@ def clamped_swiglu_quant(
     clamp_value: float,
     caller: str = "clamped_swiglu_quant",
 ) -> tuple[Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -1905,7 +1947,7 @@ def grouped_matmul(
     weight_trains: bool,
     caller: str = "grouped_matmul",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _GROUPED_MATMUL,
@@ -1942,7 +1984,7 @@ def grouped_dgrad(
     trans_weight: bool,
     caller: str = "grouped_dgrad",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _GROUPED_DGRAD,
@@ -1981,7 +2023,7 @@ def grouped_linear(
     weight_trains: bool,
     caller: str = "grouped_linear",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _GROUPED_LINEAR,
@@ -2022,7 +2064,7 @@ def grouped_linear_into(
     accumulate: bool,
     caller: str = "grouped_linear_into",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _GROUPED_LINEAR_INTO,
@@ -2058,14 +2100,14 @@ def grouped_wgrad(
     out_dtype: DTypeLike | None = None,
     caller: str = "grouped_wgrad",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _GROUPED_WGRAD,
         [a, b, group_sizes],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+            0 if out_dtype is None else dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         ],
         [],
         [
@@ -2095,7 +2137,7 @@ def grouped_wgrad_into(
     accumulate: bool,
     caller: str = "grouped_wgrad_into",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _GROUPED_WGRAD_INTO,
@@ -2148,7 +2190,7 @@ def batched_gemm(
     Returns:
         out: In lhs's dtype.
     """
-    check = Checker("batched_gemm")
+    check = checker_of("batched_gemm")
     outputs = run_op(
         check,
         _BATCHED_GEMM,
@@ -2185,7 +2227,7 @@ def fp8_grouped_linear(
     out_dtype: DTypeLike | None = None,
     caller: str = "fp8_grouped_linear",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2194,7 +2236,7 @@ def fp8_grouped_linear(
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
             0 if a_scale_transposed is False else 1 if a_scale_transposed is True else int(check.flag("a_scale_transposed", a_scale_transposed)),
-            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+            0 if out_dtype is None else dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         ],
         [],
         [
@@ -2226,7 +2268,7 @@ def fp8_grouped_dgrad(
     out_dtype: DTypeLike | None = None,
     caller: str = "fp8_grouped_dgrad",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2235,7 +2277,7 @@ def fp8_grouped_dgrad(
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
             0 if a_scale_transposed is False else 1 if a_scale_transposed is True else int(check.flag("a_scale_transposed", a_scale_transposed)),
-            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+            0 if out_dtype is None else dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         ],
         [],
         [
@@ -2269,7 +2311,7 @@ def fp8_grouped_linear_into(
     accumulate: bool,
     caller: str = "fp8_grouped_linear_into",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2308,7 +2350,7 @@ def fp8_grouped_wgrad(
     out_dtype: DTypeLike | None = None,
     caller: str = "fp8_grouped_wgrad",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2316,7 +2358,7 @@ def fp8_grouped_wgrad(
         [a, a_scale, b, b_scale, group_sizes],
         [
             *with_length(check.integers("listed_sizes", listed_sizes)),
-            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+            0 if out_dtype is None else dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         ],
         [],
         [
@@ -2348,7 +2390,7 @@ def fp8_grouped_wgrad_into(
     accumulate: bool,
     caller: str = "fp8_grouped_wgrad_into",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2385,7 +2427,7 @@ def fp8_gemm(
     out_dtype: DTypeLike | None = None,
     caller: str = "fp8_gemm",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2394,7 +2436,7 @@ def fp8_gemm(
         [
             0 if is_a_1d_scaled is False else 1 if is_a_1d_scaled is True else int(check.flag("is_a_1d_scaled", is_a_1d_scaled)),
             0 if is_b_1d_scaled is False else 1 if is_b_1d_scaled is True else int(check.flag("is_b_1d_scaled", is_b_1d_scaled)),
-            dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
+            0 if out_dtype is None else dtype_code(check.dtype("out_dtype", out_dtype, optional=True)),
         ],
         [],
         [
@@ -2425,7 +2467,7 @@ def fp8_gemm_into(
     accumulate: bool,
     caller: str = "fp8_gemm_into",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2463,7 +2505,7 @@ def fp8_labelled_gemm(
     out: Tensor,
     caller: str = "fp8_labelled_gemm",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2496,7 +2538,7 @@ def labelled_gemm(
     trans_b: bool,
     caller: str = "labelled_gemm",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _LABELLED_GEMM,
@@ -2529,7 +2571,7 @@ def fp8_masked_gemm(
     out: Tensor,
     caller: str = "fp8_masked_gemm",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2564,7 +2606,7 @@ def fp8_grouped_quant(
     columnwise: bool,
     caller: str = "fp8_grouped_quant",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2614,7 +2656,7 @@ def fp8_weight_quant(
         codes_t: [E, K, N], the same FP8 data transposed.
         scales_t: Their scales.
     """
-    check = Checker("fp8_weight_quant")
+    check = checker_of("fp8_weight_quant")
     check.require_float8()
     outputs = run_op(
         check,
@@ -2628,6 +2670,65 @@ def fp8_weight_quant(
         ],
     )
     return outputs[0], outputs[1], outputs[2], outputs[3]
+
+
+_MOE_ROUTER_INFER_EXT = Signature(
+    inputs=["x", "weight", "logit_bias", "bias", "gate_weight", "mask"],
+    attribute_types="isbffiiibfbbs",
+    new_outputs=6,
+    optional=[2, 3, 4, 5],
+)
+
+
+@traceable
+def moe_router_infer_ext(
+    x: Tensor,
+    weight: Tensor,
+    logit_bias: Tensor | None,
+    bias: Tensor | None,
+    gate_weight: Tensor | None,
+    mask: Tensor | None,
+    k: int,
+    score_function: str,
+    normalize: bool,
+    norm_min: float,
+    scaling_factor: float,
+    num_groups: int,
+    group_topk: int | None = None,
+    group_score_k: int = 2,
+    rank_by_logits: bool = False,
+    loss_coeff: float = 0.0,
+    sequence_loss: bool = False,
+    keep_logits: bool = False,
+    caller: str = "moe_router_infer_ext",
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    check = checker_of(caller)
+    outputs = run_op(
+        check,
+        _MOE_ROUTER_INFER_EXT,
+        [x, weight, logit_bias, bias, gate_weight, mask],
+        [
+            k if type(k) is int and 0 <= k < 2**30 else check.integer("k", k),
+            0 if normalize is False else 1 if normalize is True else int(check.flag("normalize", normalize)),
+            num_groups if type(num_groups) is int and 0 <= num_groups < 2**30 else check.integer("num_groups", num_groups),
+            group_topk if type(group_topk) is int and 0 <= group_topk < 2**30 else NO_INTEGER if group_topk is None else check.integer("group_topk", group_topk, optional=True),
+            group_score_k if type(group_score_k) is int and 0 <= group_score_k < 2**30 else check.integer("group_score_k", group_score_k),
+            0 if rank_by_logits is False else 1 if rank_by_logits is True else int(check.flag("rank_by_logits", rank_by_logits)),
+            0 if sequence_loss is False else 1 if sequence_loss is True else int(check.flag("sequence_loss", sequence_loss)),
+            0 if keep_logits is False else 1 if keep_logits is True else int(check.flag("keep_logits", keep_logits)),
+        ],
+        [
+            norm_min if type(norm_min) is float else check.real("norm_min", norm_min),
+            scaling_factor if type(scaling_factor) is float else check.real("scaling_factor", scaling_factor),
+            loss_coeff if type(loss_coeff) is float else check.real("loss_coeff", loss_coeff),
+        ],
+        [
+            "pmo_moe_router_infer_ext",
+            score_function if type(score_function) is str and score_function.isascii() else check.text("score_function", score_function),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
+        ],
+    )
+    return outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]
 
 
 _FP8_WEIGHT_REFRESH = Signature(
@@ -2649,7 +2750,7 @@ def fp8_weight_refresh(
     recipe: str,
     caller: str = "fp8_weight_refresh",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2685,7 +2786,7 @@ def fp8_weights_refresh(
     samples: int,
     caller: str = "fp8_weights_refresh",
 ) -> list[Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2719,7 +2820,7 @@ def rounded_weights_refresh(
     samples: int,
     caller: str = "rounded_weights_refresh",
 ) -> list[Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _ROUNDED_WEIGHTS_REFRESH,
@@ -2749,7 +2850,7 @@ def as_cast_of(
     rounded: Tensor,
     caller: str = "as_cast_of",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _AS_CAST_OF,
@@ -2776,7 +2877,7 @@ def fp8_transpose(
     data: Tensor,
     caller: str = "fp8_transpose",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -2822,7 +2923,7 @@ def moe_experts(
     max_rows: int | None = None,
     caller: str = "moe_experts",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_EXPERTS,
@@ -2897,7 +2998,7 @@ def moe_experts_ext(
     max_rows: int | None = None,
     caller: str = "moe_experts_ext",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_EXPERTS_EXT,
@@ -2928,7 +3029,7 @@ def moe_experts_ext(
 
 _MOE_EXPERTS_INFER = Signature(
     inputs=["x", "x_scales", "expert_ids", "weights", "w1", "w1_scales", "b1", "w1_lora_a", "w1_lora_b", "w2", "w2_scales", "b2", "w2_lora_a", "w2_lora_b", "shared_ids", "shared_weights", "shared_w1", "shared_w1_scales", "shared_b1", "shared_w1_lora_a", "shared_w1_lora_b", "shared_w2", "shared_w2_scales", "shared_b2", "shared_w2_lora_a", "shared_w2_lora_b"],
-    attribute_types="ssffbfis",
+    attribute_types="ssffbfiis",
     new_outputs=1,
     optional=[1, 2, 3, 5, 6, 7, 8, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25],
 )
@@ -2969,9 +3070,10 @@ def moe_experts_infer(
     weigh_input: bool,
     lora_scale: float,
     max_rows: int | None = None,
+    dtype: DTypeLike | None = None,
     caller: str = "moe_experts_infer",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_EXPERTS_INFER,
@@ -2979,6 +3081,7 @@ def moe_experts_infer(
         [
             0 if weigh_input is False else 1 if weigh_input is True else int(check.flag("weigh_input", weigh_input)),
             max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else NO_INTEGER if max_rows is None else check.integer("max_rows", max_rows, optional=True),
+            0 if dtype is None else dtype_code(check.dtype("dtype", dtype, optional=True)),
         ],
         [
             limit if type(limit) is float else check.real("limit", limit),
@@ -2993,6 +3096,41 @@ def moe_experts_infer(
         ],
     )
     return outputs[0]
+
+
+@functools.lru_cache
+def prepare_moe_experts_infer(
+    recipe: str,
+    activation: str,
+    limit: float,
+    alpha: float,
+    weigh_input: bool,
+    lora_scale: float,
+    max_rows: int | None = None,
+    dtype: DTypeLike | None = None,
+    caller: str = "moe_experts_infer",
+) -> PreparedOp:
+    check = checker_of(caller)
+    return PreparedOp(
+        check,
+        _MOE_EXPERTS_INFER,
+        [
+            0 if weigh_input is False else 1 if weigh_input is True else int(check.flag("weigh_input", weigh_input)),
+            max_rows if type(max_rows) is int and 0 <= max_rows < 2**30 else NO_INTEGER if max_rows is None else check.integer("max_rows", max_rows, optional=True),
+            0 if dtype is None else dtype_code(check.dtype("dtype", dtype, optional=True)),
+        ],
+        [
+            limit if type(limit) is float else check.real("limit", limit),
+            alpha if type(alpha) is float else check.real("alpha", alpha),
+            lora_scale if type(lora_scale) is float else check.real("lora_scale", lora_scale),
+        ],
+        [
+            "pmo_moe_experts_infer",
+            recipe if type(recipe) is str and recipe.isascii() else check.text("recipe", recipe),
+            activation if type(activation) is str and activation.isascii() else check.text("activation", activation),
+            caller if type(caller) is str and caller.isascii() else check.text("caller", caller),
+        ],
+    )
 
 
 _MOE_EXPERTS_FPROP = Signature(
@@ -3029,7 +3167,7 @@ def moe_experts_fprop(
     max_rows: int | None = None,
     caller: str = "moe_experts_fprop",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_EXPERTS_FPROP,
@@ -3095,7 +3233,7 @@ def moe_experts_dgrad(
     lora_trains: bool,
     caller: str = "moe_experts_dgrad",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_EXPERTS_DGRAD,
@@ -3147,7 +3285,7 @@ def moe_experts_wgrad(
     accumulate: bool,
     caller: str = "moe_experts_wgrad",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _MOE_EXPERTS_WGRAD,
@@ -3181,7 +3319,7 @@ def exchange_layout(
     num_ranks: int,
     caller: str = "exchange_layout",
 ) -> tuple[Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _EXCHANGE_LAYOUT,
@@ -3218,7 +3356,7 @@ def exchange_pack(
     experts_per_rank: int,
     caller: str = "exchange_pack",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _EXCHANGE_PACK,
@@ -3251,7 +3389,7 @@ def exchange_sum(
     out: Tensor,
     caller: str = "exchange_sum",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _EXCHANGE_SUM,

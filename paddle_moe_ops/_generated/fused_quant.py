@@ -4,14 +4,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.checks import DTypeLike, checker_of
 from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.op_call import PreparedOp, run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 
@@ -53,7 +54,7 @@ def fused_act_quant(
         codes: [M, N] float8_e4m3fn, or [N, M] if transposed.
         scales: [rows, ceil(columns / 128)] float32, for the FP8 data's rows and columns.
     """
-    check = Checker("fused_act_quant")
+    check = checker_of("fused_act_quant")
     check.require_float8()
     outputs = run_op(
         check,
@@ -97,7 +98,7 @@ def fused_act_dequant_transpose_act_quant(
         codes: [N, M] float8_e4m3fn.
         scales: [N, ceil(M / 128)] float32.
     """
-    check = Checker("fused_act_dequant_transpose_act_quant")
+    check = checker_of("fused_act_dequant_transpose_act_quant")
     check.require_float8()
     outputs = run_op(
         check,
@@ -126,7 +127,7 @@ def act_dequant(
     xscale: Tensor,
     caller: str = "act_dequant",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     check.require_float8()
     outputs = run_op(
         check,
@@ -171,7 +172,7 @@ def fused_spaq(
         codes: [R, I] float8_e4m3fn.
         scales: [R, ceil(I / 128)] float32.
     """
-    check = Checker("fused_spaq")
+    check = checker_of("fused_spaq")
     check.require_float8()
     outputs = run_op(
         check,
@@ -218,7 +219,7 @@ def fused_swiglu_act_quant(
         codes: [R, I], or [I, R] if transposed.
         scales: [rows, ceil(columns / 128)] float32, for the FP8 data's rows and columns.
     """
-    check = Checker("fused_swiglu_act_quant")
+    check = checker_of("fused_swiglu_act_quant")
     check.require_float8()
     outputs = run_op(
         check,
@@ -250,7 +251,7 @@ def swiglu_probs_bwd(
     unzipped_probs: Tensor,
     caller: str = "swiglu_probs_bwd",
 ) -> list[Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _SWIGLU_PROBS_BWD,
@@ -280,7 +281,7 @@ def swiglu_probs_bwd_in_place(
     unzipped_probs: Tensor,
     caller: str = "swiglu_probs_bwd_in_place",
 ) -> list[Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _SWIGLU_PROBS_BWD_IN_PLACE,
@@ -317,7 +318,7 @@ def fused_stack_quant(
         codes: [n * M, K] float8_e4m3fn.
         scales: float32, one for each tile of the FP8 data.
     """
-    check = Checker("fused_stack_quant")
+    check = checker_of("fused_stack_quant")
     check.require_float8()
     outputs = run_op(
         check,

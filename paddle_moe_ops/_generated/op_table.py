@@ -746,6 +746,15 @@ OPS = {
         gradients=[],
         needs_float8=True,
     ),
+    "moe_router_infer_ext": OpInfo(
+        module="paddle_moe_ops._generated.functional",
+        dtypes=["float32", "float16", "bfloat16"],
+        arguments=["x", "weight", "logit_bias", "bias", "gate_weight", "mask", "k", "score_function", "normalize", "norm_min", "scaling_factor", "num_groups", "group_topk", "group_score_k", "rank_by_logits", "loss_coeff", "sequence_loss", "keep_logits", "caller"],
+        outputs=["expert_ids", "weights", "loss", "logits", "shared_ids", "shared_weights"],
+        differentiable=[],
+        gradients=[],
+        needs_float8=False,
+    ),
     "fp8_weight_refresh": OpInfo(
         module="paddle_moe_ops._generated.functional",
         dtypes=["bfloat16", "float16"],
@@ -776,7 +785,7 @@ OPS = {
     "moe_experts_infer": OpInfo(
         module="paddle_moe_ops._generated.functional",
         dtypes=["float32", "float16", "bfloat16", "float8_e4m3fn"],
-        arguments=["x", "x_scales", "expert_ids", "weights", "w1", "w1_scales", "b1", "w1_lora_a", "w1_lora_b", "w2", "w2_scales", "b2", "w2_lora_a", "w2_lora_b", "shared_ids", "shared_weights", "shared_w1", "shared_w1_scales", "shared_b1", "shared_w1_lora_a", "shared_w1_lora_b", "shared_w2", "shared_w2_scales", "shared_b2", "shared_w2_lora_a", "shared_w2_lora_b", "recipe", "activation", "limit", "alpha", "weigh_input", "lora_scale", "max_rows", "caller"],
+        arguments=["x", "x_scales", "expert_ids", "weights", "w1", "w1_scales", "b1", "w1_lora_a", "w1_lora_b", "w2", "w2_scales", "b2", "w2_lora_a", "w2_lora_b", "shared_ids", "shared_weights", "shared_w1", "shared_w1_scales", "shared_b1", "shared_w1_lora_a", "shared_w1_lora_b", "shared_w2", "shared_w2_scales", "shared_b2", "shared_w2_lora_a", "shared_w2_lora_b", "recipe", "activation", "limit", "alpha", "weigh_input", "lora_scale", "max_rows", "dtype", "caller"],
         outputs=["y"],
         differentiable=[],
         gradients=[],

@@ -4,14 +4,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.checks import DTypeLike, checker_of
 from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.op_call import PreparedOp, run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 
@@ -35,7 +36,7 @@ def te_permute_by_index(
     num_out_tokens: int,
     caller: str = "te_permute_by_index",
 ) -> tuple[Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TE_PERMUTE_BY_INDEX,
@@ -70,7 +71,7 @@ def te_permute_by_mask(
     num_out_tokens: int | None = None,
     caller: str = "te_permute_by_mask",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TE_PERMUTE_BY_MASK,
@@ -106,7 +107,7 @@ def te_permute_by_map(
     num_out_tokens: int,
     caller: str = "te_permute_by_map",
 ) -> tuple[Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TE_PERMUTE_BY_MAP,
@@ -139,7 +140,7 @@ def te_unpermute(
     by_index: bool,
     caller: str = "te_unpermute",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TE_UNPERMUTE,
@@ -176,7 +177,7 @@ def te_unpermute_weighted(
     by_index: bool,
     caller: str = "te_unpermute_weighted",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TE_UNPERMUTE_WEIGHTED,
@@ -211,7 +212,7 @@ def te_sort_chunks(
     probs: Tensor | None,
     caller: str = "te_sort_chunks",
 ) -> tuple[Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TE_SORT_CHUNKS,
@@ -248,7 +249,7 @@ def te_topk(
     group_topk: int | None = None,
     caller: str = "te_topk",
 ) -> tuple[Tensor, Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TE_TOPK,
@@ -286,7 +287,7 @@ def te_aux_scores(
     bitmap: bool,
     caller: str = "te_aux_scores",
 ) -> tuple[Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TE_AUX_SCORES,
@@ -325,7 +326,7 @@ def te_aux_loss(
     coeff: float,
     caller: str = "te_aux_loss",
 ) -> tuple[Tensor, Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TE_AUX_LOSS,

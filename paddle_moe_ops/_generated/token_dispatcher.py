@@ -4,14 +4,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from paddle import Tensor
 
-from paddle_moe_ops._runtime.checks import Checker, DTypeLike
+from paddle_moe_ops._runtime.checks import DTypeLike, checker_of
 from paddle_moe_ops._runtime.dtypes import NO_INTEGER, dtype_code
 from paddle_moe_ops._runtime.fallback import may_replace_paddles
-from paddle_moe_ops._runtime.op_call import run_op
+from paddle_moe_ops._runtime.op_call import PreparedOp, run_op
 from paddle_moe_ops._runtime.signature import Gradient, Signature, with_length
 from paddle_moe_ops._runtime.tracing import traceable
 
@@ -72,7 +73,7 @@ def tokens_unzip_stable(
         row_probs: [U], each row's probability; 0 on pads.
         row_scales: [U, W], 0 on pads; [0] without xscale or fill_output.
     """
-    check = Checker("tokens_unzip_stable")
+    check = checker_of("tokens_unzip_stable")
     outputs = run_op(
         check,
         _TOKENS_UNZIP_STABLE,
@@ -127,7 +128,7 @@ def tokens_unzip(
         row_probs: [U], each row's probability; 0 on pads.
         row_experts: [U] int32, each row's expert, or -1.
     """
-    check = Checker("tokens_unzip")
+    check = checker_of("tokens_unzip")
     outputs = run_op(
         check,
         _TOKENS_UNZIP,
@@ -169,7 +170,7 @@ def tokens_guided_unzip(
     Returns:
         rows: [U, H]; other rows are 0.
     """
-    check = Checker("tokens_guided_unzip")
+    check = checker_of("tokens_guided_unzip")
     outputs = run_op(
         check,
         _TOKENS_GUIDED_UNZIP,
@@ -215,7 +216,7 @@ def probs_topk_guided_unzip(
     Returns:
         row_probs: [U], each row's probability; 0 on pads.
     """
-    check = Checker("probs_topk_guided_unzip")
+    check = checker_of("probs_topk_guided_unzip")
     outputs = run_op(
         check,
         _PROBS_TOPK_GUIDED_UNZIP,
@@ -266,7 +267,7 @@ def tokens_unzip_gather(
         row_scales: [P, W] in x_scale's dtype; [0, ceil(H / 128)] float32 if that is None.
         row_tokens: [count] int64, not padded: each row's token, or -1.
     """
-    check = Checker("tokens_unzip_gather")
+    check = checker_of("tokens_unzip_gather")
     outputs = run_op(
         check,
         _TOKENS_UNZIP_GATHER,
@@ -311,7 +312,7 @@ def regroup_tokens(
         x_grouped: [E * m, H1]; other rows are 0.
         dout_grouped: [E * m, H2]; other rows are 0.
     """
-    check = Checker("regroup_tokens")
+    check = checker_of("regroup_tokens")
     outputs = run_op(
         check,
         _REGROUP_TOKENS,
@@ -358,7 +359,7 @@ def tokens_zip(
         tokens: [T, H]; 0 for a token with no row.
         probs: [T, K], the value of each slot's row, or 0.
     """
-    check = Checker("tokens_zip")
+    check = checker_of("tokens_zip")
     outputs = run_op(
         check,
         _TOKENS_ZIP,
@@ -401,7 +402,7 @@ def tokens_weighted_zip(
     Returns:
         tokens: [T, H]; 0 for a token with no row.
     """
-    check = Checker("tokens_weighted_zip")
+    check = checker_of("tokens_weighted_zip")
     outputs = run_op(
         check,
         _TOKENS_WEIGHTED_ZIP,
@@ -434,7 +435,7 @@ def tokens_zip_unique_add(
     subbatch_rows: int,
     caller: str = "tokens_zip_unique_add",
 ) -> list[Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TOKENS_ZIP_UNIQUE_ADD,
@@ -477,7 +478,7 @@ def tokens_zip_prob(
     Returns:
         probs: [T, K], the value of each slot's row, or 0.
     """
-    check = Checker("tokens_zip_prob")
+    check = checker_of("tokens_zip_prob")
     outputs = run_op(
         check,
         _TOKENS_ZIP_PROB,
@@ -505,7 +506,7 @@ def tokens_zip_prob_seq_subbatch(
     subbatch_rows: int,
     caller: str = "tokens_zip_prob_seq_subbatch",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TOKENS_ZIP_PROB_SEQ_SUBBATCH,
@@ -537,7 +538,7 @@ def tokens_unzip_slice(
     num_tokens: int | None = None,
     caller: str = "tokens_unzip_slice",
 ) -> Tensor:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _TOKENS_UNZIP_SLICE,
@@ -581,7 +582,7 @@ def merge_subbatch_cast(
     Returns:
         out: The pieces in order.
     """
-    check = Checker("merge_subbatch_cast")
+    check = checker_of("merge_subbatch_cast")
     outputs = run_op(
         check,
         _MERGE_SUBBATCH_CAST,
@@ -610,7 +611,7 @@ def fused_topk_to_multihot(
     num_experts: int,
     caller: str = "fused_topk_to_multihot",
 ) -> list[Tensor]:
-    check = Checker(caller)
+    check = checker_of(caller)
     outputs = run_op(
         check,
         _FUSED_TOPK_TO_MULTIHOT,
@@ -658,7 +659,7 @@ def fused_multihot_prob_backto_topk(
     Returns:
         probs: [T, K]; 0 for an unused slot.
     """
-    check = Checker("fused_multihot_prob_backto_topk")
+    check = checker_of("fused_multihot_prob_backto_topk")
     outputs = run_op(
         check,
         _FUSED_MULTIHOT_PROB_BACKTO_TOPK,

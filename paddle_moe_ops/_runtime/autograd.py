@@ -19,7 +19,8 @@ def _no_second_derivative(caller: str) -> RuntimeError:
 
 def refuse_create_graph(caller: str) -> None:
     """For an op that passes no gradient, which may be part of the backward of a user's PyLayer."""
-    if running_backward_pass().creates_graph:
+    creates_graph, _, _ = running_backward_pass()
+    if creates_graph:
         raise _no_second_derivative(caller)
 
 
@@ -43,17 +44,17 @@ def guard_op(caller: str, output: Tensor) -> None:
 
     def before_backward(_: Tensor | None) -> None:
         nonlocal freed
-        backward = running_backward_pass()
-        if backward.targets and all(target is is_output() for target in backward.targets):
+        creates_graph, frees_graph, targets = running_backward_pass()
+        if targets and all(target is is_output() for target in targets):
             return  # the pass ends here, without running the op's gradient
-        if backward.creates_graph:
+        if creates_graph:
             raise _no_second_derivative(caller)
         if freed:
             raise RuntimeError(
                 f"{caller}: an earlier backward pass has freed what this one needs. "
                 "Give the earlier one retain_graph=True."
             )
-        freed = backward.frees_graph
+        freed = frees_graph
 
     add_gradient_hook(output, before_backward)
 

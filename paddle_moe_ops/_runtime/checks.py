@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import operator
 import reprlib
@@ -155,3 +156,7 @@ class Checker:
         if spelling not in DTYPES:
             self.refuse(name, "be a dtype that this op has a kernel for", value)
         return spelling
+
+
+# For the functions that every call passes through.
+checker_of = functools.cache(Checker)

@@ -9,14 +9,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import paddle
-from paddle import Tensor, in_dynamic_mode, is_grad_enabled
+from paddle import Tensor, in_dynamic_mode
 
 from paddle_moe_ops._runtime import named_ops
 from paddle_moe_ops._runtime.autograd import constant, guard_op, refuse_create_graph
 from paddle_moe_ops._runtime.checks import Checker, is_float8
 from paddle_moe_ops._runtime.native import take_error
-from paddle_moe_ops._runtime.paddle_internals import ABSENT_INPUT, reshape_in_graph, run_custom_op
-from paddle_moe_ops._runtime.signature import Gradient, Signature
+from paddle_moe_ops._runtime.paddle_internals import (
+    is_grad_enabled,
+    reshape_in_graph,
+    run_custom_op,
+)
+from paddle_moe_ops._runtime.signature import Gradient, Layout, Signature
 from paddle_moe_ops._runtime.tracing import fail, graph_records_gradients, refuse_second_derivatives
 
 # An op's attributes by type. The first text is its registered name.
@@ -70,10 +74,18 @@ def _add_to_graph(check: Checker, op: Signature, inputs: list[Any], packed: _Pac
 def _train(
     check: Checker, op: Signature, gradient: Gradient, inputs: list[Any], packed: _Packed
 ) -> _Outputs:
-    for i in op.constants:
-        if inputs[i] is not None and not inputs[i].stop_gradient:
+    absent = tuple([tensor is None for tensor in inputs])
+    if (layout := op.layouts.get(absent)) is None:
+        layout = op.layouts[absent] = Layout(op, gradient, inputs)
+    for i in layout.constants:
+        if not inputs[i].stop_gradient:
             inputs[i] = constant(check, inputs[i])
-    results = run_custom_op("pmo_train", *gradient.arrange(inputs, ABSENT_INPUT), *packed)
+    (integers, reals, texts), (a, b, c) = packed, layout.ends
+    flat = [None if i < 0 else inputs[i] for i in layout.positions]
+    integers = integers + layout.gaps
+    results = run_custom_op(
+        "pmo_train", flat[:a], flat[a:b], flat[b:c], flat[c:], integers, reals, texts
+    )
     outputs = [results[i] for i in gradient.output_order]
     guarded = False
     for index, output in enumerate(outputs):
@@ -123,17 +135,16 @@ def run_op(
     if op.lists:
         return _run_in_general(check, op, _checked(check, op, inputs), packed)
     # A valid call costs only these two loops. `_checked` words the error.
-    needs_gradient = False
+    enabled, records = is_grad_enabled(), False
     for tensor in inputs:
         if tensor is not None:
             if not isinstance(tensor, Tensor) or tensor.is_dist():
                 _checked(check, op, inputs)
-            if not tensor.stop_gradient:
-                needs_gradient = True
+            if enabled and not records:
+                records = not tensor.stop_gradient
     for i in op.required:
         if inputs[i] is None:
             _checked(check, op, inputs)
-    records = needs_gradient and is_grad_enabled()
     if records and (gradient := op.gradient):
         for i in gradient.inputs:
             if inputs[i] is not None and not inputs[i].stop_gradient:
@@ -143,3 +154,27 @@ def run_op(
     if records:
         refuse_create_graph(check.caller)
     return run_custom_op("pmo_run", op.output_slots, inputs, integers, reals, texts)
+
+
+class PreparedOp:
+    """An op whose attributes have been checked once. It has no lists, and updates no input."""
+
+    __slots__ = ("check", "op", "packed")
+
+    def __init__(
+        self,
+        check: Checker,
+        op: Signature,
+        integers: list[int],
+        reals: list[float],
+        texts: list[str],
+    ) -> None:
+        self.check, self.op, self.packed = check, op, (integers, reals, texts)
+
+    def run(self, inputs: list[Any]) -> _Outputs:
+        """Only in dynamic mode, where nothing trains. The adapter refuses a None that it needs."""
+        for tensor in inputs:
+            if tensor is not None and (not isinstance(tensor, Tensor) or tensor.is_dist()):
+                _checked(self.check, self.op, inputs)
+        integers, reals, texts = self.packed
+        return run_custom_op("pmo_run", self.op.output_slots, inputs, integers, reals, texts)

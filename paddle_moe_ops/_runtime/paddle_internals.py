@@ -12,9 +12,8 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import BuiltinFunctionType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import paddle
 from paddle import Tensor
 
@@ -27,16 +26,12 @@ DTYPE_CLASSES = (_core.DataType, _core.VarDesc.VarType)
 run_custom_op: Callable[..., list[Tensor]] = (
     getattr(paddle._C_ops, "_run_custom_op", None) or _core.eager._run_custom_op
 )
-# Under saved-tensor hooks, Paddle 2 crashes as it keeps a None for a gradient. It can keep this
-# int16 tensor of rank 7, which no op could use, and which the adapter takes for None.
-ABSENT_INPUT: Tensor | None = (
-    _core.eager.Tensor(value=np.zeros([1] * 7, np.int16), place=paddle.CPUPlace())
-    if paddle.version.major == "2"
-    else None
-)
 READS_PIR_GRAPHS = hasattr(_core, "deserialize_pir_program")
 # Sets the frame hook with which `to_static` traces in its default mode, and returns the old one.
 swap_tracer: Callable[[Any], Any] = _core.set_eval_frame
+# `paddle.is_grad_enabled` in dynamic mode, without its Python frame.
+is_grad_enabled: Callable[[], bool] = getattr(_core, "_has_grad", paddle.is_grad_enabled)
+_current_tracer = paddle.base.framework._dygraph_tracer
 _CASTING_LEVELS = int(_core.AmpLevel.O1), int(_core.AmpLevel.O2)
 
 
@@ -56,26 +51,24 @@ def _callers() -> Iterator[tuple[str, FrameType]]:
         yield frame.f_globals.get("__name__") or "", frame
 
 
-class BackwardPass(NamedTuple):
-    creates_graph: bool = False
-    frees_graph: bool = False
-    targets: Sequence[Tensor] = ()  # the inputs of `paddle.grad`
+def running_backward_pass() -> tuple[bool, bool, Sequence[Tensor]]:
+    """Whether it creates a graph, whether it frees the graph, and the inputs of `paddle.grad`.
 
-
-def running_backward_pass() -> BackwardPass:
-    """Paddle tells a hook none of this, so it is read from the call that began the pass."""
+    Paddle tells a hook none of this, so it is read from the call that began the pass.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame := frame and frame.f_back:  # not `_callers`, since every op's gradient asks
-        code = frame.f_code
-        if "retain_graph" not in code.co_varnames:
+        name = frame.f_code.co_name
+        if name not in ("backward", "grad"):
             continue
-        if (frame.f_globals.get("__name__") or "").startswith("paddle."):
-            given = frame.f_locals
+        if (frame.f_globals.get("__name__") or "").startswith("paddle.") and (
+            "retain_graph" in (given := frame.f_locals)
+        ):
             creates_graph = bool(given.get("create_graph"))
-            if code.co_name == "grad":  # which works on a copy of the graph
-                return BackwardPass(creates_graph, False, paddle.utils.flatten(given["inputs"]))
-            return BackwardPass(creates_graph, not given["retain_graph"])
-    return BackwardPass()
+            if name == "grad":  # which works on a copy of the graph
+                return creates_graph, False, paddle.utils.flatten(given["inputs"])
+            return creates_graph, not given["retain_graph"], ()
+    return False, False, ()
 
 
 def in_recompute_replay() -> bool:
@@ -103,10 +96,13 @@ def traced_code_disables_gradients() -> bool:
 
 
 def autocast_dtype() -> paddle.dtype | None:
-    tracer = paddle.base.framework._dygraph_tracer()
-    if tracer is None or int(tracer._amp_level) not in _CASTING_LEVELS:
+    tracer = _current_tracer()
+    # The dtype comes first, since Paddle takes far longer to give the level.
+    if tracer is None or (name := tracer._amp_dtype) == "float32":
         return None
-    return paddle.bfloat16 if tracer._amp_dtype == "bfloat16" else paddle.float16
+    if int(tracer._amp_level) not in _CASTING_LEVELS:
+        return None
+    return paddle.bfloat16 if name == "bfloat16" else paddle.float16
 
 
 def zeros_on(place: Any, shape: Sequence[int], dtype: paddle.dtype) -> Tensor:
@@ -155,9 +151,35 @@ class Registered:
 
 def calls_only_forward(layer: Any, kind: Any) -> bool:
     """Whether calling the layer would run that class's `forward`, and no hook."""
-    return type(layer) is kind and not (
-        layer._forward_pre_hooks or layer._forward_post_hooks or "forward" in layer.__dict__
-    )
+    if type(layer) is not kind:
+        return False
+    state = layer.__dict__
+    return not (state["_forward_pre_hooks"] or state["_forward_post_hooks"] or "forward" in state)
+
+
+def members(layer: Any, names: Sequence[str]) -> list[Any]:
+    """The layer's attributes of those names, in dynamic mode. It is faster than `Registered`."""
+    state, found = layer.__dict__, []
+    for name in names:
+        if name in state:
+            found.append(state[name])
+        elif name in (table := state["_parameters"]) or name in (table := state["_buffers"]):
+            found.append(table[name])
+        else:
+            found.append(getattr(layer, name))
+    return found
+
+
+def unwatched_sublayers(layer: Any, kinds: Sequence[tuple[str, type]]) -> list[Any] | None:
+    """The sublayers of those names, if each is None or `calls_only_forward` of its kind."""
+    state, found = layer.__dict__, []
+    table = state["_sub_layers"]
+    for name, kind in kinds:
+        sublayer = table[name] if name in table else state.get(name, NotImplemented)
+        if sublayer is not None and not calls_only_forward(sublayer, kind):
+            return None
+        found.append(sublayer)
+    return found
 
 
 class KeepsDtype(paddle.nn.Layer):
@@ -176,6 +198,7 @@ _FLEET = "paddle.distributed.fleet"
 _OPTIMIZERS = f"{_FLEET}.meta_optimizers.dygraph_optimizer"
 _SHARDING = f"{_OPTIMIZERS}.dygraph_sharding_optimizer"
 _STAGES = f"{_FLEET}.meta_parallel.sharding.group_sharded"
+_ZERO_BUBBLE = f"{_FLEET}.meta_parallel.zero_bubble_utils"
 _CHECKPOINT = "paddle.distributed." + (
     "flex_checkpoint.dcp" if hasattr(paddle.distributed, "shard_weight") else "checkpoint"
 )
@@ -300,7 +323,7 @@ def create_optimizer_state(optimizer: Any) -> None:
 
 def weight_grad_store() -> Any:
     """Paddle's queue of weight gradients that wait, if it has one and a schedule has enabled it."""
-    module = sys.modules.get(f"{_FLEET}.meta_parallel.zero_bubble_utils")
+    module = sys.modules.get(_ZERO_BUBBLE)
     return module.WeightGradStore if module and module.WeightGradStore.enabled else None
 
 

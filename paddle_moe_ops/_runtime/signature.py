@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,16 +15,6 @@ class Gradient:
     # For pmo_train: the inputs in its four lists, with -1 for None, and where it puts each output.
     input_lists: Sequence[Sequence[int]]
     output_order: Sequence[int]
-
-    def __post_init__(self) -> None:
-        self._take = operator.itemgetter(*itertools.chain(*self.input_lists))
-        self._ends = [*itertools.accumulate(map(len, self.input_lists))][:3]
-
-    def arrange(self, inputs: list[Any], absent: Any) -> tuple[list[Any], ...]:
-        """pmo_train's four lists. `absent` stands for None among the inputs that it keeps."""
-        flat, (a, b, c) = [*self._take([*inputs, None])], self._ends
-        kept = flat[c:] if absent is None else [absent if t is None else t for t in flat[c:]]
-        return flat[:a], flat[a:b], flat[b:c], kept
 
 
 @dataclasses.dataclass
@@ -46,6 +35,7 @@ class Signature:
         self.read_only = [i for i in range(len(self.inputs)) if i not in self.updated]
         trained = self.gradient.inputs if self.gradient else ()
         self.constants = [i for i in self.read_only if i not in trained]
+        self.layouts: dict[tuple[bool, ...], Layout] = {}  # by which inputs are None
 
     def unpack(self, integers: list[int], reals: list[float], texts: list[str]) -> list[Any]:
         """The attributes in their declared order."""
@@ -58,6 +48,27 @@ class Signature:
             "s": iter(texts).__next__,
         }
         return [readers[letter]() for letter in self.attribute_types]
+
+
+class Layout:
+    """How pmo_train takes an op's inputs, where the same ones are None."""
+
+    def __init__(self, op: Signature, gradient: Gradient, inputs: Sequence[Any]) -> None:
+        absent = {i for i, tensor in enumerate(inputs) if tensor is None}
+
+        def given(positions: Sequence[int]) -> list[int]:
+            return [i for i in positions if i not in absent]
+
+        def gaps(positions: Sequence[int]) -> int:
+            return sum(1 << place for place, i in enumerate(positions) if i in absent)
+
+        slots, kept_slots, freed, kept = gradient.input_lists
+        everything = [*slots, *kept_slots, *freed, *kept]
+        self.constants = given(op.constants)
+        # Its four lists in a row, and where the first three end. -1 is a new output's slot.
+        self.positions = given(everything)
+        self.ends = [*itertools.accumulate(map(len, (slots, kept_slots, given(freed))))]
+        self.gaps = [gaps(everything), gaps(kept), gaps([*freed, *kept])]
 
 
 def with_length(items: list[int]) -> list[int]:

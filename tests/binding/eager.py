@@ -1,9 +1,12 @@
 """Cases as eager tensors, and mixed precision on any device."""
 
 import contextlib
+from unittest import mock
 
 import paddle
 
+from paddle_moe_ops._generated import functional as _ops
+from paddle_moe_ops._runtime.op_call import PreparedOp
 from paddle_moe_ops._testing import numpy_bridge as bridge
 
 
@@ -37,3 +40,23 @@ def auto_cast(level, dtype):
         yield
     finally:
         tracer._amp_level, tracer._amp_dtype = before
+
+
+@contextlib.contextmanager
+def spying_on_ops(spy):
+    """Calls spy(check, op, inputs, integers, reals, texts) before each op of `functional`."""
+    run_op, run_prepared = _ops.run_op, PreparedOp.run
+
+    def spied(*arguments):
+        spy(*arguments)
+        return run_op(*arguments)
+
+    def spied_prepared(self, inputs):
+        spy(self.check, self.op, inputs, *self.packed)
+        return run_prepared(self, inputs)
+
+    with (
+        mock.patch.object(_ops, "run_op", spied),
+        mock.patch.object(PreparedOp, "run", spied_prepared),
+    ):
+        yield

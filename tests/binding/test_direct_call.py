@@ -5,9 +5,9 @@ from unittest import mock
 import paddle
 import pytest
 
-from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime.arrays import to_array
 from paddle_moe_ops.incubate.nn import _moe_layer
+from tests.binding.eager import spying_on_ops
 from tests.binding.plain_moe import SIZES, VARIANTS, make_layer, normal
 
 CHANGES = {name: VARIANTS[name] for name in ("clamp", "gpt_oss", "weigh_input")} | {
@@ -24,14 +24,13 @@ def described(value):
 
 def issued(layer, x):
     """Each op's arguments, the results, and whether the call took the general path."""
-    calls, run_op = [], _ops.run_op
+    calls = []
 
     def spy(check, op, inputs, *attributes):
         calls.append((check.caller, [*map(described, inputs)], attributes))
-        return run_op(check, op, inputs, *attributes)
 
     general = mock.patch.object(_moe_layer, "check_rows", wraps=_moe_layer.check_rows)
-    with mock.patch.object(_ops, "run_op", spy), general as checked:
+    with spying_on_ops(spy), general as checked:
         return calls, [*map(described, layer(x))], checked.called
 
 
@@ -53,14 +52,30 @@ def test_it_issues_what_the_general_path_does(changes, frozen):
     assert general[2] and not direct[2]
 
 
-@pytest.mark.parametrize("part", ["router", "experts", "shared_experts"])
+@pytest.mark.parametrize("part", ["router", "experts", "shared_experts", "shared_gate"])
 @pytest.mark.parametrize("how", ["pre hook", "post hook", "forward"])
-def test_whatever_watches_a_sublayer_still_runs(part, how):
-    layer = make_layer()
+@pytest.mark.parametrize("trains", [True, False])
+def test_whatever_watches_a_sublayer_still_runs(part, how, trains):
+    layer = make_layer(shared_gate=part == "shared_gate")
     sublayer, watcher = getattr(layer, part), mock.Mock(return_value=None)
     if how == "forward":
         sublayer.forward = watcher = mock.Mock(wraps=sublayer.forward)
     else:
         getattr(sublayer, f"register_forward_{how.replace(' ', '_')}")(watcher)
-    layer(normal(0, 3, SIZES["hidden_size"]))
+    with paddle.set_grad_enabled(trains):
+        layer(normal(0, 3, SIZES["hidden_size"]))
     watcher.assert_called_once()
+
+
+def test_settings_and_parameters_that_change_between_calls_count():
+    layer, x = make_layer(), normal(0, 3, SIZES["hidden_size"])
+    other = make_layer(top_k=2, scaling_factor=3.0)
+    other.experts.w2.set_value(2 * other.experts.w2.detach())
+    with paddle.no_grad():
+        layer(x)
+        layer.router.top_k, layer.router.scaling_factor = 2, 3.0
+        layer.experts.w2 = other.experts.w2
+        assert [*map(described, layer(x))] == [*map(described, other(x))]
+        layer.router.scaling_factor = "3"
+        with pytest.raises(TypeError, match="TopKRouter: scaling_factor must be a float"):
+            layer(x)

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,16 +11,18 @@ import pytest
 
 from benchmarks.layer_shapes import SHAPES, is_float32, is_weight
 from benchmarks.layer_step import LayerStep
-from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime.dtypes import NO_INTEGER
 from paddle_moe_ops._testing import numpy_bridge as bridge
 from paddle_moe_ops._testing.samples import Sampler
 from paddle_moe_ops.incubate.nn import MoELayer
-from tests.binding.plain_moe import SIZES, make_layer, normal
+from paddle_moe_ops.incubate.nn.checkpoints._families import FAMILIES
+from tests.binding.eager import auto_cast, spying_on_ops
+from tests.binding.plain_moe import SIZES, add_trained_lora, make_layer, normal
 from tests.op_test import REGISTRY, assert_same_bits
 from tools.registry import CALLER
 
 pytestmark = pytest.mark.skipif(paddle.version.major == "2", reason="reads Paddle 3's own records")
+HIDDEN = SIZES["hidden_size"]
 AUTOGRAD_LOGS = ("backward", "grad_tensor_holder")
 if paddle.version.major != "2":
     # A log line that has run before its file has a level never heeds one.
@@ -39,26 +42,24 @@ def kernels_under(event):
 
 
 @pytest.fixture
-def watch(monkeypatch, capfd):
+def watch(capfd):
     """The profiler misses autograd's additions, which only a log shows."""
 
     @contextlib.contextmanager
     def watch():
-        issued, run_op = Issued(), _ops.run_op
+        issued = Issued()
 
         def spy(check, op, inputs, integers, reals, texts):
             entry = REGISTRY[texts[0].removeprefix("pmo_")]
             values = [*inputs, *op.unpack(integers, reals, texts[1:])]
             issued.ours.append((entry.name, {a.name: v for a, v in zip(entry.arguments, values)}))
-            return run_op(check, op, inputs, integers, reals, texts)
 
         profiler = paddle.profiler.Profiler(
             targets=[paddle.profiler.ProfilerTarget.CPU], on_trace_ready=lambda _: None
         )
         paddle.base.core.set_vlog_level(dict.fromkeys(AUTOGRAD_LOGS, 9))
         try:
-            with monkeypatch.context() as patch, profiler:
-                patch.setattr(_ops, "run_op", spy)
+            with spying_on_ops(spy), profiler:
                 yield issued
         finally:
             paddle.base.core.set_vlog_level(dict.fromkeys(AUTOGRAD_LOGS, 0))
@@ -79,30 +80,112 @@ def test_the_watch_sees_paddles_kernels_and_gradient_sums(watch):
     assert issued.paddles.count("gradient sum") == 2
 
 
+def assert_lean_inference(watch, calls):
+    """Each call is a layer, auto_cast's dtype and arguments. One watch for all saves seconds.
+
+    They must also give the bits of a call that trains, which takes the general path.
+    """
+
+    def run(layer, autocast, *arguments):
+        with auto_cast("O1", autocast) if autocast else contextlib.nullcontext():
+            return paddle.utils.flatten(layer(*arguments))
+
+    trained = {name: run(*call) for name, call in calls.items()}  # makes any cached weights
+    inferred = {}
+    with paddle.no_grad(), watch() as issued:
+        for name, call in calls.items():
+            inferred[name] = run(*call)
+            ops = [op for op, _ in issued.ours]
+            assert len(ops) in (2, 3) and all("_infer" in o or "_refresh" in o for o in ops), name
+            issued.ours.clear()
+    assert issued.paddles == []
+    for name in calls:
+        actual, expected = (
+            {(name, i): bridge.to_numpy(tensor) for i, tensor in enumerate(results[name])}
+            for results in (inferred, trained)
+        )
+        np.testing.assert_allclose(actual.pop((name, 1)), expected.pop((name, 1)), 1e-5)  # the loss
+        assert_same_bits(actual, expected)
+
+
+def test_each_family_infers_in_at_most_three_native_calls(watch):
+    paddle.seed(0)
+    sizes = SIZES | {"num_experts": 16, "params_dtype": "bfloat16", "fp8": "block"}
+    keys = {"hybrid_override_pattern": "E" * 4, "num_experts_per_tok": 2}
+    x = normal(0, 2, 3, HIDDEN).astype("bfloat16")
+    calls = {
+        family: (MoELayer.from_config(keys | {"model_type": family}, 3, **sizes), None, x)
+        for family in FAMILIES
+    }
+    assert_lean_inference(watch, calls)
+
+
+GATED = {"shared_gate": True, "expert_bias": True, "logit_bias": True}
+# The experts' settings, x's dtype, and auto_cast's.
+PRECISIONS = {
+    "float32": ({}, "float32", None),
+    "bfloat16": ({"params_dtype": "bfloat16"}, "bfloat16", None),
+    "masters": ({}, "float16", None),
+    "O1": ({}, "float32", "bfloat16"),
+    "O2": ({"params_dtype": "float16"}, "float32", "float16"),
+    "another 16-bit x": ({"params_dtype": "float16"}, "bfloat16", "float16"),
+    "fp8": ({"fp8": "block", "params_dtype": "bfloat16"}, "bfloat16", None),
+    "fp8, float32 x": ({"fp8": "block"}, "float32", None),
+    "fp8, O1": ({"fp8": "block"}, "float32", "float16"),
+    "frozen": ({}, "float32", None),
+}
+
+
+def test_inference_in_any_precision_is_at_most_three_native_calls(watch):
+    calls, mask = {}, paddle.to_tensor([[1, 0, 2], [1, 1, 0]])
+    for name, (changes, dtype, autocast) in PRECISIONS.items():
+        plain, full = (make_layer("ernie_4_5", **changes | more) for more in ({}, GATED))
+        add_trained_lora(full)
+        if name == "frozen":
+            plain.freeze_fp8()
+            full.freeze_fp8()
+        x, padded = (normal(0, 2, 3, HIDDEN).astype(dtype) for _ in range(2))
+        padded[0, 1] = np.nan
+        calls[name] = plain, autocast, x
+        calls[f"{name}, mask"] = plain, autocast, padded, mask
+        calls[f"{name}, gate, biases and LoRA"] = full, autocast, x
+        calls[f"{name}, all those and the routing"] = full, autocast, padded, mask, None, True
+    assert_lean_inference(watch, calls)
+
+
+def test_so_is_inference_in_eval_mode_at_any_shape(watch):
+    calls = {}
+    for changes, shape, dtype in [
+        ({"fuse_wgrad_accumulation": True}, [5], None),
+        ({"delay_wgrad_compute": True}, [5], None),
+        ({"capacity_factor": 0.5}, [5], "bool"),
+        ({}, [1, 4], "bool"),
+        ({"aux_loss_coeff": 0}, [2, 3], "int32"),
+        ({"num_shared_experts": 0}, [5], "bool"),
+        (GATED, [], "bool"),
+        (GATED, [0], "int64"),
+    ]:
+        layer, x = make_layer(**changes), normal(0, *shape, HIDDEN)
+        layer.eval()
+        for parameter in layer.parameters():
+            parameter.main_grad = None
+        real = np.arange(math.prod(shape)).reshape(shape) % 3 != 1
+        mask = dtype and paddle.to_tensor(np.asarray(real, dtype))
+        calls[f"{changes}, {shape}"] = layer, None, x, mask
+    assert_lean_inference(watch, calls)
+
+
 @pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"fp8": "block", "expert_bias": True},
-        {"shared_gate": True, "logit_bias": True},
-        {"fuse_wgrad_accumulation": True, "delay_wgrad_compute": True},
-        {"lora": 4},
-    ],
+    ("changes", "mask"),
+    [({}, "bool"), ({"sequence_aux_loss": False}, "uint8"), ({"z_loss_coeff": 1}, "bool")],
     ids=str,
 )
-def test_inference_is_at_most_three_native_calls(watch, changes):
-    options = {name: value for name, value in changes.items() if name != "lora"}
-    layer = make_layer(num_shared_experts=2, params_dtype="bfloat16", **options)
-    if "lora" in changes:
-        layer.add_lora(changes["lora"], alpha=1)
-    x = normal(0, 2, 3, SIZES["hidden_size"]).astype("bfloat16")
+def test_what_the_routers_op_cannot_do_under_no_grad_is_still_done(changes, mask):
+    layer, x = make_layer(**changes), normal(0, 2, 3, HIDDEN)
+    mask = paddle.to_tensor(np.array([[1, 0, 1], [1, 1, 1]], mask))
+    expected = dict(enumerate(map(bridge.to_numpy, layer(x, mask))))
     with paddle.no_grad():
-        layer(x)  # makes the FP8 weights
-        with watch() as issued:
-            y, _ = layer(x)
-    called = [op for op, _ in issued.ours]
-    assert len(called) <= 3 and called[-1] == "moe_experts_infer" and issued.paddles == []
-    assert y.shape == x.shape
+        assert_same_bits(dict(enumerate(map(bridge.to_numpy, layer(x, mask)))), expected)
 
 
 def test_a_frozen_layer_keeps_nothing_for_a_backward_pass(watch):
@@ -110,7 +193,7 @@ def test_a_frozen_layer_keeps_nothing_for_a_backward_pass(watch):
     for parameter in layer.parameters():
         parameter.stop_gradient = True
     with watch() as issued:
-        y, _ = layer(normal(0, 3, SIZES["hidden_size"]))
+        y, _ = layer(normal(0, 3, HIDDEN))
     assert issued.ours[-1][0] == "moe_experts_infer" and y.stop_gradient
 
 

@@ -35,6 +35,7 @@ NONLINEAR = {
     "moe_experts_infer",
     "moe_router",
     "moe_router_infer",
+    "moe_router_infer_ext",
 }
 # Outputs that fall with this power of the repeats, since they are means over the tokens.
 MEANS = {

@@ -77,6 +77,35 @@ def test_each_kind_of_router(c_runner, name, experts):
         check(c_runner, case)
 
 
+@pytest.mark.parametrize("name", ROUTERS)
+@pytest.mark.parametrize("dtype", ["bool", "int32", "int64"])
+def test_padding_may_hold_anything_and_leaves_the_real_tokens_bits(c_runner, name, dtype):
+    for tokens in (1, 9, 2100):
+        case = OpTest.sample(f"{OP}_infer_ext", "bfloat16", tokens=tokens, experts=16, k=3)
+        case = case.given(**ROUTERS[name])
+        # An int64 may have a low word of 0.
+        mask = (case.inputs["mask"] << (32 if dtype == "int64" else 0)).astype(dtype)
+        real, x = mask != 0, case.inputs["x"].copy()
+        x[~real] = np.nan
+        masked = case.given(x=x, mask=mask).check_output(c_runner)
+        whole = case.given(mask=None).check_output(c_runner)
+        kept = ("expert_ids", "weights", "logits", "shared_weights")
+        assert_same_bits(*({n: outputs[n][real] for n in kept} for outputs in (masked, whole)))
+
+
+def test_nothing_but_padding_has_no_loss(c_runner):
+    case = OpTest.sample(f"{OP}_infer_ext", "bfloat16")
+    outputs = c_runner.run(case.op, case.arguments | {"mask": 0 * case.inputs["mask"]})
+    assert outputs["loss"] == 0 and (outputs["expert_ids"] == -1).all()
+
+
+def test_a_mask_is_refused_with_the_losses_of_several_sequences(c_runner):
+    case = OpTest.sample(f"{OP}_infer_ext", "bfloat16", tokens=6)
+    changes = {"x": case.inputs["x"].reshape(2, 3, -1), "mask": case.inputs["mask"].reshape(2, 3)}
+    with pytest.raises(ValueError, match="mask must be None with a loss for each of several"):
+        c_runner.run(case.op, case.arguments | changes | {"sequence_loss": True})
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     ("tokens", "hidden", "experts", "k"),

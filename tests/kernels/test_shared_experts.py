@@ -91,3 +91,30 @@ def test_tokens_of_any_rank(runner, leading):
     )
     assert case.check_grad(runner)["x"].shape == (*leading, 128)
     assert inference(case).check_output(runner)["y"].shape == (*leading, 128)
+
+
+@pytest.mark.parametrize("tokens", [3, 130])
+def test_inference_weighs_the_shared_bias_without_ids(c_runner, tokens):
+    case = with_shared("padding", "swiglu with biases", "bfloat16", False, 64, 32, tokens=tokens)
+    all_ids = inference(case, shared_ids=np.zeros((tokens, 1), np.int32))
+    assert all_ids.inputs["shared_weights"].size and all_ids.inputs["shared_b2"].size
+    no_ids = c_runner.run(all_ids.op, all_ids.arguments | {"shared_ids": None})
+    assert_same_bits(no_ids, all_ids.check_output(c_runner))
+
+
+@pytest.mark.parametrize("tokens", [3, 130])
+@pytest.mark.parametrize(
+    ("given", "dtype", "in_gemms", "fp8"),
+    [
+        ("float32", "bfloat16", "bfloat16", False),
+        ("float32", "float16", "float16", False),
+        ("bfloat16", "float16", "float16", True),
+        ("float32", "float32", "bfloat16", True),
+    ],
+)
+def test_inference_casts_x_and_y_itself(c_runner, tokens, given, dtype, in_gemms, fp8):
+    case = inference(with_shared("gate", "geglu", in_gemms, fp8, 128, 128, tokens=tokens))
+    x = np.random.default_rng(0).standard_normal((tokens, 128)).astype(given)
+    expected = case.given(x=x.astype(in_gemms)).check_output(c_runner)["y"].astype(dtype)
+    cast = c_runner.run(case.op, case.arguments | {"x": x, "dtype": dtype})
+    assert_same_bits(cast, {"y": expected})

@@ -112,12 +112,8 @@ std::vector<int64_t> StandInShape(const Tensor& input) {
 }
 
 bool IsGiven(const paddle::Tensor& tensor) {
-  if (!tensor.defined()) return false;
-  const paddle::DataType dtype = tensor.dtype();
-#if PMO_PADDLE_VERSION < 300  // see ABSENT_INPUT in paddle_internals.py
-  if (dtype == paddle::DataType::INT16 && tensor.shape().size() == 7) return false;
-#endif
-  return dtype != paddle::DataType::UNDEFINED;  // as a gradient that was not produced has
+  // A gradient that was not produced has no dtype.
+  return tensor.defined() && tensor.dtype() != paddle::DataType::UNDEFINED;
 }
 
 // Calls visit(index of the input, item within it if it is a list, tensor) for each that is given.
@@ -146,7 +142,9 @@ class PaddleAllocator : public Allocator {
       : place_(place), call_(call), arguments_(arguments), scratch_(place) {}
 
   void* AllocateOutput(const Tensor& output) override {
-    return SetOutput(&output - call_.outputs.data(), output.shape, output.dtype);
+    const size_t index = &output - call_.outputs.data();
+    if (arguments_.outputs[index]) return SetOutput(index, output.shape, output.dtype);
+    return scratch_.Allocate(MultiplyDims(output.numel(), SizeOf(output.dtype)));
   }
 
   void* AllocateScratch(int64_t bytes) override { return scratch_.Allocate(bytes); }

@@ -35,7 +35,8 @@ struct Items {
 struct Arguments {
   std::vector<Attribute> attributes;  // the forward op's
   std::vector<Items> inputs;
-  std::vector<paddle::Tensor*> outputs;  // the new ones, then the stand-ins if they are wanted
+  // The new ones, then the stand-ins if they are wanted. An absent input's gradient is null.
+  std::vector<paddle::Tensor*> outputs;
   bool refuse_overlaps = false;
 };
 

@@ -6,6 +6,7 @@
 // first is the op's registered name. Names are short, since Paddle copies them on every call.
 #include "bindings/paddle/operators.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace pmo {
@@ -14,16 +15,33 @@ namespace {
 using KernelContext = paddle::CustomOpKernelContext;
 
 template <typename T>
-const T* Packed(const KernelContext& ctx, int index) {
-  return paddle::any_cast<std::vector<T>>(&ctx.Attrs()[index])->data();
+const std::vector<T>& Packed(const KernelContext& ctx, int index) {
+  return *paddle::any_cast<std::vector<T>>(&ctx.Attrs()[index]);
 }
+
+// The places that have been left out of a list: a bit for each of the first 63.
+class Gaps {
+ public:
+  // The `from_end`-th last of the integers.
+  Gaps(const KernelContext& ctx, int from_end) : bits_(Packed<int64_t>(ctx, 0).end()[-from_end]) {}
+
+  bool Has(int place) const { return place < kMost && bits_ >> place & 1; }
+  // Where the item is in what is left of the list.
+  int Closed(int place) const {
+    return place - __builtin_popcountll(bits_ & ((uint64_t{1} << std::min(place, kMost)) - 1));
+  }
+
+ private:
+  static constexpr int kMost = 63;
+  const uint64_t bits_;
+};
 
 class PackedCall {
  public:
   explicit PackedCall(const KernelContext& ctx)
-      : integers_(Packed<int64_t>(ctx, 0)),
-        reals_(Packed<float>(ctx, 1)),
-        texts_(Packed<std::string>(ctx, 2)),
+      : integers_(Packed<int64_t>(ctx, 0).data()),
+        reals_(Packed<float>(ctx, 1).data()),
+        texts_(Packed<std::string>(ctx, 2).data()),
         op_(kOperators.at(*texts_++)) {}
 
   const Operator& op() const { return op_; }
@@ -79,16 +97,30 @@ void Run(KernelContext* ctx) {
 
 // Inputs and outputs each come as two lists: those that Paddle may free, and those that it keeps
 // for the gradient. In that order, since paddle.grad can end only at an op's very first output.
+// Inputs that are None are left out, since Paddle would keep each, and make it a gradient. So
+// `integers` ends with the gaps among the inputs, the gradient's inputs and the gradient's outputs.
 template <const Binding* Operator::* kPass>
 void Train(KernelContext* ctx) {
   PackedCall packed(*ctx);
   const Binding& binding = *(packed.op().*kPass);
   Arguments arguments;
   arguments.attributes = packed.TakeAttributes();
+  constexpr bool kIsForward = kPass == &Operator::forward;
+  const Gaps input_gaps(*ctx, kIsForward ? 3 : 2), gradient_gaps(*ctx, 1);
   arguments.inputs.reserve(binding.train_inputs.size());
-  for (int i : binding.train_inputs) arguments.inputs.push_back({&ctx->MutableInputAt(i), 1});
+  for (int i : binding.train_inputs) {
+    arguments.inputs.push_back(
+        input_gaps.Has(i) ? Items{} : Items{&ctx->MutableInputAt(input_gaps.Closed(i)), 1});
+  }
   arguments.outputs.reserve(binding.train_outputs.size());
-  for (int i : binding.train_outputs) arguments.outputs.push_back(ctx->MutableOutputAt(i));
+  for (int i : binding.train_outputs) {
+    if (kIsForward) {
+      arguments.outputs.push_back(ctx->MutableOutputAt(i));
+    } else {
+      arguments.outputs.push_back(
+          gradient_gaps.Has(i) ? nullptr : ctx->MutableOutputAt(gradient_gaps.Closed(i)));
+    }
+  }
   arguments.refuse_overlaps = true;
   RunKernel(binding, arguments);
 }

@@ -1,6 +1,8 @@
 // The expert layer's ops, each a signature over experts/passes.h. The outputs' dtypes stand for T.
 #pragma once
 
+#include "infermeta/experts.h"
+#include "kernels/funcs/cast.h"
 #include "kernels/ops/experts/arguments.h"
 #include "kernels/ops/experts/passes.h"
 
@@ -102,6 +104,28 @@ void MoeExpertsExtBackwardKernel(
   ExpertsBackward(ctx, routed, tokens, weights, {hidden, pair_rows, counts}, out_grad, grads);
 }
 
+// Between two fences, since on a GPU both this and what reads `to` may start early.
+template <typename Context>
+void CastRows(const Context& ctx, const Tensor& from, Tensor to) {
+  ctx.Fence();
+  if (from.dtype == DType::kFloat32 && to.dtype == DType::kBFloat16) {
+    CastElements(ctx, from.data<float>(), to.numel(), to.data<BFloat16>());
+  } else if (from.dtype == DType::kBFloat16 && to.dtype == DType::kFloat32) {
+    CastElements(ctx, from.data<BFloat16>(), to.numel(), to.data<float>());
+  } else {
+    ForEach(ctx, to.numel(), ScaleAndCast{TypedPtrOf(from), 1, TypedPtrOf(to)});
+  }
+  ctx.Fence();
+}
+
+template <typename Context>
+Tensor InDType(const Context& ctx, const Tensor& rows, DType dtype) {
+  if (rows.dtype == dtype || IsFloat8(rows.dtype)) return rows;
+  const Tensor copy = ScratchTensor(ctx, rows.shape, dtype);
+  CastRows(ctx, rows, copy);
+  return copy;
+}
+
 template <typename T, typename Context>
 void MoeExpertsInferKernel(
     const Context& ctx, const Tensor& x, const Tensor& x_scales, const Tensor& expert_ids,
@@ -113,23 +137,34 @@ void MoeExpertsInferKernel(
     const Tensor& shared_w2, const Tensor& shared_w2_scales, const Tensor& shared_b2,
     const Tensor& shared_w2_lora_a, const Tensor& shared_w2_lora_b, const std::string& recipe,
     const std::string& activation, float limit, float alpha, bool weigh_input, float lora_scale,
-    std::optional<int64_t> max_rows, Tensor* y) {
+    std::optional<int64_t> max_rows, DType, Tensor* y) {
   constexpr GemmPass kPass = GemmPass::kForward;
-  const LayerSettings settings{ParseExpertsRecipe(recipe),
-                               ParseActivation(activation, limit, alpha, weigh_input), y->dtype,
+  const Fp8Recipe fp8 = ParseExpertsRecipe(recipe);
+  const DType dtype = GemmInputDType(y->dtype, fp8, w1_lora_a.present);
+  const LayerSettings settings{fp8, ParseActivation(activation, limit, alpha, weigh_input), dtype,
                                lora_scale};
   const ChosenExperts routed{
       settings.Layer(ctx, WeightOfPass(kPass, w1, w1_scales, b1, w1_lora_a, w1_lora_b),
                      WeightOfPass(kPass, w2, w2_scales, b2, w2_lora_a, w2_lora_b)),
       AsRows(expert_ids), AsRows(weights)};
-  const ChosenExperts shared{
+  ChosenExperts shared{
       settings.OfShared().Layer(ctx,
                                 WeightOfPass(kPass, shared_w1, shared_w1_scales, shared_b1,
                                              shared_w1_lora_a, shared_w1_lora_b),
                                 WeightOfPass(kPass, shared_w2, shared_w2_scales, shared_b2,
                                              shared_w2_lora_a, shared_w2_lora_b)),
       shared_ids, AsRows(shared_weights)};
-  ExpertsInference(ctx, routed, shared, {AsRows(x), x_scales}, max_rows, AsRows(*y));
+  // Only the per-token sum can weigh a bias, and dense rows have none.
+  if (!shared.ids.present && shared.weights.present && shared.layer.down.has_bias()) {
+    shared.ids = ScratchTensor(ctx, shared.weights.shape, DType::kInt32);
+    shared.ids.name = shared_ids.name;
+    FillZero(ctx, &shared.ids);
+  }
+  const Tensor out = AsRows(*y);
+  const Tensor sums = dtype == y->dtype ? out : ScratchTensor(ctx, out.shape, dtype);
+  const Tokens tokens{InDType(ctx, InDType(ctx, AsRows(x), y->dtype), dtype), x_scales};
+  ExpertsInference(ctx, routed, shared, tokens, max_rows, sums);
+  if (dtype != y->dtype) CastRows(ctx, sums, out);
 }
 
 template <typename T, typename Context>

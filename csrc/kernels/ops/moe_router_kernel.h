@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "kernels/funcs/expert_ids.h"
 #include "kernels/funcs/group_sum.h"
 #include "kernels/funcs/moe_router.h"
+#include "kernels/ops/real_tokens.h"
 #include "kernels/ops/router_kernel.h"
 
 namespace pmo {
@@ -110,6 +112,79 @@ void MoeRouterInferKernel(const Context& ctx, const Tensor& x, const Tensor& wei
   MoeRouterKernel<T>(ctx, x, weight, logit_bias, bias, {}, k, score_function, normalize, norm_min,
                      scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits,
                      loss_coeff, sequence_loss, ids, weights, loss, nullptr, nullptr, nullptr);
+}
+
+// The balancing loss of the real tokens, taken as one sequence.
+template <typename Context>
+void ComputeLossOfRealTokens(const Context& ctx, const RealTokens<Context>& real,
+                             const Tensor& logits, int64_t k, const std::string& score_function,
+                             float coeff, float* loss) {
+  Router router = NewRouter(ctx, logits, k, ShareScoring(score_function));
+  const int32_t tokens = router.pairs.tokens, experts = router.experts;
+  router.by_logits = true;
+  router.scores = ctx.template Scratch<float>(logits.numel());
+  ctx.Fence();
+  RouteTokens(ctx, router);
+  Tensor ids = ScratchTensor(ctx, {tokens, k}, DType::kInt32);
+  Tensor shares = ScratchTensor(ctx, {tokens, experts}, DType::kFloat32);
+  real.Keep(router.scores, &shares);
+  real.Keep(router.expert_id, &ids);
+  int64_t* counts = ctx.template Scratch<int64_t>(experts);
+  CountValues(ctx,
+              Histogram<int32_t, int64_t>{ids.data<int32_t>(), ids.numel(), 0, experts, counts});
+  float* slopes = ctx.template Scratch<float>(experts);
+  ForEach(ctx, experts,
+          ScaleCounts{TypedPtrAt(counts), double{coeff} * experts / k, 0, real.count(), slopes});
+  ComputeAuxLoss(ctx, PlainAuxLoss(shares.data<float>(), tokens, experts, slopes, 1, loss));
+}
+
+template <typename T, typename Context>
+void MoeRouterInferExtKernel(const Context& ctx, const Tensor& x, const Tensor& weight,
+                             const Tensor& logit_bias, const Tensor& bias,
+                             const Tensor& gate_weight, const Tensor& mask, int64_t k,
+                             const std::string& score_function, bool normalize, float norm_min,
+                             float scaling_factor, int64_t num_groups,
+                             std::optional<int64_t> group_topk, int64_t group_score_k,
+                             bool rank_by_logits, float loss_coeff, bool sequence_loss,
+                             bool keep_logits, Tensor* ids, Tensor* weights, Tensor* loss,
+                             Tensor* logits, Tensor* shared_ids, Tensor* shared_weights) {
+  const RouterGemm gemm = RouterGemmOf(x, weight);
+  if (gemm.tokens == 0) return FillZero(ctx, loss);
+  // With a mask, all tokens are routed into scratch memory, and the real ones' results are kept.
+  const auto of_all = [&](const Tensor* output) {
+    return mask.present ? ScratchTensor(ctx, output->shape, output->dtype) : *output;
+  };
+  Tensor all_ids = of_all(ids), all_weights = of_all(weights), all_logits, all_gates;
+  const bool loss_waits = mask.present && loss_coeff != 0;
+  if (keep_logits) {
+    all_logits = of_all(logits);
+  } else if (loss_waits) {
+    all_logits = ScratchTensor(ctx, {gemm.tokens, gemm.experts}, DType::kFloat32);
+  }
+  MoeRouterKernel<T>(ctx, x, weight, logit_bias, bias, {}, k, score_function, normalize, norm_min,
+                     scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits,
+                     loss_waits ? 0 : loss_coeff, sequence_loss, &all_ids, &all_weights, loss,
+                     all_logits.present ? &all_logits : nullptr, nullptr, nullptr);
+  if (gate_weight.present) {  // a router with one expert, whose weight is its sigmoid
+    all_gates = of_all(shared_weights);
+    Tensor only_id = ScratchTensor(ctx, all_gates.shape, DType::kInt32);
+    Tensor no_loss = ScratchTensor(ctx, {}, DType::kFloat32);
+    ctx.Fence();
+    MoeRouterInferKernel<T>(ctx, x, gate_weight, {}, {}, 1, "sigmoid", false, 0, 1, 1, {}, 1, false,
+                            0, false, &only_id, &all_gates, &no_loss);
+  }
+  if (!mask.present) return;
+
+  const RealTokens real(ctx, mask);
+  real.WriteIdsOfOneExpert(shared_ids);
+  real.Keep(all_ids.memory, ids);
+  real.Keep(all_weights.memory, weights);
+  if (keep_logits) real.Keep(all_logits.memory, logits);
+  if (gate_weight.present) real.Keep(all_gates.memory, shared_weights);
+  if (loss_waits) {
+    ComputeLossOfRealTokens(ctx, real, all_logits, k, score_function, loss_coeff,
+                            loss->data<float>());
+  }
 }
 
 // Sums runs of rows side by side, and then those sums.

@@ -236,7 +236,12 @@ def moe_experts_ext_backward(**arguments: Any) -> list[Array]:
     return [g.reshape(arguments[n].shape) if _is_given(g) else g for n, g in grads.items()]
 
 
-def moe_experts_infer(**arguments: Any) -> list[Array]:
+def moe_experts_infer(dtype: str | None = None, **arguments: Any) -> list[Array]:
+    if dtype and arguments["x_scales"] is None:
+        x = arguments["x"].astype(dtype)
+        is_fp8, has_lora = (arguments[name] is not None for name in ("w1_scales", "w1_lora_a"))
+        narrows = is_fp8 and (dtype == "float32" or has_lora)
+        arguments["x"] = (x.astype("bfloat16") if narrows else x).astype(np.float64)
     return moe_experts_ext(**from_one_pass(arguments))[:1]
 
 

@@ -48,6 +48,22 @@ def moe_router_infer(**arguments: Any) -> tuple[Array, ...]:
     return _forward(**arguments)[:3]
 
 
+def moe_router_infer_ext(
+    x: Array, gate_weight: Array | None, mask: Array | None, keep_logits: bool, **arguments: Any
+) -> tuple[Array, ...]:
+    ids, weights, loss, logits, _ = _forward(x, **arguments)
+    none = gates = shared_ids = np.zeros(0)
+    if gate_weight is not None:
+        gates = 1 / (1 + np.exp(-x @ gate_weight))
+    if mask is not None:
+        real = mask != 0
+        loss = _forward(x[real], **arguments)[2]
+        ids, shared_ids = np.where(real[..., None], ids, -1), real.reshape(-1, 1) - 1
+        weights, logits = (np.where(real[..., None], each, 0) for each in (weights, logits))
+        gates = none if gate_weight is None else np.where(real[..., None], gates, 0)
+    return ids, weights, loss, logits if keep_logits else none, shared_ids, gates
+
+
 def moe_router(
     load: Array, x_trains: bool, weight_trains: bool, **arguments: Any
 ) -> tuple[Array, ...]:

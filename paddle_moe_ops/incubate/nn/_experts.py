@@ -10,7 +10,7 @@ import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._runtime.checks import Checker
-from paddle_moe_ops._runtime.paddle_internals import Registered
+from paddle_moe_ops._runtime.paddle_internals import Registered, members
 from paddle_moe_ops._runtime.training import as_dtype
 from paddle_moe_ops.distributed._collectives import Group
 from paddle_moe_ops.distributed._late_gradients import LateGradients
@@ -57,6 +57,8 @@ class Experts(KeepsMainGrads, ShardedLayer):
 
     w1: Any = Registered()
     w2: Any = Registered()
+    b1: Any = Registered()
+    b2: Any = Registered()
 
     def __init__(
         self,
@@ -74,7 +76,7 @@ class Experts(KeepsMainGrads, ShardedLayer):
         delay_wgrad_compute: bool,
     ) -> None:
         super().__init__(group)
-        self._maths, self.lora_rank, self.lora_alpha = maths, 0, 0.0
+        self.maths, self.lora_rank, self.lora_alpha = maths, 0, 0.0
         self._fp8, self._fuse_wgrad_accumulation = fp8, fuse_wgrad_accumulation
         self.late_gradients = LateGradients("MoELayer", delay_wgrad_compute)
         refuse_state_of_the_other_kind()
@@ -159,21 +161,17 @@ class Experts(KeepsMainGrads, ShardedLayer):
 
     def op_settings(self) -> ExpertSettings:
         lora_scale = self.lora_alpha / self.lora_rank if self.lora_rank else 1.0
-        return ExpertSettings(self._fp8, self._fuse_wgrad_accumulation, *self._maths, lora_scale)
+        return ExpertSettings(self._fp8, self._fuse_wgrad_accumulation, *self.maths, lora_scale)
 
-    def plain_parameters(self, dtype: paddle.dtype, records: bool) -> tuple[Any, ...] | None:
-        """w1, w2, b1 and b2, if the ops take them as they are and autograd gets their gradients."""
-        if self._fp8 or self.lora_rank or self.expert_shard:
-            return None
-        w1, w2 = self.w1, self.w2
-        if (w1.dtype, w2.dtype) != (dtype, dtype) or (records and self._fuse_wgrad_accumulation):
-            return None
-        return w1, w2, self.b1, self.b2
+    def plain_parameters(self, size: int, records: bool) -> list[Any] | None:
+        """w1, w2, b1 and b2, if the ops take them as they are and autograd gets their gradients.
 
-    def op_attributes(self) -> tuple[Any, ...]:
-        """`op_settings().attributes()`, where there are `plain_parameters`."""
-        activation, limit, alpha, weigh_input = self._maths
-        return "none", activation, limit or 0.0, alpha, weigh_input
+        `size` is the bytes of one of x's elements.
+        """
+        if self._fp8 or self.lora_rank or (records and self._fuse_wgrad_accumulation):
+            return None
+        found = members(self, ("w1", "w2", "b1", "b2"))
+        return found if found[0].element_size() == found[1].element_size() == size else None
 
     def _adapters(self, w1: Tensor) -> Sequence[Tensor] | None:
         if not self.lora_rank:
@@ -184,6 +182,12 @@ class Experts(KeepsMainGrads, ShardedLayer):
                 "the adapters' gradients. Wrap the model again."
             )
         return self.lora_a1, self.lora_b1, self.lora_a2, self.lora_b2
+
+
+def have_one_precision(owners: Sequence[Experts]) -> bool:
+    """Whether all their weights are float32, or 16-bit, or frozen FP8. One cache serves those."""
+    weights = [weight for experts in owners for weight in (experts.w1, experts.w2)]
+    return len({1 if type(w) is Fp8Weight else w.element_size() for w in weights}) == 1
 
 
 def op_parameters(owners: Sequence[Experts], dtype: paddle.dtype) -> list[ExpertParameters]:
@@ -198,9 +202,9 @@ def op_parameters(owners: Sequence[Experts], dtype: paddle.dtype) -> list[Expert
     )
     if not (is_cached and paddle.in_dynamic_mode()):  # a graph has no place for a cache
         return parameters
-    weights = [weight for each in parameters for weight in each[:2]]
-    if len({weight.element_size() for weight in weights}) > 1:  # so each call converts them
+    if not have_one_precision(owners):  # so each call converts them
         return parameters
+    weights = [weight for each in parameters for weight in each[:2]]
     if fp8:
         parts = _weight_cache.quantised(weights, fp8, "MoELayer")
         return [

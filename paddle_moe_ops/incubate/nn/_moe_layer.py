@@ -99,6 +99,7 @@ class MoELayer(paddle.nn.Layer):
     router: Any = Registered()
     experts: Any = Registered()
     shared_experts: Any = Registered()
+    shared_gate: Any = Registered()
 
     def __init__(
         self,
@@ -235,15 +236,16 @@ class MoELayer(paddle.nn.Layer):
                 Their weights come from the current scores.
             return_routing: Whether to add a third result, the `Routing`.
         """
+        if expert_ids is None and paddle.in_dynamic_mode():
+            results = call_directly(self, x, mask, return_routing)
+            if results is not None:
+                return results
         return trainable_call(self._forward, x, mask, expert_ids, return_routing)
 
     @never_traced
     def _forward(
         self, x: Tensor, mask: Tensor | None, expert_ids: Tensor | None, return_routing: bool
     ) -> Any:
-        is_plain = mask is None and expert_ids is None and not return_routing
-        if is_plain and (results := call_directly(self, x)):
-            return results
         experts, autocast = self.experts, autocast_dtype()
         may_wait = paddle.is_grad_enabled() or not paddle.in_dynamic_mode()
         with _without(autocast):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from typing import Any, NamedTuple
 
 import paddle
@@ -9,7 +11,12 @@ from paddle import Tensor
 
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime.checks import Checker
-from paddle_moe_ops._runtime.paddle_internals import KeepsDtype, Registered, in_recompute_replay
+from paddle_moe_ops._runtime.paddle_internals import (
+    KeepsDtype,
+    Registered,
+    in_recompute_replay,
+    members,
+)
 from paddle_moe_ops._runtime.tracing import never_traced, trainable_call
 from paddle_moe_ops.distributed._adapt import adapt_to_main_grads
 from paddle_moe_ops.distributed._collectives import Group, checked_group
@@ -24,6 +31,11 @@ from ._router_op import Settings, route
 _NAME = "TopKRouter"
 # The settings of a router with one expert, whose weight is its sigmoid.
 _GATE = (1, "sigmoid", False, 0.0, 1.0, 1, None, 1, False, 0.0, False)
+_settings_of = operator.attrgetter(
+    *("top_k", "score_function", "normalize", "norm_min", "scaling_factor", "num_groups"),
+    *("group_topk", "group_score_k", "rank_by_logits", "aux_loss_coeff", "sequence_aux_loss"),
+)
+_OPS_MASKS = (paddle.int64, paddle.bool, paddle.int32)
 
 
 class Routing(NamedTuple):
@@ -56,6 +68,7 @@ class TopKRouter(KeepsDtype):
     """
 
     weight: Any = Registered()
+    logit_bias: Any = Registered()
     bias: Any = Registered()
     load: Any = Registered()
 
@@ -161,13 +174,28 @@ class TopKRouter(KeepsDtype):
 
     def _without_controls(self, x: Tensor, records: bool) -> tuple[Tensor, ...]:
         """The ids, weights, loss and x of an eager call. `records` is whether gradients are on."""
-        inputs = x, self.weight, self.logit_bias, self.bias
+        weight, logit_bias, bias, load = members(self, ("weight", "logit_bias", "bias", "load"))
+        settings: Settings = _settings_of(self)
         # Reentrant recompute runs first without gradients, and so counts once.
         if not records:
-            return *_ops.moe_router_infer(*inputs + self._settings(), _NAME), x
-        load = self.load if self.training and not in_recompute_replay() else None
-        ids, weights, aux_loss, _, _, x = route(_NAME, *inputs, load, self._settings())
+            op = _ops.prepare_moe_router_infer(*settings, _NAME)
+            return *op.run([x, weight, logit_bias, bias]), x
+        if not self.training or in_recompute_replay():
+            load = None
+        ids, weights, aux_loss, _, _, x = route(_NAME, x, weight, logit_bias, bias, load, settings)
         return ids, weights, aux_loss, x
+
+    def _op_takes(self, mask: Tensor, x: Tensor) -> bool:
+        """Whether `_in_inference` can have this checked mask."""
+        by_sequence = self.sequence_aux_loss and self.aux_loss_coeff
+        return mask.dtype in _OPS_MASKS and not (by_sequence and math.prod(x.shape[:-2]) > 1)
+
+    def _in_inference(
+        self, x: Tensor, mask: Tensor | None, gate_weight: Tensor | None, keep_logits: bool
+    ) -> tuple[Tensor, ...]:
+        """The ids, weights, loss and logits, and a shared expert's ids and weights, by one op."""
+        inputs = x, self.weight, self.logit_bias, self.bias, gate_weight, mask
+        return _ops.moe_router_infer_ext(*inputs + self._settings(), keep_logits, _NAME)
 
     def _with_controls(
         self, x: Tensor, mask: Tensor | None, given: Tensor | None
@@ -224,19 +252,8 @@ class TopKRouter(KeepsDtype):
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
     def _settings(self, with_loss: bool = True) -> Settings:
-        return (
-            self.top_k,
-            self.score_function,
-            self.normalize,
-            self.norm_min,
-            self.scaling_factor,
-            self.num_groups,
-            self.group_topk,
-            self.group_score_k,
-            self.rank_by_logits,
-            self.aux_loss_coeff if with_loss else 0.0,
-            self.sequence_aux_loss,
-        )
+        settings: Settings = _settings_of(self)
+        return settings if with_loss else (*settings[:9], 0.0, self.sequence_aux_loss)
 
     def _drop(self, ids: Tensor, weights: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor]:
         assert self.capacity_factor is not None
@@ -254,6 +271,8 @@ class TopKRouter(KeepsDtype):
 
 class SharedGate(KeepsDtype):
     """Qwen's weight for the shared expert, sigmoid(x @ weight), in float32 as the router's are."""
+
+    weight: Any = Registered()
 
     def __init__(self, hidden_size: int) -> None:
         super().__init__()

@@ -30,11 +30,15 @@ def _require_shape(check: Checker, name: str, value: Tensor, x: Tensor, *last: i
         check.refuse(name, f"have shape {shape}, to match x", sizes, ValueError)
 
 
-def real_tokens(check: Checker, mask: Any, x: Tensor) -> Tensor:
+def check_mask(check: Checker, mask: Any, x: Tensor) -> None:
     # An additive attention mask is a float, and means the opposite.
     if check.tensor("mask", mask).dtype not in (paddle.bool, *_INTEGERS):
         check.refuse("mask", "have a bool or integer dtype", str(mask.dtype))
     _require_shape(check, "mask", mask, x)
+
+
+def real_tokens(check: Checker, mask: Any, x: Tensor) -> Tensor:
+    check_mask(check, mask, x)
     return mask.astype("bool").reshape([-1, 1])
 
 

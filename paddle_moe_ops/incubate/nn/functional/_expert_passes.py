@@ -46,7 +46,8 @@ def infer(
         *arguments.of_pass(arguments.for_gemms(parameters, settings.fp8, x), True),
         *arguments.shared_of_forward(shared, settings.fp8, x),
     )
-    flat: tuple[Any, ...] = *tensors, *settings.attributes(), settings.lora_scale, max_rows, CALLER
+    flat: tuple[Any, ...] = *tensors, *settings.attributes(), settings.lora_scale
+    flat += max_rows, None, CALLER
     return _ops.moe_experts_infer(x, x_scales, ids, weights, *flat)
 
 
