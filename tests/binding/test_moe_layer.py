@@ -8,7 +8,7 @@ from paddle.amp.auto_cast import amp_initialize
 from paddle.distributed.fleet.utils import recompute
 from paddle.static import InputSpec
 
-from paddle_moe_ops.incubate.nn import MoELayer, RMSNorm, TopKRouter
+from paddle_moe_ops.incubate.nn import MoELayer, RMSNorm, TopKRouter, _parameters
 from tests.binding.eager import auto_cast
 from tests.binding.plain_moe import (
     PRESETS,
@@ -82,6 +82,13 @@ def test_no_tokens(setting, shape):
     results = step(layer_with(setting), *batch(*shape))
     assert results["y"].shape == results["x"].shape == (*shape, HIDDEN)
     assert len(results) == 8 and not any(array.any() for array in results.values())
+
+
+@pytest.mark.parametrize(("setting", "shape"), [(FUSED, (0, 3)), ({"capacity_factor": 1}, (0,))])
+def test_no_tokens_are_refused_where_paddle_2_would_crash(monkeypatch, setting, shape):
+    monkeypatch.setattr(_parameters, "_IS_PADDLE_2", True)
+    with pytest.raises(ValueError, match="x must have a token for this call under Paddle"):
+        layer_with(setting)(batch(*shape)[0])
 
 
 def call_with_auto_cast(layer, level, dtype, x):

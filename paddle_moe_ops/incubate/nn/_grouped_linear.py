@@ -24,7 +24,15 @@ from paddle_moe_ops.distributed._late_gradients import LateGradients
 
 from . import functional as F
 from ._linear_gemms import Fp8Gemms, Gemms, WeightGradient, weight_for
-from ._parameters import KeepsMainGrads, as_rows, check_rows, checked_dtype, positive, reshaped
+from ._parameters import (
+    KeepsMainGrads,
+    as_rows,
+    check_rows,
+    check_suits_paddles_ops,
+    checked_dtype,
+    positive,
+    reshaped,
+)
 
 _NAME = "GroupedLinear"
 _INITIAL_DEVIATION = 0.023
@@ -133,6 +141,8 @@ class GroupedLinear(KeepsMainGrads):
         return (y, self.bias) if self.return_bias else y
 
     def _forward(self, x: Tensor, m_splits: GroupSizes, first: bool) -> Tensor:
+        if x.ndim > 2:
+            check_suits_paddles_ops(_NAME, x)
         dtype = autocast_dtype() or x.dtype
         rows = as_dtype(as_rows(x), dtype)
         bias = None if self.return_bias else self.bias

@@ -25,7 +25,7 @@ from . import _routing_controls as controls
 from ._direct_call import call_directly
 from ._experts import Experts, checked_maths, op_parameters
 from ._fp8_weight import Fp8Weight
-from ._parameters import as_rows, check_rows, checked_dtype, positive
+from ._parameters import as_rows, check_rows, check_suits_paddles_ops, checked_dtype, positive
 from ._router import Routing, SharedGate, TopKRouter
 from .checkpoints import _read, _write
 from .checkpoints._config import Config
@@ -298,6 +298,8 @@ class MoELayer(paddle.nn.Layer):
         return_routing: bool,
     ) -> tuple[Routed, Routing | None]:
         check_rows(_NAME, x, self.hidden_size)
+        if x.ndim > 2:
+            check_suits_paddles_ops(_NAME, x)
         dtype = self._compute_dtype(x, autocast)
         real = None if mask is None else controls.real_tokens(Checker(_NAME), mask, x)
         router, options = self.router, (mask, expert_ids, return_routing)

@@ -11,6 +11,7 @@ from paddle import Tensor
 from paddle_moe_ops._runtime.checks import Checker, DTypeLike, is_tensor
 
 INITIAL_DEVIATION = 0.02
+_IS_PADDLE_2 = paddle.version.major == "2"
 _MAIN_GRAD_KEYS = ("main_grad", "overwrite_main_grad")
 
 
@@ -59,6 +60,13 @@ def check_rows(layer: str, x: Any, width: int) -> None:
         Checker(layer).refuse("x", "have dtype float32, bfloat16 or float16", str(x.dtype))
     if x.shape[-1:] not in ([width], [-1]):
         Checker(layer).refuse("x", f"have shape [..., {width}]", list(x.shape), ValueError)
+
+
+def check_suits_paddles_ops(layer: str, x: Tensor) -> None:
+    """Those of Paddle 2 fail on an empty tensor, and its `reshape` then crashes a backward pass."""
+    if _IS_PADDLE_2 and 0 in x.shape:
+        rule = f"have a token for this call under Paddle {paddle.__version__}"
+        Checker(layer).refuse("x", rule, x, ValueError)
 
 
 def as_rows(x: Tensor) -> Tensor:

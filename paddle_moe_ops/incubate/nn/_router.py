@@ -25,7 +25,15 @@ from paddle_moe_ops.distributed._topology import token_groups
 from . import _routing_controls as controls
 from . import functional as F
 from ._load_counts import counted
-from ._parameters import INITIAL_DEVIATION, as_rows, check_rows, not_negative, positive, reshaped
+from ._parameters import (
+    INITIAL_DEVIATION,
+    as_rows,
+    check_rows,
+    check_suits_paddles_ops,
+    not_negative,
+    positive,
+    reshaped,
+)
 from ._router_op import Settings, route
 
 _NAME = "TopKRouter"
@@ -202,6 +210,8 @@ class TopKRouter(KeepsDtype):
     ) -> tuple[Tensor, ...]:
         """The ids, weights, loss, logits and x, with Paddle's ops for what ours leaves out."""
         check = Checker(_NAME)
+        if x.ndim > 2 or mask is not None or given is not None or self._has_controls():
+            check_suits_paddles_ops(_NAME, x)
         real = None if mask is None else controls.real_tokens(check, mask, x)
         if given is not None:
             given = controls.given_ids(check, given, x, real, self.top_k, self.num_experts)
