@@ -15,6 +15,9 @@ def blocks_in(size: int) -> int:
     return -(-size // BLOCK)
 
 
+_CLAMP = 1 + 2**-12  # no 16-bit value lies on it, where the slope jumps
+
+
 class QuantSamples(ErnieSamples):
     def varied(self, stream: int, rows: int, columns: int) -> Array:
         """Rows and columns differ in magnitude, so that a scale in the wrong place shows."""
@@ -104,8 +107,8 @@ class QuantSamples(ErnieSamples):
         return self.swiglu() | {"prob": self.normal(1, self.tokens, dtype="float32")}
 
     def clamped_swiglu(self) -> Arguments:
-        """No 16-bit value lies on the clamp, where the slope jumps."""
-        return self.weighted_swiglu() | {"clamp_value": 1 + 2**-12}
+        form = {"activation": "gpt_oss" if self._flag(0) else "swiglu", "alpha": 1.702}
+        return self.weighted_swiglu() | {"clamp_value": _CLAMP} | form
 
     def clamped_swiglu_bwd(self) -> Arguments:
         out_grad = self.normal(2, self.tokens, self.hidden)
@@ -113,7 +116,7 @@ class QuantSamples(ErnieSamples):
 
     def clamped_swiglu_quant(self) -> Arguments:
         flags = {"using_pow2_scaling": self._flag(0), "use_ue8m0": self.seed % 3 == 1}
-        return self.clamped_swiglu() | flags
+        return self.weighted_swiglu() | {"clamp_value": _CLAMP} | flags
 
     def fused_spaq(self) -> Arguments:
         return self.weighted_swiglu() | {"using_pow2_scaling": self._flag(0)}
