@@ -1870,7 +1870,7 @@
   wrapped : true
   step : true
   needs_float8 : true
-  args : (Tensor[] weights, Tensor[] digests, Tensor[] data, Tensor[] scales, str recipe, int64_t samples)
+  args : (Tensor[] weights, Tensor[] digests, Tensor[] data, Tensor[] scales, str recipe, int64_t[] samples)
   output : Tensor[](new_digests)
   inplace : (digests -> new_digests)
   infer_meta :
@@ -1883,7 +1883,7 @@
 - op : rounded_weights_refresh
   wrapped : true
   step : true
-  args : (Tensor[] weights, Tensor[] digests, Tensor[] rounded, int64_t samples)
+  args : (Tensor[] weights, Tensor[] digests, Tensor[] rounded, int64_t[] samples)
   output : Tensor[](new_digests)
   inplace : (digests -> new_digests)
   infer_meta :

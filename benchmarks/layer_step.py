@@ -108,8 +108,8 @@ class LayerStep:
         known: Tensors = {"weights": [given[name] for name in weights], "digests": self._digests}
         for part in ("data", "scales"):
             known[part] = [given[f"{name}_{part}{t}"] for name in weights for t in ("", "_t")]
-        large = any(weight.nbytes > _READ_WHOLE for weight in known["weights"])
-        self._call("fp8_weights_refresh", known | {"samples": _SAMPLES if large else 0})
+        samples = [_SAMPLES * (weight.nbytes > _READ_WHOLE) for weight in known["weights"]]
+        self._call("fp8_weights_refresh", known | {"samples": samples})
 
     def _as_one_op(self, known: Tensors) -> Tensors:
         saved = self._call("moe_experts_ext", known)

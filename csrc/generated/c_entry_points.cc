@@ -1735,13 +1735,14 @@ PMO_EXPORT int32_t pmo_fp8_weights_refresh(
     const PmoTensor* scales,
     int64_t scales_size,
     const char* recipe,
-    int64_t samples,
+    const int64_t* samples,
+    int64_t samples_size,
     const char* caller) {
   return pmo::CallFromC(
       pmo::kFp8WeightsRefresh,
       runtime,
       {{weights, weights_size}, {digests, digests_size}, {data, data_size}, {scales, scales_size}},
-      {std::string(recipe), samples, std::string(caller)});
+      {std::string(recipe), std::vector<int64_t>(samples, samples + samples_size), std::string(caller)});
 }
 
 PMO_EXPORT int32_t pmo_rounded_weights_refresh(
@@ -1752,13 +1753,14 @@ PMO_EXPORT int32_t pmo_rounded_weights_refresh(
     int64_t digests_size,
     const PmoTensor* rounded,
     int64_t rounded_size,
-    int64_t samples,
+    const int64_t* samples,
+    int64_t samples_size,
     const char* caller) {
   return pmo::CallFromC(
       pmo::kRoundedWeightsRefresh,
       runtime,
       {{weights, weights_size}, {digests, digests_size}, {rounded, rounded_size}},
-      {samples, std::string(caller)});
+      {std::vector<int64_t>(samples, samples + samples_size), std::string(caller)});
 }
 
 PMO_EXPORT int32_t pmo_as_cast_of(

@@ -955,13 +955,13 @@ void Fp8WeightsRefreshInferMeta(
     const TensorList& data,
     const TensorList& scales,
     const std::string& recipe,
-    int64_t samples);
+    const std::vector<int64_t>& samples);
 
 void RoundedWeightsRefreshInferMeta(
     const TensorList& weights,
     const TensorList& digests,
     const TensorList& rounded,
-    int64_t samples);
+    const std::vector<int64_t>& samples);
 
 void AsCastOfInferMeta(
     const MetaTensor& master,

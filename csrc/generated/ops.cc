@@ -3888,7 +3888,7 @@ static void InferFp8WeightsRefresh(Call& call) {
       /*data=*/call.lists[2],
       /*scales=*/call.lists[3],
       /*recipe=*/call.Get<std::string>(0),
-      /*samples=*/call.Get<int64_t>(1));
+      /*samples=*/call.Get<std::vector<int64_t>>(1));
 }
 
 template <typename Context>
@@ -3901,7 +3901,7 @@ static void RunFp8WeightsRefresh(const Context& ctx, Call& call) {
         /*data=*/call.lists[2],
         /*scales=*/call.lists[3],
         /*recipe=*/call.Get<std::string>(0),
-        /*samples=*/call.Get<int64_t>(1));
+        /*samples=*/call.Get<std::vector<int64_t>>(1));
   });
 }
 
@@ -3919,7 +3919,7 @@ static void InferRoundedWeightsRefresh(Call& call) {
       /*weights=*/call.lists[0],
       /*digests=*/call.lists[1],
       /*rounded=*/call.lists[2],
-      /*samples=*/call.Get<int64_t>(0));
+      /*samples=*/call.Get<std::vector<int64_t>>(0));
 }
 
 template <typename Context>
@@ -3930,7 +3930,7 @@ static void RunRoundedWeightsRefresh(const Context& ctx, Call& call) {
         /*weights=*/call.lists[0],
         /*digests=*/call.lists[1],
         /*rounded=*/call.lists[2],
-        /*samples=*/call.Get<int64_t>(0));
+        /*samples=*/call.Get<std::vector<int64_t>>(0));
   });
 }
 

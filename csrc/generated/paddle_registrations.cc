@@ -949,7 +949,7 @@ static void AddFp8WeightsRefresh() {
   PMO_BUILD_OP(pmo_fp8_weights_refresh)
       .Inputs({"weights@VECTOR", "digests@VECTOR", "data@VECTOR", "scales@VECTOR"})
       .Outputs({"new_digests@VECTOR"})
-      .Attrs({"recipe: std::string", "samples: int64_t", "caller: std::string"})
+      .Attrs({"recipe: std::string", "samples: std::vector<int64_t>", "caller: std::string"})
       .SetInplaceMap({{"digests@VECTOR", "new_digests@VECTOR"}})
       .PMO_SET_CALLBACKS(kFp8WeightsRefreshForward);
 }
@@ -959,7 +959,7 @@ static void AddRoundedWeightsRefresh() {
   PMO_BUILD_OP(pmo_rounded_weights_refresh)
       .Inputs({"weights@VECTOR", "digests@VECTOR", "rounded@VECTOR"})
       .Outputs({"new_digests@VECTOR"})
-      .Attrs({"samples: int64_t", "caller: std::string"})
+      .Attrs({"samples: std::vector<int64_t>", "caller: std::string"})
       .SetInplaceMap({{"digests@VECTOR", "new_digests@VECTOR"}})
       .PMO_SET_CALLBACKS(kRoundedWeightsRefreshForward);
 }
@@ -1243,8 +1243,8 @@ const std::unordered_map<std::string_view, Operator> kOperators = {
     {"pmo_fp8_weight_quant", {"s", &kFp8WeightQuantForward, nullptr, AddFp8WeightQuant}},
     {"pmo_moe_router_infer_ext", {"isbffiiibfbbs", &kMoeRouterInferExtForward, nullptr, AddMoeRouterInferExt}},
     {"pmo_fp8_weight_refresh", {"ss", &kFp8WeightRefreshForward, nullptr, AddFp8WeightRefresh}},
-    {"pmo_fp8_weights_refresh", {"sis", &kFp8WeightsRefreshForward, nullptr, AddFp8WeightsRefresh}},
-    {"pmo_rounded_weights_refresh", {"is", &kRoundedWeightsRefreshForward, nullptr, AddRoundedWeightsRefresh}},
+    {"pmo_fp8_weights_refresh", {"sls", &kFp8WeightsRefreshForward, nullptr, AddFp8WeightsRefresh}},
+    {"pmo_rounded_weights_refresh", {"ls", &kRoundedWeightsRefreshForward, nullptr, AddRoundedWeightsRefresh}},
     {"pmo_as_cast_of", {"s", &kAsCastOfForward, &kAsCastOfGradient, AddAsCastOf}},
     {"pmo_fp8_transpose", {"s", &kFp8TransposeForward, nullptr, AddFp8Transpose}},
     {"pmo_moe_experts", {"bbbis", &kMoeExpertsForward, &kMoeExpertsGradient, AddMoeExperts}},

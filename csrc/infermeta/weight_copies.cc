@@ -9,10 +9,13 @@ void RequireCount(const TensorList& list, size_t each, const TensorList& weights
           " for each of the ", weights.size(), " weights, but has ", list.size());
 }
 
-void CheckSampled(const TensorList& weights, const TensorList& digests, int64_t samples) {
-  RequireInRange("samples", samples, 0);
+void CheckSampled(const TensorList& weights, const TensorList& digests,
+                  const std::vector<int64_t>& samples) {
+  Require(samples.size() == weights.size(), "samples must have a count for each of the ",
+          weights.size(), " weights, but has ", samples.size());
   RequireCount(digests, 1, weights);
   for (size_t i = 0; i < weights.size(); ++i) {
+    RequireInRange("samples", samples[i], 0);
     CheckMatrices(weights[i], 3, "[E, N, K]");
     Require(weights[i].numel() != 0, "weights must not be empty, but item ", i, " has shape ",
             weights[i].shape);
@@ -25,7 +28,7 @@ void CheckSampled(const TensorList& weights, const TensorList& digests, int64_t 
 
 void Fp8WeightsRefreshInferMeta(const TensorList& weights, const TensorList& digests,
                                 const TensorList& data, const TensorList& scales,
-                                const std::string& recipe, int64_t samples) {
+                                const std::string& recipe, const std::vector<int64_t>& samples) {
   CheckSampled(weights, digests, samples);
   RequireCount(data, 2, weights);
   RequireCount(scales, 2, weights);
@@ -41,7 +44,8 @@ void Fp8WeightsRefreshInferMeta(const TensorList& weights, const TensorList& dig
 }
 
 void RoundedWeightsRefreshInferMeta(const TensorList& weights, const TensorList& digests,
-                                    const TensorList& rounded, int64_t samples) {
+                                    const TensorList& rounded,
+                                    const std::vector<int64_t>& samples) {
   CheckSampled(weights, digests, samples);
   RequireCount(rounded, 1, weights);
   for (size_t i = 0; i < weights.size(); ++i) {

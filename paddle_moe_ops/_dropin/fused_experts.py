@@ -13,7 +13,12 @@ from paddle_moe_ops._dropin import stacking
 from paddle_moe_ops._dropin.expert_layers import Experts, Projection, Stack
 from paddle_moe_ops._dropin.unfused import Fp8Parts, Linear, gate_first, unfused_experts
 from paddle_moe_ops._runtime import buffers
-from paddle_moe_ops._runtime.paddle_internals import alias, autocast_dtype, shares_allocation
+from paddle_moe_ops._runtime.paddle_internals import (
+    address_of,
+    alias,
+    autocast_dtype,
+    shares_allocation,
+)
 from paddle_moe_ops._runtime.training import as_16_bits, as_dtype
 from paddle_moe_ops.incubate.nn import _weight_cache
 from paddle_moe_ops.incubate.nn._weight_writes import watch
@@ -108,7 +113,7 @@ class _LastingView:
         return _LastingView, ()
 
     def of(self, view: Tensor, weights: list[Tensor]) -> Tensor:
-        stamp = [view.data_ptr(), *(weight.inplace_version for weight in weights)]
+        stamp = [address_of(view), *(weight.inplace_version for weight in weights)]
         if stamp != self._stamp:
             self._view, self._stamp = alias(view), stamp
             for weight in weights:

@@ -28,9 +28,9 @@ def _size(tensor: Tensor) -> int:
 
 def _adjacent(weights: Sequence[Tensor]) -> bool:
     first = weights[0]
-    start, size = first.data_ptr(), _size(first)
+    start, size = internals.address_of(first), _size(first)
     return all(
-        weight.data_ptr() == start + index * size
+        internals.address_of(weight) == start + index * size
         and internals.shares_allocation(weight, first)
         and weight.is_contiguous()
         for index, weight in enumerate(weights)
@@ -57,7 +57,10 @@ def _guard_casts() -> None:
 
 
 def _require_apart(weights: Sequence[Tensor]) -> None:
-    starts, size = sorted(w.data_ptr() for w in weights if w.is_contiguous()), _size(weights[0])
+    starts, size = (
+        sorted(internals.address_of(w) for w in weights if w.is_contiguous()),
+        _size(weights[0]),
+    )
     if any(0 < later - start < size for start, later in zip(starts, starts[1:])):
         raise RuntimeError(
             f"{CALLER}: the experts' weights have overwritten each other, since an in-place call "
@@ -70,7 +73,7 @@ def _movable(weights: Sequence[Tensor]) -> bool:
     """An optimizer that has flattened a parameter would go on updating its old memory."""
     if internals.sharding_flattens_parameters() and not all(w.stop_gradient for w in weights):
         return False
-    if len({weight.data_ptr() for weight in weights}) < len(weights):  # tied
+    if len({internals.address_of(weight) for weight in weights}) < len(weights):  # tied
         return False
     size = _size(weights[0])
     for index, weight in enumerate(weights):

@@ -2769,7 +2769,7 @@ def fp8_weight_refresh(
 
 _FP8_WEIGHTS_REFRESH = Signature(
     inputs=["weights", "digests", "data", "scales"],
-    attribute_types="sis",
+    attribute_types="sls",
     new_outputs=0,
     lists=[0, 1, 2, 3],
     updated=[1],
@@ -2783,7 +2783,7 @@ def fp8_weights_refresh(
     data: Sequence[Tensor],
     scales: Sequence[Tensor],
     recipe: str,
-    samples: int,
+    samples: Sequence[int],
     caller: str = "fp8_weights_refresh",
 ) -> list[Tensor]:
     check = checker_of(caller)
@@ -2792,7 +2792,7 @@ def fp8_weights_refresh(
         check,
         _FP8_WEIGHTS_REFRESH,
         [weights, digests, data, scales],
-        [samples if type(samples) is int and 0 <= samples < 2**30 else check.integer("samples", samples)],
+        [*with_length(check.integers("samples", samples))],
         [],
         [
             "pmo_fp8_weights_refresh",
@@ -2805,7 +2805,7 @@ def fp8_weights_refresh(
 
 _ROUNDED_WEIGHTS_REFRESH = Signature(
     inputs=["weights", "digests", "rounded"],
-    attribute_types="is",
+    attribute_types="ls",
     new_outputs=0,
     lists=[0, 1, 2],
     updated=[1],
@@ -2817,7 +2817,7 @@ def rounded_weights_refresh(
     weights: Sequence[Tensor],
     digests: Sequence[Tensor],
     rounded: Sequence[Tensor],
-    samples: int,
+    samples: Sequence[int],
     caller: str = "rounded_weights_refresh",
 ) -> list[Tensor]:
     check = checker_of(caller)
@@ -2825,7 +2825,7 @@ def rounded_weights_refresh(
         check,
         _ROUNDED_WEIGHTS_REFRESH,
         [weights, digests, rounded],
-        [samples if type(samples) is int and 0 <= samples < 2**30 else check.integer("samples", samples)],
+        [*with_length(check.integers("samples", samples))],
         [],
         [
             "pmo_rounded_weights_refresh",

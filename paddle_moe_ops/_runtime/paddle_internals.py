@@ -239,17 +239,17 @@ _SEAMS = {
 }
 
 
+def _wrapped(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.wraps(original)(lambda *given, **named: wrapper(original, *given, **named))
+
+
 def wrap(seam: str, wrapper: Callable[..., Any]) -> None:
     """From now on Paddle calls `wrapper(original, ...)` in place of the seam's functions."""
-
-    def wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.wraps(original)(lambda *given, **named: wrapper(original, *given, **named))
-
     for place in _SEAMS[seam]:
         module, path = place.split(":")
         *parents, name = path.split(".")
         owner = functools.reduce(getattr, parents, importlib.import_module(module))
-        setattr(owner, name, wrapped(getattr(owner, name)))
+        setattr(owner, name, _wrapped(getattr(owner, name), wrapper))
 
 
 def fleet_topology() -> Any:
@@ -346,6 +346,9 @@ def uses_dualpipev() -> bool:
 is_capturing: Callable[[], bool] = _core.is_cuda_graph_capturing
 # What `Tensor.get_tensor` returns. Paddle 2.6 calls it Tensor.
 _DenseTensor = getattr(_core, "DenseTensor", None) or _core.Tensor
+# `Tensor.data_ptr`, for our own use: the method itself comes to mean that the memory is shared.
+address_of: Callable[[Tensor], int] = Tensor.data_ptr
+_updates: list[Any] = []  # the optimizers that are updating their parameters
 
 
 def allocation_of(value: Any) -> int | None:
@@ -355,10 +358,15 @@ def allocation_of(value: Any) -> int | None:
             dense, value = value, Tensor()
             value.get_tensor()._share_data_with(dense)
         if isinstance(value, Tensor) and value.is_dense() and value._is_initialized():
-            return int(address - value._offset()) if (address := value.data_ptr()) else None
+            return int(address - value._offset()) if (address := address_of(value)) else None
     except RuntimeError:  # its shape has outgrown its memory, which the write is to replace
         pass
     return None
+
+
+def may_be_larger(value: Any, size: int) -> bool:
+    """Whether a tensor's allocation has more than `size` bytes, or Paddle cannot say."""
+    return not hasattr(value, "_holder_size") or value._holder_size() > size
 
 
 _FIRST, _SECOND = slice(0, 1), slice(1, 2)
@@ -419,26 +427,38 @@ def before_writes(hook: Callable[[Any], None]) -> None:
     def update(original: Callable[..., Any], optimizer: Any, *given: Any, **named: Any) -> Any:
         """A subclass may update with kernels of its own, through raw pointers."""
         hook(named.get("params_grads") or given[2:3])
-        return original(optimizer, *given, **named)
+        _updates.append(optimizer)
+        try:
+            return original(optimizer, *given, **named)
+        finally:
+            _updates.pop()
 
     wrap("update", update)
     # `to_static` must trace neither these wrappers nor the hook, just as it does not trace Paddle.
     _core.eval_frame_skip_file_prefix((__file__, hook.__code__.co_filename))
 
 
-def before_exports(hook: Callable[[Any], None]) -> None:
-    """From now on Paddle first calls the hook with a tensor that it makes a DLPack capsule of."""
+def on_sharing(hook: Callable[[Any], None]) -> None:
+    """From now on Paddle calls the hook with each tensor whose address it gives to other code, or
+    whose memory it takes from other code. That code can then write to it at any time.
+    """
 
-    def announced(original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def export(tensor: Any, *given: Any, **named: Any) -> Any:
+    def export(original: Callable[..., Any], tensor: Any, *given: Any, **named: Any) -> Any:
+        if not _updates:  # an optimizer has announced its writes already
             hook(tensor)
-            return original(tensor, *given, **named)
+        return original(tensor, *given, **named)
 
-        return export
+    def adopt(original: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        hook(tensor := original(*given, **named))
+        return tensor
 
-    for name in [name for name in vars(_DenseTensor) if name.startswith("_to_dlpack")]:
-        setattr(_DenseTensor, name, announced(getattr(_DenseTensor, name)))
+    for owner, names, wrapper in [
+        (Tensor, "data_ptr", export),  # which `__cuda_array_interface__` calls too
+        (_DenseTensor, r"_to_dlpack\w*|_share_cuda|_ptr", export),
+        (_core, "from_dlpack|tensor_from_cuda_array_interface", adopt),
+    ]:
+        for name in filter(re.compile(names).fullmatch, list(vars(owner))):
+            setattr(owner, name, _wrapped(getattr(owner, name), wrapper))
 
 
 def any_hooked(layers: Sequence[paddle.nn.Layer]) -> bool:

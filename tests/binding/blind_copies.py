@@ -12,12 +12,13 @@ def blind_the_device(monkeypatch):
     conversions = []
 
     def blinded(op, parts_each):
-        def refresh(weights, digests, *others):
+        def refresh(weights, digests, *rest):
+            *others, samples, caller = rest
             for i in [i for i, digest in enumerate(digests) if not digest.numpy().any()]:
                 conversions.append(weights[i].shape)
                 own = slice(parts_each * i, parts_each * (i + 1))
                 others_of_one = [o[own] if isinstance(o, list) else o for o in others]
-                op([weights[i]], [digests[i]], *others_of_one)
+                op([weights[i]], [digests[i]], *others_of_one, [samples[i]], caller)
 
         return refresh
 

@@ -11,6 +11,7 @@ from paddle.device.cuda import graphs
 from paddle.distributed.fleet.utils import recompute
 from paddle.nn import initializer
 
+from paddle_moe_ops._runtime.paddle_internals import address_of
 from paddle_moe_ops._testing import numpy_bridge as bridge
 from paddle_moe_ops.distributed import load_checkpoint, save_checkpoint
 from paddle_moe_ops.incubate.nn import GroupedLinear, _weight_cache, _weight_writes
@@ -193,7 +194,7 @@ def test_optimizers_that_are_not_one_op_are_noticed(conversions):
 
 
 def write_through_its_address(weight, element):
-    ctypes.c_float.from_address(weight.data_ptr() + 4 * element).value = 9.0
+    ctypes.c_float.from_address(address_of(weight) + 4 * element).value = 9.0
 
 
 def test_an_optimizer_with_its_own_kernel_is_noticed(conversions):
@@ -238,26 +239,62 @@ def test_a_small_weight_is_read_whole():
     assert_noticed(weight, lambda: write_through_its_address(weight, 77))
 
 
-@pytest.mark.skipif(PADDLE_VERSION < (3, 3), reason="no writable DLPack export")
-@pytest.mark.parametrize("used_before", [False, True])
-def test_a_weight_that_dlpack_exported_is_read_whole(monkeypatch, used_before):
-    monkeypatch.setattr(_weight_cache, "_READ_WHOLE", 0)
+@pytest.fixture
+def few_samples(monkeypatch):
+    """Makes these small weights count as large."""
+    monkeypatch.setattr(_weight_writes, "_READ_WHOLE", 0)
     monkeypatch.setattr(_weight_cache, "_SAMPLES", 4)
-    monkeypatch.setattr(_weight_writes, "_exported", set())
+    monkeypatch.setattr(_weight_writes, "_shared", set())
+
+
+def floats_at(address):
+    return np.ctypeslib.as_array((ctypes.c_float * 256).from_address(address))
+
+
+def imported(weight):
+    array = weight.numpy()
+    weight.data = paddle.from_dlpack(array)
+    return array
+
+
+SHARES = {
+    "data_ptr": lambda weight: floats_at(weight.data_ptr()),
+    "a view's data_ptr": lambda weight: floats_at(weight.detach()[1].data_ptr() - 512),
+    "DLPack export": lambda weight: np.from_dlpack(weight.detach()),
+    "DLPack import": imported,
+}
+
+
+@pytest.mark.parametrize("way", SHARES)
+@pytest.mark.parametrize("used_before", [False, True])
+def test_a_weight_whose_memory_is_shared_is_read_whole(few_samples, way, used_before):
+    if "DLPack" in way and PADDLE_VERSION < (3, 3):
+        pytest.skip("no writable DLPack")
     weight = linear().weight
     if used_before:
         bits_of_copy(weight)
-    array = np.from_dlpack(weight.detach()).reshape(-1)
+    array = SHARES[way](weight).reshape(-1)
     for element in range(0, 256, 7):
         assert_noticed(weight, lambda: array.__setitem__(element, 9.0))  # noqa: B023
 
 
-def test_samples_show_a_bulk_write_that_goes_round_paddle(monkeypatch):
-    monkeypatch.setattr(_weight_cache, "_READ_WHOLE", 0)
-    monkeypatch.setattr(_weight_cache, "_SAMPLES", 4)
-    monkeypatch.setattr(_weight_writes, "_exported", set())
+def test_samples_show_a_bulk_write_that_goes_round_paddle(few_samples):
     weight, values = linear().weight, other()
-    assert_noticed(weight, lambda: ctypes.memmove(weight.data_ptr(), values.data_ptr(), 512))
+    assert_noticed(weight, lambda: ctypes.memmove(address_of(weight), address_of(values), 512))
+    assert not _weight_writes.must_be_read_whole(weight)
+
+
+@needs_float8
+def test_training_leaves_the_weights_to_be_sampled(few_samples):
+    class ThroughPointers(paddle.optimizer.SGD):
+        def _append_optimize_op(self, block, param_and_grad):
+            ctypes.memset(param_and_grad[0].data_ptr(), 0, 4)
+
+    layer = make_layer(fp8="block")
+    optimizer = ThroughPointers(0.1, layer.parameters())
+    run(layer, tokens()).sum().backward()
+    assert_noticed(layer.experts.w1, optimizer.step)
+    assert not any(map(_weight_writes.must_be_read_whole, layer.parameters()))
 
 
 def test_a_strided_weight_is_followed(conversions):
@@ -415,6 +452,17 @@ def test_a_replay_follows_edits(capture, eager_between):
             EDITS[edit](weight)
         if eager_between:
             bits_of_copy(weight)
+        graph.replay()
+        np.testing.assert_array_equal(copy.numpy(), weight.numpy().astype(np.float16))
+
+
+def test_a_replay_follows_memory_that_was_shared_after_its_capture(few_samples, capture):
+    weight = linear().weight
+    bits_of_copy(weight)
+    graph, (copy,) = capture(lambda: _weight_cache.rounded([weight], paddle.float16, "test"))
+    array = floats_at(weight.data_ptr())
+    for element in (7, 77):
+        array[element] = 9
         graph.replay()
         np.testing.assert_array_equal(copy.numpy(), weight.numpy().astype(np.float16))
 

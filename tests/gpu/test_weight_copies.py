@@ -4,15 +4,16 @@ import numpy as np
 import paddle
 import pytest
 
-from paddle_moe_ops.incubate.nn import GroupedLinear, _weight_cache
+from paddle_moe_ops.incubate.nn import GroupedLinear, _weight_cache, _weight_writes
 from tests.gpu.cases import captured
 
 
 @pytest.fixture
 def weight(monkeypatch):
     """One sample, so that the host must find the changes."""
-    monkeypatch.setattr(_weight_cache, "_READ_WHOLE", 0)
+    monkeypatch.setattr(_weight_writes, "_READ_WHOLE", 0)
     monkeypatch.setattr(_weight_cache, "_SAMPLES", 1)
+    monkeypatch.setattr(_weight_writes, "_shared", set())
     with paddle.no_grad():
         yield GroupedLinear(2, 64, 32).weight
 

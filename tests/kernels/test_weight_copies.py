@@ -46,7 +46,7 @@ class Copies:
 
     def refresh(self, weights):
         given = self.runner.upload({"weights": weights}, self.shift)
-        given |= {"digests": self.digests, "samples": self.samples}
+        given |= {"digests": self.digests, "samples": [self.samples] * len(self.digests)}
         flat = [part for parts in self.parts for part in parts]
         if self.form.endswith("16"):
             self.runner.library.call("rounded_weights_refresh", rounded=flat, **given)
@@ -148,13 +148,14 @@ def test_a_masters_gradient(c_runner, dtype):
         ({"data": [np.zeros((1, 2, 3), E4M3)]}, "data must have 2 for each of the 1 weights"),
         ({"data": [np.zeros((1, 2, 3), E4M3)] * 2}, "data must have shape"),
         ({"weights": [np.zeros((0, 2, 3), np.float32)]}, "weights must not be empty"),
-        ({"samples": -1}, "samples must"),
+        ({"samples": [-1]}, "samples must"),
+        ({"samples": [0, 0]}, "samples must have a count for each of the 1 weights"),
     ],
 )
 def test_bad_arguments(c_runner, change, message):
     weight = weight_of((1, 2, 3), "float32")
     parts = wanted(weight, "block")
-    given = {"weights": [weight], "digests": [np.zeros(256, np.int64)], "samples": 0}
+    given = {"weights": [weight], "digests": [np.zeros(256, np.int64)], "samples": [0]}
     given |= {"data": parts[::2], "scales": parts[1::2], "recipe": "block"}
     with pytest.raises(ValueError, match=message):
         c_runner.run("fp8_weights_refresh", given | change)

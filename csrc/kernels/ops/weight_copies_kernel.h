@@ -20,10 +20,11 @@ inline WeightCopy CopyOf(const Tensor& weight, const Tensor& digests, int64_t sa
 template <typename T, typename Context>
 void Fp8WeightsRefreshKernel(const Context& ctx, const TensorList& weights,
                              const TensorList& digests, const TensorList& data,
-                             const TensorList& scales, const std::string& recipe, int64_t samples) {
+                             const TensorList& scales, const std::string& recipe,
+                             const std::vector<int64_t>& samples) {
   std::vector<WeightCopy> copies;
   for (size_t i = 0; i < weights.size(); ++i) {
-    WeightCopy& copy = copies.emplace_back(CopyOf(weights[i], digests[i], samples, data[2 * i]));
+    WeightCopy& copy = copies.emplace_back(CopyOf(weights[i], digests[i], samples[i], data[2 * i]));
     copy.scales = TypedPtrOf(scales[2 * i]).As<float>();
     copy.data_t = TypedPtrOf(data[2 * i + 1]).As<uint8_t>();
     copy.scales_t = TypedPtrOf(scales[2 * i + 1]).As<float>();
@@ -34,10 +35,10 @@ void Fp8WeightsRefreshKernel(const Context& ctx, const TensorList& weights,
 template <typename T, typename Context>
 void RoundedWeightsRefreshKernel(const Context& ctx, const TensorList& weights,
                                  const TensorList& digests, const TensorList& rounded,
-                                 int64_t samples) {
+                                 const std::vector<int64_t>& samples) {
   std::vector<WeightCopy> copies;
   for (size_t i = 0; i < weights.size(); ++i)
-    copies.push_back(CopyOf(weights[i], digests[i], samples, rounded[i]));
+    copies.push_back(CopyOf(weights[i], digests[i], samples[i], rounded[i]));
   RefreshCopies(ctx, copies, Fp8Recipe::kNone);
 }
 

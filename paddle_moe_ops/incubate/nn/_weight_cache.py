@@ -1,13 +1,12 @@
 """FP8 and 16-bit copies of weights, which are made again only when the weights change.
 
 Reading a weight to find that out would take a tenth of a step. So a copy is dropped when Paddle
-writes to its weight, or the weight's version or address changes. For writes that go round Paddle,
-each use also has the device compare digests of a sample of the weight.
+writes to its weight, or the weight's version or address changes. Each use also has the device
+compare digests: of all of a weight whose memory other code shares, and otherwise of a sample.
 """
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Sequence
 
@@ -17,15 +16,14 @@ from paddle import Tensor
 from paddle_moe_ops._generated import functional as _ops
 from paddle_moe_ops._runtime import buffers
 from paddle_moe_ops._runtime.dtypes import QUANT_BLOCK
-from paddle_moe_ops._runtime.paddle_internals import alias, allocation_of, is_capturing
+from paddle_moe_ops._runtime.paddle_internals import address_of, alias, allocation_of, is_capturing
 from paddle_moe_ops._runtime.tracing import never_traced
 from paddle_moe_ops._runtime.training import trains
 
-from ._weight_writes import is_exported, running_capture, watch
+from ._weight_writes import must_be_read_whole, running_capture, watch
 
 _DIGESTS = 256
 _SAMPLES = 32768  # of 16 bytes each
-_READ_WHOLE = 8 << 20  # bytes, which a GPU reads in the time of a launch
 _RECIPES = ("block", "tensor")  # a copy's form is one of these, or the name of a 16-bit dtype
 
 # By the weight's id. They are no part of a layer, which so can be copied and pickled.
@@ -53,10 +51,9 @@ class _Copy:
         self._weight = weakref.ref(weight, lambda _: _copies.pop(key, None))
         self._layout = weight.shape, weight.dtype
         self.in_graph = False
-        self.form, self.address, self.version = form, weight.data_ptr(), weight.inplace_version
+        self.form, self.address, self.version = form, address_of(weight), weight.inplace_version
         self.source = weight.detach()
-        is_small = math.prod(weight.shape) * weight.element_size() <= _READ_WHOLE
-        self.samples, self.exported = 0 if is_small else _SAMPLES, is_exported(weight)
+        self.samples = 0 if must_be_read_whole(weight) else _SAMPLES
         # The first refresh finds that these differ, and fills the parts.
         self.digests = buffers.zeros([_DIGESTS], paddle.int64, weight)
         if form in _RECIPES:
@@ -70,7 +67,7 @@ class _Copy:
 
     def fits(self, weight: Tensor, form: str) -> bool:
         layout = weight.shape, weight.dtype
-        return (self.form, self.address, self._layout) == (form, weight.data_ptr(), layout)
+        return (self.form, self.address, self._layout) == (form, address_of(weight), layout)
 
     def on_write(self) -> None:
         self.version = -1
@@ -80,9 +77,10 @@ class _Copy:
     def before_replay(self) -> None:
         if self.version != self.source.inplace_version:
             self.digests.zero_()
-            self.exported = is_exported(self.source)
-            self.version = self.source.inplace_version
-            watch(self.source, self)
+            # A graph's samples will not do once the memory is shared, so it then stays stale.
+            if not (self.samples and must_be_read_whole(self.source)):
+                self.version = self.source.inplace_version
+                watch(self.source, self)
 
 
 def _copy_for_graph(weight: Tensor, form: str) -> _Copy:
@@ -112,7 +110,7 @@ def _new_copy(weight: Tensor, form: str) -> _Copy:
 
 def _copy_of(weight: Tensor, form: str) -> _Copy:
     if copy := _copies.get(id(weight)):
-        stamp = form, weight.inplace_version, weight.data_ptr()
+        stamp = form, weight.inplace_version, address_of(weight)
         if stamp == (copy.form, copy.version, copy.address):
             return copy
         if copy.in_graph and copy.fits(weight, form):
@@ -128,7 +126,7 @@ def _current(weights: Sequence[Tensor], form: str, caller: str) -> list[_Copy]:
     copies = [copy_of(weight, form) for weight in weights]
     sources, digests = [c.source for c in copies], [c.digests for c in copies]
     parts = [p for c in copies for p in c.parts]
-    samples = 0 if any(c.exported for c in copies) else max([c.samples for c in copies])
+    samples = [c.samples for c in copies]
     if form in _RECIPES:
         _ops.fp8_weights_refresh(sources, digests, parts[::2], parts[1::2], form, samples, caller)
     else:

@@ -6,6 +6,7 @@ Memory is known by its allocation, so the write may go through any view or buffe
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,10 +16,13 @@ from paddle import Tensor
 
 from paddle_moe_ops._runtime.paddle_internals import (
     allocation_of,
-    before_exports,
     before_writes,
+    may_be_larger,
+    on_sharing,
     wrap,
 )
+
+_READ_WHOLE = 8 << 20  # bytes, which a GPU reads in the time of a launch
 
 
 class Watcher(Protocol):
@@ -37,7 +41,7 @@ class Capture:
 
 _watchers: dict[int, weakref.WeakSet[Watcher]] = {}
 _captures: list[Capture] = []  # the one that is running, if any
-_exported: set[int] = set()  # allocations that another library may write to at any time
+_shared: set[int] = set()  # allocations that other code may write to at any time
 
 
 def watch(weight: Tensor, watcher: Watcher) -> None:
@@ -47,8 +51,10 @@ def watch(weight: Tensor, watcher: Watcher) -> None:
         _watchers.setdefault(address, weakref.WeakSet()).add(watcher)
 
 
-def is_exported(weight: Tensor) -> bool:
-    return allocation_of(weight) in _exported
+def must_be_read_whole(weight: Tensor) -> bool:
+    """Whether samples will not do, or would save nothing."""
+    is_small = math.prod(weight.shape) * weight.element_size() <= _READ_WHOLE
+    return is_small or allocation_of(weight) in _shared
 
 
 def running_capture() -> Capture | None:
@@ -71,9 +77,9 @@ def _announce(targets: Any) -> None:
                 _captures[-1].written.add(address)
 
 
-def _export(tensor: Any) -> None:
-    if address := allocation_of(tensor):
-        _exported.add(address)
+def _share(tensor: Any) -> None:
+    if (address := allocation_of(tensor)) and may_be_larger(tensor, _READ_WHOLE):
+        _shared.add(address)
         _tell(address)
 
 
@@ -115,4 +121,4 @@ def _install() -> None:
     wrap("executor", _run_program)
 
 
-before_exports(_export)  # now, as a weight may be exported before its first use
+on_sharing(_share)  # now, as a weight may be shared before its first use
