@@ -30,6 +30,8 @@ class BorrowedMemory {
     return taken;
   }
 
+  Tensor Rest() const { return ViewOf(free_, {static_cast<int64_t>(bytes_)}, DType::kUInt8); }
+
  private:
   static constexpr size_t kAlignment = 256;  // as a GPU's allocations are
 

@@ -53,7 +53,7 @@ def test_routings(runner, routing, dtype):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("hidden", "width"), [(1, 1), (7, 33), (769, 5), (256, 384)])
+@pytest.mark.parametrize(("hidden", "width"), [(1, 1), (7, 33), (769, 5), (256, 384), (1024, 8)])
 def test_widths(runner, hidden, width):
     routed("skewed", hidden=hidden, expert_width=width, tokens=150).check_grad(runner)
 
@@ -181,6 +181,11 @@ def test_float8(runner, routing, dtype, hidden, width):
 def test_float8_tiles_of_every_height_follow_each_other(cuda_runner, hidden, width):
     """Each block takes several, with one stage or more than fit, and the last half empty."""
     check_float8(cuda_runner, of_every_height("bfloat16", hidden, width, most=15000))
+
+
+@each_routing
+def test_float8_rows_that_fit_in_no_gradient_come_in_halves(c_runner, routing):
+    check_float8(c_runner, routed(routing, tokens=1000, hidden=512, expert_width=128))
 
 
 def check_float8(runner, case):

@@ -134,6 +134,15 @@ def test_each_form_on_each_path_whole_and_in_steps(c_runner, form, dtype, fp8, h
     assert len(steps) == sum(grad.size > 0 for grad in whole.values())
 
 
+def test_the_last_fp8_wgrad_in_halves_has_the_bits_of_a_whole_one(c_runner):
+    case = layer("geglu", fp8=True, hidden=512, tokens=60)
+    y_grad = case.output_grads({"y": case.inputs["x"]})["y"]
+    in_halves = c_runner.run_autograd(OP, case.arguments, {"y": y_grad})["w2"]
+    whole = in_steps(c_runner, case, y_grad)[0]["w2"].astype(in_halves.dtype)
+    assert whole.any()
+    assert_same_bits({"w2": in_halves}, {"w2": whole})
+
+
 @pytest.mark.parametrize("fp8", [False, True])
 def test_the_wgrad_step_adds_to_a_main_grad(c_runner, fp8):
     case = layer("geglu", fp8=fp8)
@@ -165,7 +174,14 @@ def test_lora(c_runner, form, dtype, fp8, rank):
     assert_same_bits(inference(case, **lora).check_output(c_runner), {"y": known["y"]})
 
 
-@pytest.mark.parametrize(("hidden", "width"), [(256, 128), (200, 70)])
+@pytest.mark.parametrize("rank", [4, 16])
+def test_lora_joins_each_half_of_narrow_experts_gradient(c_runner, rank):
+    case = layer("geglu", hidden=512, width=40, tokens=200)
+    y_grad = case.output_grads({"y": case.inputs["x"]})["y"]
+    assert_gradients_match(case, *in_steps(c_runner, case, y_grad, **adapters(case, rank)))
+
+
+@pytest.mark.parametrize(("hidden", "width"), [(256, 128), (200, 70), (512, 128)])
 def test_fp8_tokens_and_gradients_go_in_as_they_are(c_runner, hidden, width):
     case = layer("gpt_oss", fp8=True, hidden=hidden, width=width)
     y_grad = case.output_grads({"y": case.inputs["x"]})["y"]

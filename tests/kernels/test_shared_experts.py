@@ -69,6 +69,11 @@ def test_dense_rows_with_lora_give_the_bits_of_routed_ones(c_runner, form, fp8):
     )
 
 
+@pytest.mark.parametrize("fp8", [False, True])
+def test_the_sum_joins_each_half_of_narrow_experts_gradient(c_runner, fp8):
+    with_shared("plain", "geglu", "bfloat16", fp8, 512, 128, tokens=600).check_grad(c_runner)
+
+
 @pytest.mark.parametrize("tokens", [1, 128, 129, 700])
 def test_tiles_of_each_height(c_runner, tokens):
     with_shared("plain", "geglu", "bfloat16", False, 72, 136, tokens=tokens).check_grad(c_runner)

@@ -31,7 +31,7 @@ int CountFrom(int64_t first, int64_t end) { return Min<int64_t>(end - first, kQu
 // Zeros follow the row's last value.
 void LoadRun(const QuantSource& source, int32_t row, int32_t block, Run& run) {
   const int count = CountFrom(block * kQuantBlock, source.columns);
-  const int64_t first = source.order(row) * source.row_stride + block * kQuantBlock;
+  const int64_t first = int64_t{source.order(row)} * source.row_stride + block * kQuantBlock;
   const auto load = [&](auto element, const auto& value_of) {
     const auto* data = static_cast<const decltype(element)*>(source.data) + first;
     for (int i = 0; i < count; ++i) run[i] = value_of(data[i], i);

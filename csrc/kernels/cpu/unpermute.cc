@@ -108,9 +108,9 @@ void UnpermuteRows(const CpuContext& ctx, const RowUnpermute<T>& sum) {
         const int32_t pair = token * terms.map.pairs.k + slot, row = terms.LiveRow<Acc<T>>(pair);
         if (row != kNoRow) add(sum.rows + row * sum.width, terms.FactorOfPair<Acc<T>>(pair, row));
       }
-      if (sum.addend) add(sum.addend + token * sum.width, Acc<T>{1});
+      if (sum.addend) add(sum.addend + token * sum.out_pitch(), Acc<T>{1});
     };
-    T* out = sum.out + token * sum.width;
+    T* out = sum.out + token * sum.out_pitch();
     const T* last = nullptr;
     int32_t count = 0;
     if (!terms.weights) for_each_term([&](const T* row, Acc<T>) { last = row, ++count; });

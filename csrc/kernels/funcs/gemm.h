@@ -113,6 +113,7 @@ struct Gemm {
 
   LowRankTerm low_rank = {};
   ThinSide thin = ThinSide::kNeither;
+  int32_t out_gap = 0;  // elements between the output's rows; only for Hopper's FP8 kernel
 
   // The low-rank term as a GEMM of its own, to run after this one.
   Gemm LowRankGemm() const {
@@ -123,6 +124,7 @@ struct Gemm {
   PMO_HOST_DEVICE bool groups_split_k() const { return pass == GemmPass::kWgrad; }
   PMO_HOST_DEVICE int32_t rows() const { return a.outer(); }
   PMO_HOST_DEVICE int32_t columns() const { return b.outer(); }
+  PMO_HOST_DEVICE int32_t out_pitch() const { return columns() + out_gap; }
   int64_t out_rows() const { return int64_t{rows()} * (groups_split_k() ? groups.count : 1); }
 
   // How many rows a group has to write, if it spans `size`. Group `groups.count` is the tail.

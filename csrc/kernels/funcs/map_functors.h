@@ -113,6 +113,17 @@ struct ListTokens {
   }
 };
 
+// PushValues and ListTokens in one launch.
+struct PushValuesAndTokens {
+  PushValues values;
+  ListTokens tokens;
+
+  PMO_ELEMENT void operator()(int64_t pair) const {
+    values(pair);
+    tokens(pair);
+  }
+};
+
 // Sorts a route's pairs into two queues: 0 has each token's first used slot, or its slot 0 if it
 // uses none, and 1 has the other used slots.
 struct SplitLeadingSlots {

@@ -84,7 +84,7 @@ struct QuantSource {
   SourceKind kind;
   const void* data;  // an activation's gates
   int32_t columns;
-  int64_t row_stride;
+  int32_t row_stride;
   RankInterleave order = {};  // gives the place of a row of plain values
   union {
     ScaleMatrix scales = {};  // of FP8 data
@@ -99,7 +99,8 @@ struct QuantSource {
     const SourceKind kind = x.dtype == DType::kFloat32   ? SourceKind::kFloat32
                             : x.dtype == DType::kFloat16 ? SourceKind::kFloat16
                                                          : SourceKind::kBFloat16;
-    return {kind, x.memory, static_cast<int32_t>(x.dim(-1)), x.dim(-1)};
+    const auto width = static_cast<int32_t>(x.dim(-1));
+    return {kind, x.memory, width, width};
   }
   static QuantSource Fp8Data(const Tensor& fp8_data, const Tensor& scales, SourceKind kind) {
     QuantSource source = Plain(fp8_data);

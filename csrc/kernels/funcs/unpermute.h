@@ -77,6 +77,9 @@ struct RowUnpermute {
   T* out;                     // [tokens, width]
   FaultSink map_faults = {};  // off for a map that the package has made
   const T* addend = nullptr;  // [tokens, width], and may be `out`; not with zero_drops
+  int64_t out_gap = 0;        // elements between the tokens of those two
+
+  PMO_HOST_DEVICE int64_t out_pitch() const { return width + out_gap; }
 };
 
 // rows_grad[r] = sum over the pairs that name row r, in ascending order, of factor * out_grad[s].

@@ -18,6 +18,7 @@ template void ForEach(const GpuContext&, int64_t, const LabelCheck&, Start);
 template void ForEach(const GpuContext&, int64_t, const GroupMaskedRows&, Start);
 template void ForEach(const GpuContext&, int64_t, const KeepPlacedIds&, Start);
 template void ForEach(const GpuContext&, int64_t, const ListTokens&, Start);
+template void ForEach(const GpuContext&, int64_t, const PushValuesAndTokens&, Start);
 template void ForEach(const GpuContext&, int64_t, const SplitLeadingSlots&, Start);
 template void ForEach(const GpuContext&, int64_t, const ToMultihot&, Start);
 template void ForEach(const GpuContext&, int64_t, const FromMultihot&, Start);

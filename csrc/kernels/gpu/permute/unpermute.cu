@@ -65,15 +65,16 @@ class Columns {
 
   PMO_DEVICE void Load(int32_t row, P (&data)[kPacks]) const {
     const bool adds = kAdds && row == kAddendRow;
-    const auto* packs =
-        P::At((adds ? sum_.addend : sum_.rows) + (adds ? token_ : row) * sum_.width, first_);
+    const auto* packs = P::At((adds ? sum_.addend : sum_.rows) +
+                                  (adds ? token_ : row) * (adds ? sum_.out_pitch() : sum_.width),
+                              first_);
 #pragma unroll
     for (int p = 0; p < kPacks; ++p)
       data[p] = {LoadIf(row != kNoRow && Holds(p), packs + p * kWarpSize)};
   }
 
   PMO_DEVICE void Store(int p, const P& pack) const {
-    if (Holds(p)) pack.Store(sum_.out + token_ * sum_.width, first_ + p * kWarpSize);
+    if (Holds(p)) pack.Store(sum_.out + token_ * sum_.out_pitch(), first_ + p * kWarpSize);
   }
 
   const RowUnpermute<T>& sum_;

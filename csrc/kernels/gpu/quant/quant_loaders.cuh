@@ -101,7 +101,7 @@ struct PlainLoader : LoaderDefaults<kVectors> {
   static constexpr bool kMayBeReordered = true;
 
   PMO_DEVICE static Raw Load(const QuantSource& source, const Vec8Place& place) {
-    const T* row = static_cast<const T*>(source.data) + int64_t{place.row} * source.columns;
+    const T* row = static_cast<const T*>(source.data) + int64_t{place.row} * source.row_stride;
     return {LoadVec8<kVectors>(row + place.column, place.count)};
   }
   PMO_DEVICE static Vec8 Finish(const QuantSource&, const Vec8Place&, const Raw& raw) {
@@ -119,7 +119,7 @@ struct Fp8Loader : LoaderDefaults<kVectors> {
 
   PMO_DEVICE static Raw Load(const QuantSource& source, const Vec8Place& place) {
     const auto* row =
-        static_cast<const uint8_t*>(source.data) + int64_t{place.row} * source.columns;
+        static_cast<const uint8_t*>(source.data) + int64_t{place.row} * source.row_stride;
     const auto* word =
         reinterpret_cast<const int32_t*>(source.scales.WordAt(place.row, place.block()));
     return {LoadVec8<kVectors>(row + place.column, place.count), LoadIf(place.count > 0, word)};
@@ -139,8 +139,8 @@ struct Float32Loader : LoaderDefaults<false> {
   using Raw = Vec8;
 
   PMO_DEVICE static Raw Load(const QuantSource& source, const Vec8Place& place) {
-    const float* first =
-        static_cast<const float*>(source.data) + place.row * source.row_stride + place.column;
+    const float* first = static_cast<const float*>(source.data) +
+                         int64_t{place.row} * source.row_stride + place.column;
     return Raw::Of([&](int i) { return i < place.count ? first[i] : 0; });
   }
   PMO_DEVICE static Vec8 Finish(const QuantSource&, const Vec8Place&, const Raw& raw) {
@@ -159,7 +159,7 @@ struct ActivationLoader : LoaderDefaults<kVectors> {
   static constexpr bool kMayBeE5M2 = true;
 
   PMO_DEVICE static Raw Load(const QuantSource& source, const Vec8Place& place) {
-    const int64_t first = place.row * source.row_stride + place.column;
+    const int64_t first = int64_t{place.row} * source.row_stride + place.column;
     return {{Functor::kGated ? LoadVec8<kVectors>(static_cast<const BFloat16*>(source.data) + first,
                                                   place.count)
                              : uint4{}},
@@ -196,8 +196,9 @@ PMO_DEVICE Array<typename Loader::Vec8, kCount> LoadVec8s(const QuantSource& sou
 // Whether loads can be vectors, for a source whose data is at `data`.
 inline bool SuitsVectors(const QuantSource& source, const void* data) {
   const bool fp8_data = source.is_fp8();
-  return (fp8_data ? HoldsVec8s(static_cast<const uint8_t*>(data), source.columns)
-                   : HoldsVec8s(static_cast<const BFloat16*>(data), source.columns)) &&
+  return source.columns % kVec8 == 0 &&
+         (fp8_data ? HoldsVec8s(static_cast<const uint8_t*>(data), source.row_stride)
+                   : HoldsVec8s(static_cast<const BFloat16*>(data), source.row_stride)) &&
          HoldsVec8s(source.up, 0);
 }
 

@@ -3,10 +3,26 @@
 #pragma once
 
 #include "core/borrowed_memory.h"
+#include "kernels/funcs/fill.h"
 #include "kernels/ops/experts/operands.h"
 #include "kernels/ops/experts/routed_rows.h"
 
 namespace pmo {
+
+// Whether each half of so many columns is whole tiles, of FP8 scales and of Hopper's GEMMs.
+inline bool HasHalves(int64_t columns) { return columns > 0 && columns % 512 == 0; }
+
+// For a dgrad that gives one half of its columns: the weight [E, K, N] is also [2E, K / 2, N].
+template <typename Context>
+ExpertWeight HalfOfWeight(const Context& ctx, ExpertWeight weight, int32_t half) {
+  std::vector<int32_t> matrices(weight.values.dim(0));
+  for (size_t expert = 0; expert < matrices.size(); ++expert) matrices[expert] = 2 * expert + half;
+  weight.matrix_of_expert = Upload(ctx, matrices);
+  for (Tensor* part : {&weight.values, &weight.fp8_data, &weight.scales, &weight.lora_a}) {
+    if (part->present) part->shape = {2 * part->dim(0), part->dim(1) / 2, part->dim(2)};
+  }
+  return weight;
+}
 
 // The last GEMM that needs a buffer.
 enum class ReadBy { kDgrad, kW1Wgrad, kW2Wgrad };
@@ -31,6 +47,9 @@ class BackwardMemory {
     if (reader == ReadBy::kW1Wgrad) return in_w2_.TryTake(shape, dtype);
     return reader == ReadBy::kW2Wgrad && w2_last_ ? Tensor{} : in_w1_.TryTake(shape, dtype);
   }
+
+  // All that is left for w1's wgrad.
+  Tensor RestForW1Wgrad() const { return in_w2_.Rest(); }
 
   Tensor Take(ReadBy reader, const Shape& shape, DType dtype) {
     const Tensor taken = TryTake(reader, shape, dtype);

@@ -14,12 +14,16 @@ inline Tensor BlockScales(const Context& ctx, int64_t rows, int64_t width) {
   return ScratchTensor(ctx, {CeilDiv(width, kQuantBlock), rows}, DType::kFloat32);
 }
 
-// A GPU reads the source early, so fence first if this call has written it.
+// A GPU reads the source early, so fence first if this call has written it. The FP8 data lies in
+// `buffer` if it fits.
 template <typename Context>
-Operand QuantiseOperand(const Context& ctx, const QuantSource& source, int64_t rows) {
-  const Operand operand{ScratchTensor(ctx, {rows, source.columns}, DType::kFloat8E4M3),
-                        BlockScales(ctx, rows, source.columns)};
-  const QuantTarget target = QuantTarget::Of(operand.data, operand.scales, /*block_major=*/true);
+Operand QuantiseOperand(const Context& ctx, const QuantSource& source, int64_t rows,
+                        bool block_major = true, const Tensor& buffer = {}) {
+  Operand operand{BorrowedMemory(ctx, buffer).Take({rows, source.columns}, DType::kFloat8E4M3),
+                  BlockScales(ctx, rows, source.columns)};
+  operand.block_major = block_major;
+  if (!block_major) std::swap(operand.scales.shape[0], operand.scales.shape[1]);
+  const QuantTarget target = QuantTarget::Of(operand.data, operand.scales, block_major);
   Quantise(ctx, {source, kBlockRule}, {QuantPiece{static_cast<int32_t>(rows), target}});
   return operand;
 }
@@ -34,6 +38,9 @@ class Fp8Gemms {
         rows_(rows),
         layer_(layer),
         row_block_count_(GroupRowBlocks(rows.count(), rows.groups().count)) {}
+
+  // Of a wgrad's operands.
+  int64_t padded_rows() const { return row_block_count_ * kQuantBlock; }
 
   Operand Permute(const Tokens& tokens, const Tensor& buffer, OperandUses uses) {
     const int64_t width = tokens.data.dim(1);
@@ -103,11 +110,7 @@ class Fp8Gemms {
   }
 
   void Wgrad(const Operand& a, const Operand& b, const Tensor& out, bool accumulate) const {
-    Groups padded = rows_.groups();
-    padded.rows = static_cast<int32_t>(a.data_t.dim(1));
-    padded.alignment = kQuantBlock;
-    GroupedGemm(ctx_, {GemmPass::kWgrad, padded, ScaledFp8(a.data_t, a.scales_t),
-                       ScaledFp8(b.data_t, b.scales_t), TypedPtrOf(out), accumulate});
+    GroupedGemm(ctx_, WgradOf(a, b, out, accumulate));
   }
 
  protected:
@@ -123,12 +126,24 @@ class Fp8Gemms {
             ScaledFp8(weight.fp8_data, weight.scales),
             TypedPtrOf(out),
             false,
-            BiasOf(weight, pass)};
+            BiasOf(weight, pass),
+            weight.matrix_of_expert};
   }
 
-  int64_t padded_rows() const { return row_block_count_ * kQuantBlock; }
+  Gemm WgradOf(const Operand& a, const Operand& b, const Tensor& out, bool accumulate) const {
+    Groups padded = rows_.groups();
+    padded.rows = static_cast<int32_t>(a.data_t.dim(1));
+    padded.alignment = kQuantBlock;
+    return {GemmPass::kWgrad,
+            padded,
+            ScaledFp8(a.data_t, a.scales_t),
+            ScaledFp8(b.data_t, b.scales_t),
+            TypedPtrOf(out),
+            accumulate};
+  }
 
-  // Memory for the tokens' transposed rows: the buffer if they fit, or else the same as last time.
+  // Memory for the tokens' transposed rows: the buffer if they fit, or else the same as last time,
+  // when they were at least as wide.
   Operand Transposed(const Tensor& buffer, int64_t width) {
     const Shape shape = {width, padded_rows()};
     Tensor data_t = BorrowedMemory(ctx_, buffer).TryTake(shape, kFormat);
@@ -137,22 +152,28 @@ class Fp8Gemms {
       data_t = permuted_.data_t;
     }
     if (!permuted_.scales_t.present) permuted_.scales_t = BlockScales(ctx_, width, padded_rows());
-    return {{}, {}, data_t, permuted_.scales_t};
+    return {{},
+            {},
+            data_t,
+            ViewOf(permuted_.scales_t.memory, {row_block_count_, width}, DType::kFloat32)};
   }
 
   // The forms that `uses` needs. Those that `given` has no memory for take some.
   Operand Complete(const Operand& given, int64_t width, OperandUses uses,
                    BackwardMemory<Context>& memory, ReadBy wgrad) const {
+    const auto scales = [&](ReadBy reader, int64_t rows, int64_t columns) {
+      return memory.Take(reader, {CeilDiv(columns, kQuantBlock), rows}, DType::kFloat32);
+    };
     Operand operand;
     if (uses.in_gemm) {
       operand.data = memory.Take(ReadBy::kDgrad, {rows_.count(), width}, kFormat);
-      operand.scales = BlockScales(ctx_, rows_.count(), width);
+      operand.scales = scales(ReadBy::kDgrad, rows_.count(), width);
     }
     if (uses.in_wgrad) {
       operand.data_t =
           given.data_t.memory ? given.data_t : memory.Take(wgrad, {width, padded_rows()}, kFormat);
       operand.scales_t =
-          given.scales_t.memory ? given.scales_t : BlockScales(ctx_, width, padded_rows());
+          given.scales_t.memory ? given.scales_t : scales(wgrad, width, padded_rows());
     }
     return operand;
   }

@@ -2,8 +2,6 @@
 // and its gradient themselves. The results are those of Fp8Gemms.
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/ops/experts/fp8_gemms.h"
 
 namespace pmo {
@@ -15,13 +13,9 @@ class FusedFp8Gemms : public Fp8Gemms<GpuContext> {
   // Whether the GPU has the kernels, the width is whole blocks, and every row is aligned.
   static bool Suit(const GpuContext& ctx, const ExpertLayer& layer,
                    std::initializer_list<const Tensor*> matrices) {
-    const auto aligned = [](const Tensor* rows) {
-      return !rows->present || (GemmOperand::Of(*rows, false).IsAligned() &&
-                                rows->numel() < GemmOperand::kMostGathered);
-    };
     return ctx.features().wgmma && layer.width() > 0 && layer.width() % kQuantBlock == 0 &&
-           layer.hidden_size() > 0 && aligned(&layer.up.fp8_data) &&
-           aligned(&layer.down.fp8_data) && std::all_of(matrices.begin(), matrices.end(), aligned);
+           layer.hidden_size() > 0 && SuitGathering({&layer.up.fp8_data, &layer.down.fp8_data}) &&
+           SuitGathering(matrices);
   }
 
   using Fp8Gemms::Fp8Gemms;
@@ -32,8 +26,11 @@ class FusedFp8Gemms : public Fp8Gemms<GpuContext> {
     if (!uses.in_gemm || (!sources && uses.in_wgrad))
       return Fp8Gemms::Permute(tokens, buffer, uses);
     Operand operand = uses.in_wgrad ? Fp8Gemms::Permute(tokens, buffer, {false, true}) : Operand{};
-    const Tokens once =
-        tokens.is_fp8() ? tokens : Quantised(tokens, uses.in_wgrad ? Tensor{} : buffer);
+    // A token's scales are adjacent, so a GEMM that gathers it reads them from L1.
+    const Operand once =
+        tokens.is_fp8() ? Operand{tokens.data, tokens.scales}
+                        : QuantiseOperand(ctx_, tokens.source(), tokens.data.dim(0),
+                                          /*block_major=*/false, uses.in_wgrad ? Tensor{} : buffer);
     operand.data = once.data;
     operand.scales = once.scales;
     operand.block_major = false;
@@ -69,16 +66,26 @@ class FusedFp8Gemms : public Fp8Gemms<GpuContext> {
     return {grad, out};
   }
 
- private:
-  // A token's scales are adjacent, so a GEMM that gathers it reads them from L1.
-  Tokens Quantised(const Tokens& tokens, const Tensor& buffer) const {
-    const int64_t count = tokens.data.dim(0), width = tokens.data.dim(1);
-    const Tokens once{BorrowedMemory(ctx_, buffer).Take({count, width}, kFormat),
-                      ScratchTensor(ctx_, {count, CeilDiv(width, kQuantBlock)}, DType::kFloat32)};
-    const QuantTarget target = QuantTarget::Of(once.data, once.scales, /*block_major=*/false);
-    Quantise(ctx_, {tokens.source(), kBlockRule},
-             {QuantPiece{static_cast<int32_t>(count), target}});
-    return once;
+  // out = activated^T * the tokens' rows. No gradient is left to hold those, so unless they have
+  // memory already, they are made half of their columns at a time.
+  void LastWgrad(const Operand& activated, const Tokens& tokens, const Tensor& buffer,
+                 const Tensor& out) {
+    const int64_t width = tokens.data.dim(1), half = width / 2;
+    if (buffer.present || permuted_.data_t.present || tokens.is_fp8() || !HasHalves(width))
+      return Wgrad(activated, Permute(tokens, buffer, {false, true}), out, false);
+    const Operand rows = Transposed({}, half);
+    for (const int64_t first : {int64_t{0}, half}) {
+      QuantSource columns = QuantSource::Plain(tokens.data);
+      columns.data = static_cast<const uint8_t*>(columns.data) + first * SizeOf(tokens.data.dtype);
+      columns.columns = static_cast<int32_t>(half);
+      GroupQuantiser quantiser = QuantiserFor(columns, rows);
+      quantiser.source_rows = rows_.TokensOfRows();
+      QuantiseGroups(ctx_, quantiser);
+      Gemm gemm = WgradOf(activated, rows, out, false);
+      gemm.out.memory = gemm.out.As<uint8_t>() + first * SizeOf(out.dtype);
+      gemm.out_gap = static_cast<int32_t>(half);
+      GroupedGemm(ctx_, gemm);
+    }
   }
 };
 

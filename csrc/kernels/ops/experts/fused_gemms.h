@@ -2,8 +2,6 @@
 // themselves. PlainGemms says what the members do.
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/funcs/activation_fusions.h"
 #include "kernels/ops/experts/backward_memory.h"
 
@@ -13,17 +11,17 @@ class FusedGemms {
  public:
   static constexpr bool kWgradUsesBuffer = false, kW2MayWait = true;
 
-  // Whether every row of these matrices is whole aligned vectors.
-  static bool Suit(const GpuContext&, std::initializer_list<const Tensor*> matrices) {
-    return std::all_of(matrices.begin(), matrices.end(), [](const Tensor* rows) {
-      return !rows->present ||
-             (SizeOf(rows->dtype) == 2 && GemmOperand::Of(*rows, false).IsAligned() &&
-              rows->numel() < GemmOperand::kMostGathered);
-    });
+  static bool Suit(std::initializer_list<const Tensor*> matrices) {
+    const auto is_16_bit = [](const Tensor* rows) {
+      return !rows->present || SizeOf(rows->dtype) == 2;
+    };
+    return std::all_of(matrices.begin(), matrices.end(), is_16_bit) && SuitGathering(matrices);
   }
 
   FusedGemms(const GpuContext& ctx, const RoutedRows<GpuContext>& rows, const ExpertLayer& layer)
       : ctx_(ctx), rows_(rows), layer_(layer) {}
+
+  int64_t padded_rows() const { return rows_.count(); }
 
   Operand Permute(const Tokens& tokens, const Tensor&, OperandUses) const {
     Operand operand{tokens.data};
@@ -66,6 +64,11 @@ class FusedGemms {
                        b.ForGemm(rows_.groups(), true), TypedPtrOf(out), accumulate});
   }
 
+  void LastWgrad(const Operand& activated, const Tokens& tokens, const Tensor& buffer,
+                 const Tensor& out) const {
+    Wgrad(activated, Permute(tokens, buffer, {false, true}), out, false);
+  }
+
  private:
   Gemm ByWeight(const Operand& a, const ExpertWeight& weight, GemmPass pass,
                 const Tensor& lora_rows, const Tensor& out) const {
@@ -75,7 +78,8 @@ class FusedGemms {
               WeightOperand(weight.values, pass),
               TypedPtrOf(out),
               false,
-              BiasOf(weight, pass)};
+              BiasOf(weight, pass),
+              weight.matrix_of_expert};
     gemm.low_rank = LoraTerm(weight, pass, lora_rows);
     return gemm;
   }

@@ -1,6 +1,8 @@
 // What the steps of an expert layer pass to each other.
 #pragma once
 
+#include <algorithm>
+
 #include "core/fp8_recipe.h"
 #include "kernels/funcs/activation.h"
 #include "kernels/funcs/gemm.h"
@@ -13,8 +15,9 @@ struct ExpertWeight {
   Tensor values;  // [E, K, N]. Beside FP8 data, only its shape counts, and it may have no memory.
   // Those of the pass at hand: the transposes for the forward one.
   Tensor fp8_data = {}, scales = {};
-  Tensor bias = {};                 // [E, N]
-  Tensor lora_a = {}, lora_b = {};  // [E, K, r] and [E, r, N]
+  Tensor bias = {};                           // [E, N]
+  Tensor lora_a = {}, lora_b = {};            // [E, K, r] and [E, r, N]
+  const int32_t* matrix_of_expert = nullptr;  // if that is not the expert's own number
 
   bool has_bias() const { return bias.numel() > 0; }
   bool has_lora() const { return lora_a.present; }
@@ -86,6 +89,14 @@ struct OperandUses {
 struct ActivationGrads {
   Operand hidden_grad, activated;
 };
+
+// Whether a GPU's GEMMs can gather these matrices' rows, and load them as whole vectors.
+inline bool SuitGathering(std::initializer_list<const Tensor*> matrices) {
+  return std::all_of(matrices.begin(), matrices.end(), [](const Tensor* rows) {
+    return !rows->present || (GemmOperand::Of(*rows, false).IsAligned() &&
+                              rows->numel() < GemmOperand::kMostGathered);
+  });
+}
 
 inline GemmOperand WeightOperand(const Tensor& weight, GemmPass pass) {
   return GemmOperand::Of(weight, pass == GemmPass::kForward);

@@ -53,10 +53,9 @@ void VisitGemms(const Context& ctx, const RoutedRows<Context>& rows, const Exper
     if (all_fp8 && FusedFp8Gemms::Suit(ctx, layer, matrices))
       return visit(FusedFp8Gemms(ctx, rows, layer));
     const ExpertWeight &up = layer.up, &down = layer.down;
-    if (layer.recipe == Fp8Recipe::kNone && layer.width() % 8 == 0 &&
-        FusedGemms::Suit(ctx, matrices) &&
+    if (layer.recipe == Fp8Recipe::kNone && layer.width() % 8 == 0 && FusedGemms::Suit(matrices) &&
         FusedGemms::Suit(
-            ctx, {&up.values, &up.lora_a, &up.lora_b, &down.values, &down.lora_a, &down.lora_b})) {
+            {&up.values, &up.lora_a, &up.lora_b, &down.values, &down.lora_a, &down.lora_b})) {
       return visit(FusedGemms(ctx, rows, layer));
     }
   }
@@ -156,7 +155,12 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
   const Tensor borrowed = rows.dense() && IsWanted(grads.x) ? grads.x
                           : Gemms::kWgradUsesBuffer ? Tensor{}
                                                     : memory.TryTake(ReadBy::kDgrad, wide, dtype);
-  const Tensor own = borrowed.present ? Tensor{} : rows.Scratch(wide, dtype),
+  // With narrow experts those rows would be most of the memory, so they come in two halves of their
+  // columns. That is also room for FP8 rows, padded for a wgrad.
+  const bool in_halves = !borrowed.present && !rows.dense() && !Gemms::kWgradUsesBuffer &&
+                         HasHalves(wide[1]) && wide[1] >= 2 * saved.hidden.dim(1);
+  const Shape half = {w1_now || w2_now ? gemms.padded_rows() : rows.count(), wide[1] / 2};
+  const Tensor own = borrowed.present ? Tensor{} : rows.Scratch(in_halves ? half : wide, dtype),
                buffer = borrowed.present ? borrowed : own;
   const Tensor probs_grad = rows.dense() && IsWanted(grads.weights)
                                 ? ViewOf(grads.weights.memory, {rows.count()}, DType::kFloat32)
@@ -179,17 +183,20 @@ void BackpropagateRows(const Context& ctx, const RoutedRows<Context>& rows, Gemm
     LoraWgrad(ctx, rows, activated, {down_thin}, ThinSide::kColumns, grads.w2_lora_a);
     LoraWgrad(ctx, rows, {saved.lora_rows}, hidden_grad, ThinSide::kRows, grads.w1_lora_b);
   }
-  if (IsWanted(grads.x)) {
-    gemms.WeightGemm(hidden_grad, up, GemmPass::kDgrad, up_thin, buffer);
-    if (!rows.dense()) rows.Unpermute(buffer, grads.x, {}, grads.x_addend);
+  for (int32_t part = 0; IsWanted(grads.x) && part <= in_halves; ++part) {
+    gemms.WeightGemm(hidden_grad, in_halves ? HalfOfWeight(ctx, up, part) : up, GemmPass::kDgrad,
+                     up_thin, buffer);
+    if (!rows.dense()) rows.Unpermute(buffer, grads.x, {}, grads.x_addend, part * half[1]);
   }
   if (!w1_now && !IsWanted(grads.w1_lora_a)) return;
-  const Operand x_rows = gemms.Permute(x, own, {false, true});
+  const Operand x_rows =
+      gemms.Permute(x, own.present ? own : memory.RestForW1Wgrad(), {false, true});
   if (IsWanted(grads.w1_lora_a))
     LoraWgrad(ctx, rows, x_rows, {up_thin}, ThinSide::kColumns, grads.w1_lora_a);
   if (w1_now) gemms.Wgrad(x_rows, hidden_grad, grads.w1, false);
-  if (memory.w2_last())
-    gemms.Wgrad(activated, gemms.Permute(y_grad, own, {false, true}), grads.w2, false);
+  if constexpr (Gemms::kW2MayWait) {
+    if (memory.w2_last()) gemms.LastWgrad(activated, y_grad, own, grads.w2);
+  }
 }
 
 // `spare` is an output that only a later step writes, and is scratch until then.
@@ -231,8 +238,7 @@ void ExpertsWgrad(const Context& ctx, const RoutedRows<Context>& rows, Fp8Recipe
   };
   if (recipe == Fp8Recipe::kBlock) return run(Fp8Gemms(ctx, rows, no_weights));
   if constexpr (!Context::kOnHost) {
-    if (FusedGemms::Suit(ctx, {&tokens.data, &kept.data}))
-      return run(FusedGemms(ctx, rows, no_weights));
+    if (FusedGemms::Suit({&tokens.data, &kept.data})) return run(FusedGemms(ctx, rows, no_weights));
   }
   run(PlainGemms(ctx, rows, no_weights));
 }

@@ -15,10 +15,14 @@ class PlainGemms {
   // Whether Permute stores a wgrad's operand in the buffer that it is given.
   static constexpr bool kWgradUsesBuffer = true;
   // Whether it costs nothing to call Permute once for each use, as w2's wgrad needs if it waits.
+  // LastWgrad then does both.
   static constexpr bool kW2MayWait = false;
 
   PlainGemms(const Context& ctx, const RoutedRows<Context>& rows, const ExpertLayer& layer)
       : ctx_(ctx), rows_(rows), layer_(layer) {}
+
+  // Of a wgrad's operands.
+  int64_t padded_rows() const { return rows_.count(); }
 
   // The tokens' rows. They may take the buffer's memory, and last until the next call.
   Operand Permute(const Tokens& tokens, const Tensor& buffer, OperandUses) const {

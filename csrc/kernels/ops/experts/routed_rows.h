@@ -37,13 +37,20 @@ class RoutedRows {
   // Each row's value, or 0. If `by_pair` is absent, all are 1.
   Tensor PermuteValues(const Tensor& by_pair) const {
     if (dense_ && by_pair.present) return ViewOf(by_pair.memory, {count()}, DType::kFloat32);
-    const Tensor by_row = ScratchTensor(ctx_, {count()}, DType::kFloat32);
     if (!by_pair.present) {
-      ForEach(ctx_, count(), FillOnes{TypedPtrOf(by_row)});
-      return by_row;
+      const Tensor ones = ScratchTensor(ctx_, {count()}, DType::kFloat32);
+      ForEach(ctx_, count(), FillOnes{TypedPtrOf(ones)});
+      return ones;
     }
-    ClearWords(ctx_, by_row.memory, count() * sizeof(float));
-    ForEach(ctx_, map_.pairs.total(), PushValues{{map_}, TypedPtrOf(by_pair), TypedPtrOf(by_row)});
+    // The GEMMs will ask for the rows' tokens, so the same two launches list those.
+    const int64_t token_slots = RoundUp(count(), 2);  // which keeps the values aligned
+    const int64_t bytes = token_slots * sizeof(int64_t) + count() * sizeof(float);
+    tokens_ = reinterpret_cast<int64_t*>(ctx_.template Scratch<uint8_t>(bytes));
+    const Tensor by_row = ViewOf(tokens_ + token_slots, {count()}, DType::kFloat32);
+    ClearWords(ctx_, tokens_, bytes);
+    ForEach(
+        ctx_, map_.pairs.total(),
+        PushValuesAndTokens{{{map_}, TypedPtrOf(by_pair), TypedPtrOf(by_row)}, {map_, tokens_}});
     return by_row;
   }
 
@@ -68,15 +75,18 @@ class RoutedRows {
   }
 
   // Sums each token's rows, times its pairs' weights if given, and any addend. That may be
-  // `tokens`.
-  void Unpermute(const Tensor& rows, Tensor tokens, const Tensor& weights,
-                 const Tensor& addend) const {
+  // `tokens`. Rows that are narrower than the tokens give their columns from `first_column` on.
+  void Unpermute(const Tensor& rows, Tensor tokens, const Tensor& weights, const Tensor& addend,
+                 int64_t first_column = 0) const {
     ctx_.Fence();
     VisitDType<float, Float16, BFloat16>(rows.dtype, [&](auto element) {
       using T = decltype(element);
-      RowUnpermute<T> sum{
-          {map_, TypedPtrOf(weights)}, rows.data<T>(), rows.dim(1), tokens.data<T>()};
-      sum.addend = addend.data<T>();
+      RowUnpermute<T> sum{{map_, TypedPtrOf(weights)},
+                          rows.data<T>(),
+                          rows.dim(1),
+                          tokens.data<T>() + first_column};
+      if (addend.memory) sum.addend = addend.data<T>() + first_column;
+      sum.out_gap = tokens.dim(1) - rows.dim(1);
       UnpermuteRows(ctx_, sum);
     });
   }

@@ -132,7 +132,7 @@ class Epilogue {
 #pragma unroll 1
     for (int32_t first = 0; first < kBox; first += 4) {
       const int32_t row = first + warp_;
-      const int64_t place = int64_t{tile_.out_row + top + row} * gemm.columns() + column;
+      const int64_t place = int64_t{tile_.out_row + top + row} * gemm.out_pitch() + column;
       const float sum = *reinterpret_cast<const float*>(box + Swizzled(row, 4 * lane_));
       if (column < gemm.columns() && top + row < tile_.rows) {
         gemm.out.Store(place, gemm.accumulate ? gemm.out.Load(place) + sum : sum);

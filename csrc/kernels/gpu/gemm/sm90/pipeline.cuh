@@ -93,7 +93,7 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gem
   constexpr int kClusterBlocks = Shared::kClusterBlocks;
   const int out_bytes = SizeOf(gemm.out.dtype);
   const bool aligned =
-      (reinterpret_cast<uintptr_t>(gemm.out.memory) | int64_t{gemm.columns()} * out_bytes) % 16 ==
+      (reinterpret_cast<uintptr_t>(gemm.out.memory) | int64_t{gemm.out_pitch()} * out_bytes) % 16 ==
       0;
   const StoreMode store_mode = !gemm.out.memory || !aligned || (gemm.accumulate && out_bytes == 2)
                                    ? StoreMode::kScalar
@@ -113,7 +113,7 @@ void Launch(const GpuContext& ctx, void (*kernel)(Parameters, Kernel), const Gem
       store_mode == StoreMode::kScalar
           ? CUtensorMap{}
           : MapWindows(gemm.out.memory, gemm.out.dtype, gemm.out_rows(), gemm.columns(),
-                       gemm.columns(), kLineBytes / out_bytes),
+                       gemm.out_pitch(), kLineBytes / out_bytes),
       gemm,
       static_cast<int32_t>(RoundUp(gemm.low_rank.a.k(), kLineBytes / 2)),
       store_mode,

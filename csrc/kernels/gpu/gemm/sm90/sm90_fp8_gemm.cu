@@ -99,9 +99,6 @@ struct Sm90Fp8GroupedGemm {
                     pipe.Descriptor(sizeof(Shared::Stage::a)) + 2 * step, step > 0);
     }
     WgmmaCommit();
-    const auto release = [&] {
-      MbarrierArriveIf(mine.releases, mine.empty + sizeof(uint64_t) * pipe.index());
-    };
     const float2 rows = *SharedAt<float2>(SharedAddress(pipe.extra().pairs) + mine.pair);
     if constexpr (kByColumn) {
       const float4* fours = SharedAt<float4>(SharedAddress(pipe.extra().fours) + mine.four);
@@ -123,11 +120,12 @@ struct Sm90Fp8GroupedGemm {
         }
       }
       SyncWarp();
-      release();
+      MbarrierArriveIf(mine.releases, mine.empty + sizeof(uint64_t) * pipe.index());
     } else {
       SyncWarp();
       WgmmaWait<0>(block);
-      release();
+      // ptxas would move the other form of this below half of the scaling.
+      pipe.Release(pipe.index());
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         const float by = i & 2 ? rows.y : rows.x;
