@@ -62,6 +62,28 @@ def test_repeated_and_missing_ids(cuda_runner, tokens, experts, k, fp8):
         case.given(expert_ids=ids.astype(np.int32)).check_output(cuda_runner)
 
 
+@pytest.mark.parametrize("writer", ["copy", "kernel", "another stream"])
+@each_format
+def test_one_token_waits_for_whatever_writes_its_ids_in_a_graph(cuda_runner, writer, fp8):
+    """Its first kernel may start before earlier work has ended."""
+    torch, library = cuda_runner.memory.torch, cuda_runner.library
+    case = inference(plain(fp8, tokens=1))
+    arguments = cuda_runner.upload(case.inputs) | case.attrs
+    ids, side = arguments["expert_ids"], torch.cuda.Stream()
+    source, graph = ids.clone(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        main = torch.cuda.current_stream()
+        side.wait_stream(main)
+        with torch.cuda.stream(side if writer == "another stream" else main):
+            ids.copy_(source) if writer == "copy" else torch.add(source, 0, out=ids)
+        main.wait_stream(side)
+        y = library.call(case.op, **arguments)["y"]
+    for turn in range(20):
+        source.copy_((torch.arange(3) + turn) % 5)
+        graph.replay()
+        assert torch.equal(y, library.call(case.op, **arguments | {"expert_ids": source})["y"])
+
+
 @pytest.mark.parametrize("tokens", [1, 5])
 @pytest.mark.parametrize("bad", [5, -2, 2**31 - 1])
 def test_a_bad_id_is_reported(cuda_runner, tokens, bad):

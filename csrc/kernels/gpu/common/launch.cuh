@@ -57,7 +57,8 @@ inline bool GraphsHoldPdl() {
 // From sm_90 on, with programmatic dependent launch, each kernel of an op but the first may start
 // while the one before still runs, once that has called PdlLaunchDependents. This hides launch
 // gaps, and lets rows load during routing. So every kernel must call PdlWait in at least one block,
-// and in each thread before it touches what an earlier kernel of the op writes.
+// and in each thread before it touches what an earlier kernel of the op writes. An op's first
+// kernel may start early too, after `ctx.Enqueue(true)`, if it waits before it touches any memory.
 template <typename... Parameters, typename... Arguments>
 void Launch(const GpuContext& ctx, void (*kernel)(Parameters...), const LaunchShape& shape,
             const Arguments&... arguments) {

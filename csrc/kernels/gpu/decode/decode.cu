@@ -82,7 +82,8 @@ void Run(const GpuContext& ctx, const DecodeLayer& layer) {
   const int64_t token_blocks = p.tokens * CeilDiv(layer.hidden_size, kQuantBlock);
 
   const int threads = ThreadsFor(Max(routed.pairs(), layer.routed.route.experts), kMaxDecodePairs);
-  ctx.Fence();
+  // With one token, launches are much of the time, so these kernels even start beside the router's.
+  if (p.tokens == 1) ctx.Enqueue(/*kernel=*/true);
   LaunchBeside(ctx, DecodePlanKernel,
                {kParts + Chunk<W>::kFp8 * CeilDiv(token_blocks, threads / kWarpSize), threads}, p);
 

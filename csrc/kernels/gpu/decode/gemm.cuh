@@ -190,21 +190,19 @@ __global__ void __launch_bounds__(kGemmThreads, 7)
   const int32_t first_k = split * C::kK;
   const int32_t end_k = gemm.splits.value() == 1 ? gemm.k : first_k + 1;
 
-  // With one token the ids are the plan, so the weights need not wait for it.
+  // Later kernels start only once the plan is complete, and so read it without waiting.
+  if (is_up) PdlWait();
   Group& group = part.groups[index];
   int32_t expert, rows, first_row = index, token = 0;
   if (p.group_rows == 1) {
     expert = part.IdOf(index);
     rows = part.experts.route.IsExpert(expert);
   } else {
-    if (is_up) PdlWait();
     expert = group.expert, rows = group.rows, first_row = group.first_row;
     token = group.tokens[Lane() % kMaxGroupRows];
   }
   stagger.Wait();
   if (rows > 0) chunk.LoadWeight(gemm, expert, n, first_k, 0, kPiecesInFlight);
-  // Later kernels start only once the plan is complete, and so read it without waiting.
-  if (is_up) PdlWait();
   PdlLaunchDependents();
 
   float totals[kMmaTiles][4] = {};

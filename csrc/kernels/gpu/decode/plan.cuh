@@ -192,6 +192,7 @@ PMO_DEVICE void QuantiseTokens(const Parameters& p, int32_t task) {
 static __global__ void __launch_bounds__(kMaxDecodePairs)
     DecodePlanKernel(const __grid_constant__ Parameters p) {
   PdlLaunchDependents();
+  PdlWait();
   if (blockIdx.x < kParts) {
     PlanGroups(p.parts[blockIdx.x], p.group_rows);
   } else {
