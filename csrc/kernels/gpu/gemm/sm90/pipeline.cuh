@@ -152,6 +152,7 @@ class PipelineState {
   using Stage = typename Shared::Stage;
 
   PMO_DEVICE int index() const { return index_; }
+  PMO_DEVICE uint32_t parity() const { return parity_; }
   PMO_DEVICE bool IsOddVisit() const { return (index_ + parity_ * Shared::kStages) % 2; }
   PMO_DEVICE uint32_t a() const { return base_ + index_ * sizeof(Stage); }
   PMO_DEVICE uint32_t b() const { return a() + offsetof(Stage, b); }
