@@ -1831,13 +1831,13 @@
     codes_t : "[E, K, N], the same FP8 data transposed."
     scales_t : Their scales.
 
-# fp8_weight_quant in place, under a name that stored graphs may hold. `digests` is left as it is.
-# That op with more inputs and outputs, which cost the host time even where they are absent or empty.
+# moe_router_infer with more inputs and outputs, which cost the host time even where absent or empty.
 # `gate_weight` gives shared_weights = sigmoid(x @ gate_weight). A token whose `mask` is 0 is padding: it
-# has ids of -1, shared_ids included, zeros in the other outputs, and no part in the loss.
+# has ids of -1, shared_ids included, zeros in the other outputs, and no part in the loss. That includes
+# z_loss_coeff times the mean square of logsumexp.
 - op : moe_router_infer_ext
   wrapped : true
-  args : (Tensor x, Tensor weight, Tensor logit_bias, Tensor bias, Tensor gate_weight, Tensor mask, int64_t k, str score_function, bool normalize, float norm_min, float scaling_factor, int64_t num_groups, int64_t group_topk = None, int64_t group_score_k = 2, bool rank_by_logits = false, float loss_coeff = 0.0, bool sequence_loss = false, bool keep_logits = false)
+  args : (Tensor x, Tensor weight, Tensor logit_bias, Tensor bias, Tensor gate_weight, Tensor mask, int64_t k, str score_function, bool normalize, float norm_min, float scaling_factor, int64_t num_groups, int64_t group_topk = None, int64_t group_score_k = 2, bool rank_by_logits = false, float loss_coeff = 0.0, bool sequence_loss = false, float z_loss_coeff = 0.0, bool keep_logits = false)
   output : Tensor(expert_ids), Tensor(weights), Tensor(loss), Tensor(logits), Tensor(shared_ids), Tensor(shared_weights)
   infer_meta :
     func : MoeRouterInferenceExtInferMeta
@@ -1847,6 +1847,7 @@
     dtypes : *narrow_floats
   optional : logit_bias, bias, gate_weight, mask
 
+# fp8_weight_quant in place, under a name that stored graphs may hold. `digests` is left as it is.
 - op : fp8_weight_refresh
   wrapped : true
   needs_float8 : true

@@ -1698,13 +1698,14 @@ PMO_EXPORT int32_t pmo_moe_router_infer_ext(
     bool rank_by_logits,
     float loss_coeff,
     bool sequence_loss,
+    float z_loss_coeff,
     bool keep_logits,
     const char* caller) {
   return pmo::CallFromC(
       pmo::kMoeRouterInferExt,
       runtime,
       {{x}, {weight}, {logit_bias}, {bias}, {gate_weight}, {mask}},
-      {k, std::string(score_function), normalize, norm_min, scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits, loss_coeff, sequence_loss, keep_logits, std::string(caller)});
+      {k, std::string(score_function), normalize, norm_min, scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits, loss_coeff, sequence_loss, z_loss_coeff, keep_logits, std::string(caller)});
 }
 
 PMO_EXPORT int32_t pmo_fp8_weight_refresh(

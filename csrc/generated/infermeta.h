@@ -932,6 +932,7 @@ void MoeRouterInferenceExtInferMeta(
     bool rank_by_logits,
     float loss_coeff,
     bool sequence_loss,
+    float z_loss_coeff,
     bool keep_logits,
     MetaTensor* expert_ids,
     MetaTensor* weights,

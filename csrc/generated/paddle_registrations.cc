@@ -925,12 +925,12 @@ static void AddFp8WeightQuant() {
       .PMO_SET_CALLBACKS(kFp8WeightQuantForward);
 }
 
-static const Binding kMoeRouterInferExtForward = {kMoeRouterInferExt, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, {}, {}, {}, true, {}, {}};
+static const Binding kMoeRouterInferExtForward = {kMoeRouterInferExt, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13}, {}, {}, {}, true, {}, {}};
 static void AddMoeRouterInferExt() {
   PMO_BUILD_OP(pmo_moe_router_infer_ext)
       .Inputs({"x", "weight", "logit_bias@OPTIONAL", "bias@OPTIONAL", "gate_weight@OPTIONAL", "mask@OPTIONAL"})
       .Outputs({"expert_ids", "weights", "loss", "logits", "shared_ids", "shared_weights"})
-      .Attrs({"k: int64_t", "score_function: std::string", "normalize: bool", "norm_min: float", "scaling_factor: float", "num_groups: int64_t", "group_topk: int64_t", "group_score_k: int64_t", "rank_by_logits: bool", "loss_coeff: float", "sequence_loss: bool", "keep_logits: bool", "caller: std::string"})
+      .Attrs({"k: int64_t", "score_function: std::string", "normalize: bool", "norm_min: float", "scaling_factor: float", "num_groups: int64_t", "group_topk: int64_t", "group_score_k: int64_t", "rank_by_logits: bool", "loss_coeff: float", "sequence_loss: bool", "z_loss_coeff: float", "keep_logits: bool", "caller: std::string"})
       .PMO_SET_CALLBACKS(kMoeRouterInferExtForward);
 }
 
@@ -1241,7 +1241,7 @@ const std::unordered_map<std::string_view, Operator> kOperators = {
     {"pmo_fp8_masked_gemm", {"s", &kFp8MaskedGemmForward, nullptr, AddFp8MaskedGemm}},
     {"pmo_fp8_grouped_quant", {"lssbbs", &kFp8GroupedQuantForward, nullptr, AddFp8GroupedQuant}},
     {"pmo_fp8_weight_quant", {"s", &kFp8WeightQuantForward, nullptr, AddFp8WeightQuant}},
-    {"pmo_moe_router_infer_ext", {"isbffiiibfbbs", &kMoeRouterInferExtForward, nullptr, AddMoeRouterInferExt}},
+    {"pmo_moe_router_infer_ext", {"isbffiiibfbfbs", &kMoeRouterInferExtForward, nullptr, AddMoeRouterInferExt}},
     {"pmo_fp8_weight_refresh", {"ss", &kFp8WeightRefreshForward, nullptr, AddFp8WeightRefresh}},
     {"pmo_fp8_weights_refresh", {"sls", &kFp8WeightsRefreshForward, nullptr, AddFp8WeightsRefresh}},
     {"pmo_rounded_weights_refresh", {"ls", &kRoundedWeightsRefreshForward, nullptr, AddRoundedWeightsRefresh}},

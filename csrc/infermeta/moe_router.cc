@@ -1,4 +1,6 @@
 // The whole router as one op.
+#include <cmath>
+
 #include "generated/infermeta.h"
 #include "infermeta/group_checks.h"
 
@@ -50,9 +52,9 @@ void MoeRouterInferenceExtInferMeta(const MetaTensor& x, const MetaTensor& weigh
                                     float norm_min, float scaling_factor, int64_t num_groups,
                                     std::optional<int64_t> group_topk, int64_t group_score_k,
                                     bool rank_by_logits, float loss_coeff, bool sequence_loss,
-                                    bool keep_logits, MetaTensor* ids, MetaTensor* weights,
-                                    MetaTensor* loss, MetaTensor* logits, MetaTensor* shared_ids,
-                                    MetaTensor* shared_weights) {
+                                    float z_loss_coeff, bool keep_logits, MetaTensor* ids,
+                                    MetaTensor* weights, MetaTensor* loss, MetaTensor* logits,
+                                    MetaTensor* shared_ids, MetaTensor* shared_weights) {
   MoeRouterInferenceInferMeta(x, weight, logit_bias, bias, k, score_function, normalize, norm_min,
                               scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits,
                               loss_coeff, sequence_loss, ids, weights, loss);
@@ -62,12 +64,9 @@ void MoeRouterInferenceExtInferMeta(const MetaTensor& x, const MetaTensor& weigh
   Shape tokens = all_logits;
   tokens.pop_back();
   if (x.has_shape) RequireShape(mask, tokens, "of x's tokens");
-  RequireDType(mask, {DType::kBool, DType::kInt32, DType::kInt64});
-  if (mask.present && sequence_loss && loss_coeff != 0 && x.rank() > 2) {
-    Require(x.shape.Product(x.rank() - 2) <= 1,
-            "mask must be None with a loss for each of several sequences, but x has shape ",
-            x.shape);
-  }
+  RequireDType(mask, {DType::kBool, DType::kUInt8, DType::kInt32, DType::kInt64});
+  Require(std::isfinite(z_loss_coeff) && z_loss_coeff >= 0,
+          "z_loss_coeff must be finite and not negative, but received ", z_loss_coeff);
   logits->Set(keep_logits ? all_logits : Shape{0}, DType::kFloat32);
   shared_ids->Set(mask.present ? Shape{tokens.Product(tokens.size()), 1} : Shape{0}, DType::kInt32);
   shared_weights->Set(gate_weight.present ? LogitsOf(x, gate_weight).shape : Shape{0},

@@ -2674,7 +2674,7 @@ def fp8_weight_quant(
 
 _MOE_ROUTER_INFER_EXT = Signature(
     inputs=["x", "weight", "logit_bias", "bias", "gate_weight", "mask"],
-    attribute_types="isbffiiibfbbs",
+    attribute_types="isbffiiibfbfbs",
     new_outputs=6,
     optional=[2, 3, 4, 5],
 )
@@ -2699,6 +2699,7 @@ def moe_router_infer_ext(
     rank_by_logits: bool = False,
     loss_coeff: float = 0.0,
     sequence_loss: bool = False,
+    z_loss_coeff: float = 0.0,
     keep_logits: bool = False,
     caller: str = "moe_router_infer_ext",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
@@ -2721,6 +2722,7 @@ def moe_router_infer_ext(
             norm_min if type(norm_min) is float else check.real("norm_min", norm_min),
             scaling_factor if type(scaling_factor) is float else check.real("scaling_factor", scaling_factor),
             loss_coeff if type(loss_coeff) is float else check.real("loss_coeff", loss_coeff),
+            z_loss_coeff if type(z_loss_coeff) is float else check.real("z_loss_coeff", z_loss_coeff),
         ],
         [
             "pmo_moe_router_infer_ext",

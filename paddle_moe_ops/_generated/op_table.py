@@ -749,7 +749,7 @@ OPS = {
     "moe_router_infer_ext": OpInfo(
         module="paddle_moe_ops._generated.functional",
         dtypes=["float32", "float16", "bfloat16"],
-        arguments=["x", "weight", "logit_bias", "bias", "gate_weight", "mask", "k", "score_function", "normalize", "norm_min", "scaling_factor", "num_groups", "group_topk", "group_score_k", "rank_by_logits", "loss_coeff", "sequence_loss", "keep_logits", "caller"],
+        arguments=["x", "weight", "logit_bias", "bias", "gate_weight", "mask", "k", "score_function", "normalize", "norm_min", "scaling_factor", "num_groups", "group_topk", "group_score_k", "rank_by_logits", "loss_coeff", "sequence_loss", "z_loss_coeff", "keep_logits", "caller"],
         outputs=["expert_ids", "weights", "loss", "logits", "shared_ids", "shared_weights"],
         differentiable=[],
         gradients=[],

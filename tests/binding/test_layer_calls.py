@@ -160,6 +160,9 @@ def test_so_is_inference_in_eval_mode_at_any_shape(watch):
         ({"delay_wgrad_compute": True}, [5], None),
         ({"capacity_factor": 0.5}, [5], "bool"),
         ({}, [1, 4], "bool"),
+        ({}, [2, 3], "uint8"),
+        ({"z_loss_coeff": 1}, [2, 3], "bool"),
+        ({"z_loss_coeff": 1}, [5], None),
         ({"aux_loss_coeff": 0}, [2, 3], "int32"),
         ({"num_shared_experts": 0}, [5], "bool"),
         (GATED, [], "bool"),
@@ -177,7 +180,7 @@ def test_so_is_inference_in_eval_mode_at_any_shape(watch):
 
 @pytest.mark.parametrize(
     ("changes", "mask"),
-    [({}, "bool"), ({"sequence_aux_loss": False}, "uint8"), ({"z_loss_coeff": 1}, "bool")],
+    [({}, "int16"), ({"capacity_factor": 0.5}, "bool")],
     ids=str,
 )
 def test_what_the_routers_op_cannot_do_under_no_grad_is_still_done(changes, mask):

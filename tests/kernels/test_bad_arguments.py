@@ -187,5 +187,6 @@ def test_every_input_has_its_shape_and_dtype_checked(runner, op):
             reshaped = map_arrays(lambda array: zeros(2, 2, 5, dtype=array.dtype), value)
             if (op, name) not in ANY_RANK:
                 case.given(**{name: reshaped}).check_raises(runner, ValueError, " must ")
-            retyped = map_arrays(lambda array: zeros(*array.shape, dtype="uint8"), value)
+            wrong = "float64" if (op, name) == ("moe_router_infer_ext", "mask") else "uint8"
+            retyped = map_arrays(lambda array: zeros(*array.shape, dtype=wrong), value)
             case.given(**{name: retyped}).check_raises(runner, TypeError, f"{name} must ")

@@ -99,11 +99,15 @@ def test_nothing_but_padding_has_no_loss(c_runner):
     assert outputs["loss"] == 0 and (outputs["expert_ids"] == -1).all()
 
 
-def test_a_mask_is_refused_with_the_losses_of_several_sequences(c_runner):
-    case = OpTest.sample(f"{OP}_infer_ext", "bfloat16", tokens=6)
-    changes = {"x": case.inputs["x"].reshape(2, 3, -1), "mask": case.inputs["mask"].reshape(2, 3)}
-    with pytest.raises(ValueError, match="mask must be None with a loss for each of several"):
-        c_runner.run(case.op, case.arguments | changes | {"sequence_loss": True})
+@pytest.mark.parametrize("name", ROUTERS)
+@pytest.mark.parametrize("shape", [(5, 40), (2, 3, 7), (700, 1)], ids=str)
+def test_each_sequence_with_real_tokens_has_its_own_loss(c_runner, name, shape):
+    case = OpTest.sample(f"{OP}_infer_ext", "bfloat16", tokens=int(np.prod(shape)), experts=16, k=3)
+    x, mask = case.inputs["x"].reshape(*shape, -1), case.inputs["mask"].reshape(shape).copy()
+    mask[1] = 0
+    case = case.given(**ROUTERS[name]).given(x=x, sequence_loss=True, loss_coeff=1.0)
+    case.given(mask=mask.astype(np.uint8), z_loss_coeff=0.0).check_output(c_runner)
+    case.given(mask=None).check_output(c_runner)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -6,7 +6,7 @@
 #include "kernels/funcs/expert_ids.h"
 #include "kernels/funcs/group_sum.h"
 #include "kernels/funcs/moe_router.h"
-#include "kernels/ops/real_tokens.h"
+#include "kernels/funcs/padding.h"
 #include "kernels/ops/router_kernel.h"
 
 namespace pmo {
@@ -114,28 +114,41 @@ void MoeRouterInferKernel(const Context& ctx, const Tensor& x, const Tensor& wei
                      loss_coeff, sequence_loss, ids, weights, loss, nullptr, nullptr, nullptr);
 }
 
-// The balancing loss of the real tokens, taken as one sequence.
+// Has `drop` also give the terms of each sequence's balancing loss, and adds those up. Returns what
+// FinishLoss needs to average them.
 template <typename Context>
-void ComputeLossOfRealTokens(const Context& ctx, const RealTokens<Context>& real,
-                             const Tensor& logits, int64_t k, const std::string& score_function,
-                             float coeff, float* loss) {
-  Router router = NewRouter(ctx, logits, k, ShareScoring(score_function));
-  const int32_t tokens = router.pairs.tokens, experts = router.experts;
+FinishLoss DropPaddingWithLoss(const Context& ctx, DropPadding drop, const Tensor& logits,
+                               const BalancingLoss& balancing, const std::string& score_function,
+                               float coeff, float* loss) {
+  Router router = NewRouter(ctx, logits, drop.k, ShareScoring(score_function));
   router.by_logits = true;
   router.scores = ctx.template Scratch<float>(logits.numel());
   ctx.Fence();
   RouteTokens(ctx, router);
-  Tensor ids = ScratchTensor(ctx, {tokens, k}, DType::kInt32);
-  Tensor shares = ScratchTensor(ctx, {tokens, experts}, DType::kFloat32);
-  real.Keep(router.scores, &shares);
-  real.Keep(router.expert_id, &ids);
-  int64_t* counts = ctx.template Scratch<int64_t>(experts);
-  CountValues(ctx,
-              Histogram<int32_t, int64_t>{ids.data<int32_t>(), ids.numel(), 0, experts, counts});
-  float* slopes = ctx.template Scratch<float>(experts);
-  ForEach(ctx, experts,
-          ScaleCounts{TypedPtrAt(counts), double{coeff} * experts / k, 0, real.count(), slopes});
-  ComputeAuxLoss(ctx, PlainAuxLoss(shares.data<float>(), tokens, experts, slopes, 1, loss));
+  drop.loss_ids = router.expert_id;
+  drop.shares = router.scores;
+  drop.sequence_length = balancing.sequence_length.value();
+  ForEachAsTeam(ctx, router.pairs.tokens, drop.experts, drop);
+
+  const int32_t sequences = balancing.sequences, experts = drop.experts;
+  const int64_t bins = int64_t{sequences} * experts;
+  Require(bins <= INT32_MAX, "x's sequences times the experts must be below 2^31 with a mask, ",
+          "but are ", sequences, " * ", experts);
+  int64_t* counts = ctx.template Scratch<int64_t>(bins);
+  ctx.Fence();
+  CountValues(ctx, Histogram<int32_t, int64_t>{drop.loss_ids, router.pairs.total(), 0,
+                                               static_cast<int32_t>(bins), counts});
+  const SlopesOfSequence slopes{counts,
+                                drop.k,
+                                experts,
+                                double{coeff} * experts / drop.k,
+                                ctx.template Scratch<float>(bins),
+                                ctx.template Scratch<int32_t>(sequences)};
+  ForEachAsTeam(ctx, sequences, experts, slopes);
+  auto sum = PlainAuxLoss(drop.shares, drop.sequence_length, experts, slopes.slopes, 1, loss);
+  sum.sequences = sequences;
+  ComputeAuxLoss(ctx, sum);
+  return {loss, slopes.has_tokens, sequences};
 }
 
 template <typename T, typename Context>
@@ -146,45 +159,50 @@ void MoeRouterInferExtKernel(const Context& ctx, const Tensor& x, const Tensor& 
                              float scaling_factor, int64_t num_groups,
                              std::optional<int64_t> group_topk, int64_t group_score_k,
                              bool rank_by_logits, float loss_coeff, bool sequence_loss,
-                             bool keep_logits, Tensor* ids, Tensor* weights, Tensor* loss,
-                             Tensor* logits, Tensor* shared_ids, Tensor* shared_weights) {
+                             float z_loss_coeff, bool keep_logits, Tensor* ids, Tensor* weights,
+                             Tensor* loss, Tensor* logits, Tensor* shared_ids,
+                             Tensor* shared_weights) {
   const RouterGemm gemm = RouterGemmOf(x, weight);
   if (gemm.tokens == 0) return FillZero(ctx, loss);
-  // With a mask, all tokens are routed into scratch memory, and the real ones' results are kept.
-  const auto of_all = [&](const Tensor* output) {
-    return mask.present ? ScratchTensor(ctx, output->shape, output->dtype) : *output;
-  };
-  Tensor all_ids = of_all(ids), all_weights = of_all(weights), all_logits, all_gates;
-  const bool loss_waits = mask.present && loss_coeff != 0;
-  if (keep_logits) {
-    all_logits = of_all(logits);
-  } else if (loss_waits) {
-    all_logits = ScratchTensor(ctx, {gemm.tokens, gemm.experts}, DType::kFloat32);
-  }
+  const bool loss_waits = mask.present && loss_coeff != 0, has_z_loss = z_loss_coeff != 0;
+  const Shape table = {gemm.tokens, gemm.experts};
+  Tensor all_logits = keep_logits                ? ViewOf(logits->memory, table, DType::kFloat32)
+                      : loss_waits || has_z_loss ? ScratchTensor(ctx, table, DType::kFloat32)
+                                                 : Tensor{};
   MoeRouterKernel<T>(ctx, x, weight, logit_bias, bias, {}, k, score_function, normalize, norm_min,
                      scaling_factor, num_groups, group_topk, group_score_k, rank_by_logits,
-                     loss_waits ? 0 : loss_coeff, sequence_loss, &all_ids, &all_weights, loss,
+                     loss_waits ? 0 : loss_coeff, sequence_loss, ids, weights, loss,
                      all_logits.present ? &all_logits : nullptr, nullptr, nullptr);
   if (gate_weight.present) {  // a router with one expert, whose weight is its sigmoid
-    all_gates = of_all(shared_weights);
-    Tensor only_id = ScratchTensor(ctx, all_gates.shape, DType::kInt32);
+    Tensor only_id = ScratchTensor(ctx, shared_weights->shape, DType::kInt32);
     Tensor no_loss = ScratchTensor(ctx, {}, DType::kFloat32);
     ctx.Fence();
     MoeRouterInferKernel<T>(ctx, x, gate_weight, {}, {}, 1, "sigmoid", false, 0, 1, 1, {}, 1, false,
-                            0, false, &only_id, &all_gates, &no_loss);
+                            0, false, &only_id, shared_weights, &no_loss);
   }
-  if (!mask.present) return;
+  if (!mask.present && !has_z_loss) return;
 
-  const RealTokens real(ctx, mask);
-  real.WriteIdsOfOneExpert(shared_ids);
-  real.Keep(all_ids.memory, ids);
-  real.Keep(all_weights.memory, weights);
-  if (keep_logits) real.Keep(all_logits.memory, logits);
-  if (gate_weight.present) real.Keep(all_gates.memory, shared_weights);
+  DropPadding drop{TypedPtrOf(mask),
+                   static_cast<int32_t>(k),
+                   gemm.experts,
+                   ids->data<int32_t>(),
+                   TypedPtrOf(*shared_ids).As<int32_t>(),
+                   weights->data<float>(),
+                   TypedPtrOf(*shared_weights).As<float>(),
+                   all_logits.data<float>()};
+  if (has_z_loss) drop.z_terms = ctx.template Scratch<float>(gemm.tokens);
+  FinishLoss finish{loss->data<float>()};
   if (loss_waits) {
-    ComputeLossOfRealTokens(ctx, real, all_logits, k, score_function, loss_coeff,
-                            loss->data<float>());
+    finish = DropPaddingWithLoss(
+        ctx, drop, all_logits,
+        BalancingLossOf(x, gemm, k, score_function, loss_coeff, sequence_loss, nullptr),
+        score_function, loss_coeff, finish.loss);
+  } else {
+    ForEachAsTeam(ctx, gemm.tokens, gemm.experts, drop);
   }
+  if (has_z_loss) finish.z_terms = drop.z_terms, finish.tokens = gemm.tokens;
+  finish.z_coeff = z_loss_coeff;
+  if (has_z_loss || finish.sequences > 1) ForEachAsTeam(ctx, 1, gemm.tokens, finish);
 }
 
 // Sums runs of rows side by side, and then those sums.

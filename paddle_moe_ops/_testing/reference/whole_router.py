@@ -49,19 +49,29 @@ def moe_router_infer(**arguments: Any) -> tuple[Array, ...]:
 
 
 def moe_router_infer_ext(
-    x: Array, gate_weight: Array | None, mask: Array | None, keep_logits: bool, **arguments: Any
+    x: Array,
+    gate_weight: Array | None,
+    mask: Array | None,
+    z_loss_coeff: float,
+    keep_logits: bool,
+    **arguments: Any,
 ) -> tuple[Array, ...]:
     ids, weights, loss, logits, _ = _forward(x, **arguments)
     none = gates = shared_ids = np.zeros(0)
     if gate_weight is not None:
         gates = 1 / (1 + np.exp(-x @ gate_weight))
+    real = np.ones(x.shape[:-1], bool) if mask is None else mask != 0
     if mask is not None:
-        real = mask != 0
-        loss = _forward(x[real], **arguments)[2]
+        apart = arguments["sequence_loss"] and x.ndim > 2 and real.any()
+        places = np.ndindex(x.shape[:-2]) if apart else [()]
+        sequences = [x[at][real[at]] for at in places if real[at].any()]
+        loss = np.mean([_forward(tokens, **arguments)[2] for tokens in sequences] or [0.0])
         ids, shared_ids = np.where(real[..., None], ids, -1), real.reshape(-1, 1) - 1
         weights, logits = (np.where(real[..., None], each, 0) for each in (weights, logits))
         gates = none if gate_weight is None else np.where(real[..., None], gates, 0)
-    return ids, weights, loss, logits if keep_logits else none, shared_ids, gates
+    if z_loss_coeff and real.any():
+        loss = loss + z_loss_coeff * np.mean(np.logaddexp.reduce(logits[real], -1) ** 2)
+    return ids, weights, np.asarray(loss), logits if keep_logits else none, shared_ids, gates
 
 
 def moe_router(

@@ -47,7 +47,7 @@ class RouterSamples(SampleSizes):
         gate_weight = self.normal(5, self.hidden, 1, dtype="float32") / self.hidden**0.5
         mask = self.integers(6, 0, 4, self.tokens, dtype="int64")
         added = {"gate_weight": gate_weight.astype(np.float32), "mask": mask, "keep_logits": True}
-        return self.moe_router_infer() | added
+        return self.moe_router_infer() | added | {"z_loss_coeff": 0.125}
 
     def moe_router(self) -> Arguments:
         load = self.integers(4, 0, 100, self.experts, dtype="int64")

@@ -36,6 +36,7 @@ _SUBLAYERS = (
 _NO_EXPERTS = (None,) * 4
 _NO_FP8 = (None,) * 8
 _NO_OPERANDS = (None,) * 10
+_OPS_MASKS = (paddle.int64, paddle.bool, paddle.int32, paddle.uint8)
 _DTYPE_NAMES = {getattr(paddle, name): name for name in ("bfloat16", "float16", "float32")}
 
 
@@ -47,10 +48,10 @@ def call_directly(layer: Any, x: Any, mask: Any, return_routing: bool) -> tuple[
     if (sublayers := unwatched_sublayers(layer, _SUBLAYERS)) is None:
         return None
     router, experts, shared, gate = sublayers
-    if experts.expert_shard or router._has_controls():
+    if experts.expert_shard:
         return None
-    records = is_grad_enabled()
-    if gate is None and mask is None and not return_routing:
+    records, has_controls = is_grad_enabled(), router._has_controls()
+    if gate is None and mask is None and not (return_routing or has_controls):
         size = x.element_size()
         if (
             (routed := experts.plain_parameters(size, records))
@@ -61,7 +62,7 @@ def call_directly(layer: Any, x: Any, mask: Any, return_routing: bool) -> tuple[
             and not (records and experts.late_gradients.expected())
         ):
             return _plain_call(router, experts, routed, dense, x, records)
-    if records:
+    if records or router._drops():
         return None
     return _inference(layer, router, experts, shared, gate, x, mask, return_routing)
 
@@ -115,14 +116,14 @@ def _inference(
     dtype = layer._compute_dtype(x, autocast_dtype())
     if mask is not None:
         check_mask(Checker(_NAME), mask, x)
-        if not router._op_takes(mask, x):
+        if mask.dtype not in _OPS_MASKS:
             return None
     owners = [experts] if shared is None else [experts, shared]
     if dtype not in _DTYPE_NAMES or not have_one_precision(owners):
         return None
     logits: Any = None
     shared_ids = shared_weights = None
-    if gate is None and mask is None and not return_routing:
+    if gate is None and mask is None and not (return_routing or router.z_loss_coeff):
         ids, weights, aux_loss, _ = router._without_controls(x, False)
     else:
         ids, weights, aux_loss, logits, shared_ids, shared_weights = router._in_inference(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any, NamedTuple
 
@@ -43,7 +42,6 @@ _settings_of = operator.attrgetter(
     *("top_k", "score_function", "normalize", "norm_min", "scaling_factor", "num_groups"),
     *("group_topk", "group_score_k", "rank_by_logits", "aux_loss_coeff", "sequence_aux_loss"),
 )
-_OPS_MASKS = (paddle.int64, paddle.bool, paddle.int32)
 
 
 class Routing(NamedTuple):
@@ -180,6 +178,9 @@ class TopKRouter(KeepsDtype):
         """Whether the settings ask for more than the op does."""
         return bool(self.z_loss_coeff) or (self.training and self.capacity_factor is not None)
 
+    def _drops(self) -> bool:
+        return self.training and self.capacity_factor is not None
+
     def _without_controls(self, x: Tensor, records: bool) -> tuple[Tensor, ...]:
         """The ids, weights, loss and x of an eager call. `records` is whether gradients are on."""
         weight, logit_bias, bias, load = members(self, ("weight", "logit_bias", "bias", "load"))
@@ -193,17 +194,14 @@ class TopKRouter(KeepsDtype):
         ids, weights, aux_loss, _, _, x = route(_NAME, x, weight, logit_bias, bias, load, settings)
         return ids, weights, aux_loss, x
 
-    def _op_takes(self, mask: Tensor, x: Tensor) -> bool:
-        """Whether `_in_inference` can have this checked mask."""
-        by_sequence = self.sequence_aux_loss and self.aux_loss_coeff
-        return mask.dtype in _OPS_MASKS and not (by_sequence and math.prod(x.shape[:-2]) > 1)
-
     def _in_inference(
         self, x: Tensor, mask: Tensor | None, gate_weight: Tensor | None, keep_logits: bool
     ) -> tuple[Tensor, ...]:
         """The ids, weights, loss and logits, and a shared expert's ids and weights, by one op."""
         inputs = x, self.weight, self.logit_bias, self.bias, gate_weight, mask
-        return _ops.moe_router_infer_ext(*inputs + self._settings(), keep_logits, _NAME)
+        return _ops.moe_router_infer_ext(
+            *inputs + self._settings(), self.z_loss_coeff, keep_logits, _NAME
+        )
 
     def _with_controls(
         self, x: Tensor, mask: Tensor | None, given: Tensor | None
@@ -227,7 +225,7 @@ class TopKRouter(KeepsDtype):
             ids, weights = given, controls.weights_of(self, logits, given)
         if given is not None or real is not None:
             load = controls.load_of(ids, self.num_experts)
-        drops = self.training and self.capacity_factor is not None
+        drops = self._drops()
         if drops:
             ids, weights = self._drop(ids, weights, real)
         if real is not None and self.aux_loss_coeff:
