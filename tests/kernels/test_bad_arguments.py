@@ -188,5 +188,5 @@ def test_every_input_has_its_shape_and_dtype_checked(runner, op):
             if (op, name) not in ANY_RANK:
                 case.given(**{name: reshaped}).check_raises(runner, ValueError, " must ")
             wrong = "float64" if (op, name) == ("moe_router_infer_ext", "mask") else "uint8"
-            retyped = map_arrays(lambda array: zeros(*array.shape, dtype=wrong), value)
+            retyped = map_arrays(lambda a, dtype=wrong: zeros(*a.shape, dtype=dtype), value)
             case.given(**{name: retyped}).check_raises(runner, TypeError, f"{name} must ")
