@@ -4,10 +4,17 @@ import numpy as np
 import paddle
 import pytest
 
-from paddle_moe_ops._dropin import fused_experts
+from paddle_moe_ops._dropin import fused_experts, stacking
 from paddle_moe_ops._dropin.expert_layers import Experts, Projection
 
 TOKENS, HIDDEN, WIDTH, EXPERTS, RANK = 300, 128, 64, 6, 8
+
+
+@pytest.fixture(autouse=True)
+def allocation_sizes(monkeypatch):
+    """Paddle 2.6, which paddleformers does not support, cannot tell an allocation's size."""
+    if not hasattr(paddle.Tensor, "_holder_size"):
+        monkeypatch.setattr(paddle.Tensor, "_holder_size", stacking._size, raising=False)
 
 
 def step(layout, device, dtype):
