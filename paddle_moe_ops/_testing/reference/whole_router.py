@@ -65,7 +65,8 @@ def moe_router_infer_ext(
         apart = arguments["sequence_loss"] and x.ndim > 2 and real.any()
         places = np.ndindex(x.shape[:-2]) if apart else [()]
         sequences = [x[at][real[at]] for at in places if real[at].any()]
-        loss = np.mean([_forward(tokens, **arguments)[2] for tokens in sequences] or [0.0])
+        losses = [float(_forward(tokens, **arguments)[2]) for tokens in sequences]
+        loss = np.asarray(np.mean(losses or [0.0]))
         ids, shared_ids = np.where(real[..., None], ids, -1), real.reshape(-1, 1) - 1
         weights, logits = (np.where(real[..., None], each, 0) for each in (weights, logits))
         gates = none if gate_weight is None else np.where(real[..., None], gates, 0)
