@@ -214,7 +214,9 @@ def _draw_bars(axes: Any, rows: Sequence[Row], slots: int) -> None:
     colours = ["#7f8b96" if row["peer"] == "copy" or _decodes(row) else "#3b7dbf" for row in rows]
     axes.barh(labels, [min(_ratio(row), _CHART_END) for row in rows], color=colours, height=0.75)
     for place, row in enumerate(rows):
-        axes.text(0.03, place, f"{_ratio(row):.2f}", va="center", color="white", size=8)
+        ratio = _ratio(row)
+        start, colour = (0.03, "white") if ratio > 0.25 else (ratio + 0.03, "black")
+        axes.text(start, place, f"{ratio:.2f}", va="center", color=colour, size=8)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlim=(0, _CHART_END), ylim=(slots - 0.4, -0.6))
     axes.tick_params(labelsize=8)
