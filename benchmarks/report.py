@@ -158,8 +158,7 @@ def cpu_section(rows: Sequence[Row]) -> str:
         [
             f"`{r['op']}`",
             r["shape"],
-            f"{r['us'] / 1000:.3g}",
-            f"{r['peer_us'] / 1000:.3g}",
+            *(f"{us / 1000:.{3 if us < 999_500 else 5}g}" for us in (r["us"], r["peer_us"])),
             f"{_ratio(r):.2f}",
         ]
         for r in rows
