@@ -57,10 +57,8 @@ def _guard_casts() -> None:
 
 
 def _require_apart(weights: Sequence[Tensor]) -> None:
-    starts, size = (
-        sorted(internals.address_of(w) for w in weights if w.is_contiguous()),
-        _size(weights[0]),
-    )
+    starts = sorted(internals.address_of(w) for w in weights if w.is_contiguous())
+    size = _size(weights[0])
     if any(0 < later - start < size for start, later in zip(starts, starts[1:])):
         raise RuntimeError(
             f"{CALLER}: the experts' weights have overwritten each other, since an in-place call "

@@ -12,7 +12,7 @@ import paddle
 from paddle import Tensor
 
 from paddle_moe_ops._generated import functional as _ops
-from paddle_moe_ops._runtime.checks import Checker
+from paddle_moe_ops._runtime.checks import checker_of
 from paddle_moe_ops._runtime.paddle_internals import (
     autocast_dtype,
     is_grad_enabled,
@@ -115,7 +115,7 @@ def _inference(
     check_rows(_NAME, x, layer.hidden_size)
     dtype = layer._compute_dtype(x, autocast_dtype())
     if mask is not None:
-        check_mask(Checker(_NAME), mask, x)
+        check_mask(checker_of(_NAME), mask, x)
         if mask.dtype not in _OPS_MASKS:
             return None
     owners = [experts] if shared is None else [experts, shared]

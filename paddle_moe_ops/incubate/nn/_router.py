@@ -176,7 +176,7 @@ class TopKRouter(KeepsDtype):
 
     def _has_controls(self) -> bool:
         """Whether the settings ask for more than the op does."""
-        return bool(self.z_loss_coeff) or (self.training and self.capacity_factor is not None)
+        return bool(self.z_loss_coeff) or self._drops()
 
     def _drops(self) -> bool:
         return self.training and self.capacity_factor is not None
