@@ -383,6 +383,8 @@ _WRITERS = [
             ("(pir_)?run_program", slice(0, 2)),
         ]
     ),
+    # Nothing keeps a custom op from writing to any input. Ours call the original.
+    *((ops, "_run_custom_op", slice(1, None)) for ops in (paddle._C_ops, _core.eager)),
     (Tensor, r"__setitem__|copy_|set_tensor|reconstruct_from_|_clear\w*", _FIRST),
     (Tensor, r"\w*_share_(buffer|underline_tensor)_to", _SECOND),
     (_DenseTensor, r"set|_set_\w+_element|_copy_from|_share_data\w*|_clear", _FIRST),

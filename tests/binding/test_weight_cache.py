@@ -11,10 +11,12 @@ from paddle.device.cuda import graphs
 from paddle.distributed.fleet.utils import recompute
 from paddle.nn import initializer
 
+from paddle_moe_ops._runtime import op_call
 from paddle_moe_ops._runtime.paddle_internals import address_of
 from paddle_moe_ops._testing import numpy_bridge as bridge
 from paddle_moe_ops.distributed import load_checkpoint, save_checkpoint
 from paddle_moe_ops.incubate.nn import GroupedLinear, _weight_cache, _weight_writes
+from paddle_moe_ops.incubate.nn import functional as F
 from tests.binding.blind_copies import bits_of_copy, blind_the_device
 from tests.binding.eager import auto_cast
 from tests.binding.old_paddle import PADDLE_VERSION
@@ -295,6 +297,20 @@ def test_training_leaves_the_weights_to_be_sampled(few_samples):
     run(layer, tokens()).sum().backward()
     assert_noticed(layer.experts.w1, optimizer.step)
     assert not any(map(_weight_writes.must_be_read_whole, layer.parameters()))
+
+
+def test_a_custom_op_may_write_to_any_input(conversions, monkeypatch):
+    """One of ours stands for another package's, and is called as those are."""
+    weight = linear().weight
+
+    def call_and_write():
+        ops = paddle._C_ops if PADDLE_VERSION >= (3, 0) else paddle.base.core.eager
+        with monkeypatch.context() as patch, paddle.no_grad():
+            patch.setattr(op_call, "run_custom_op", ops._run_custom_op)
+            F.fused_rms_norm_ext(weight, paddle.ones(SHAPE[-1:]))
+        floats_at(address_of(weight))[77] = 9
+
+    assert_noticed(weight, call_and_write)
 
 
 def test_a_strided_weight_is_followed(conversions):
